@@ -47,6 +47,7 @@ find_missing() {
         program ip iproute2
         program tc iproute2
         program ethtool ethtool
+        program nft nftables
         program curl curl
         ;;
     lint)

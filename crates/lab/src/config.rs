@@ -27,6 +27,9 @@ pub enum Role {
 pub struct Interfaces {
     pub front: Vec<String>,
     pub back: Vec<String>,
+    /// Where the daemon that runs the policy sees the tenant's own packets.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outbound: Vec<String>,
     pub io: Io,
     pub workers: Option<u16>,
 }
@@ -51,10 +54,14 @@ pub struct Tenant {
     pub name: String,
     pub prefixes: Vec<String>,
     pub link: String,
+    pub framing: Option<String>,
     pub delivery: Delivery,
     pub grantor: Option<IpAddr>,
     pub key_file: Option<String>,
     pub admission: Enforcement,
+    pub algorithm: Option<Algorithm>,
+    /// Challenges a second.
+    pub challenge_rate: Option<u64>,
     #[serde(flatten)]
     pub policy: Policy,
     /// The decision when the policy fails.
@@ -69,12 +76,24 @@ pub enum Enforcement {
     Always,
 }
 
+/// How a gate ranks new flows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Algorithm {
+    Weir,
+    /// The paper's, with no proof of source.
+    Gatekeeper,
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub enum Policy {
     #[serde(rename = "policy")]
     Entries(Vec<Grant>),
     #[serde(rename = "policy_file")]
     Lua(Script),
+    /// The file names none.
+    #[serde(untagged)]
+    Default {},
 }
 
 /// A Lua policy. The configuration holds its name, and its text is stored where the grantor runs.

@@ -112,7 +112,7 @@ impl Counters {
 
 fn store(host: &Host, policy: &Policy) -> Result<()> {
     match policy {
-        Policy::Entries(_) => Ok(()),
+        Policy::Entries(_) | Policy::Default {} => Ok(()),
         Policy::Lua(script) => host.write(&script.name, script.text.as_bytes()).map(drop),
     }
 }

@@ -22,8 +22,8 @@ mod sys;
 mod workload;
 
 pub use daemon::{Counters, Daemon, Decisions, Reload};
-pub use flood::{Flood, Kind, Vector};
-pub use net::{Address, Family, Host, Link, Network, Port};
+pub use flood::{Flood, Kind, Sources, Vector};
+pub use net::{Address, Crowd, Delay, Family, Host, Link, Network, Port};
 pub use plot::Plot;
 pub use privilege::acquire_privileges;
 pub use process::Process;
@@ -31,4 +31,4 @@ pub use progress::Progress;
 pub use report::{Phase, Report};
 pub use scenario::{SCENARIOS, Scenario, Settings};
 pub use site::{Defence, Design, Site, Totals};
-pub use workload::{Outcome, Upload, WebServer, upload_every_second, upload_in_turn};
+pub use workload::{Download, Outcome, Upload, WebServer, upload_every_second, upload_in_turn};

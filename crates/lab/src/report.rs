@@ -15,6 +15,8 @@ const COLUMN_WIDTH: usize = 14;
 #[derive(Debug)]
 pub struct Report {
     scenario: &'static str,
+    /// Heads the row that counts each phase's completions.
+    pub label: &'static str,
     phases: Vec<(&'static str, Phase)>,
     rows: Vec<Row>,
     figures: Vec<(String, serde_json::Number)>,
@@ -25,7 +27,7 @@ pub struct Report {
     pub plot: Option<Plot>,
 }
 
-/// The uploads of one part of a scenario.
+/// The attempts of one part of a scenario.
 #[derive(Clone, Debug, Default)]
 pub struct Phase {
     outcomes: Vec<Outcome>,
@@ -57,7 +59,7 @@ impl Phase {
 
     /// Over all attempts. A failure counts as its deadline, so losing the slow ones cannot improve this.
     pub fn median(&self) -> Duration {
-        self.middle().map_or(Duration::ZERO, |outcome| outcome.time)
+        self.percentile(50)
     }
 
     /// Over all attempts, as the median is.
@@ -66,18 +68,34 @@ impl Phase {
         total / self.attempted().max(1) as u32
     }
 
-    fn middle(&self) -> Option<Outcome> {
+    /// The time that `percent` of all attempts stay within.
+    pub fn percentile(&self, percent: usize) -> Duration {
+        self.ranked(percent).map_or(Duration::ZERO, |outcome| outcome.time)
+    }
+
+    /// From 0 to 1. It is 0 if nothing was attempted.
+    pub fn share_completed(&self) -> f64 {
+        self.completed() as f64 / self.attempted().max(1) as f64
+    }
+
+    fn ranked(&self, percent: usize) -> Option<Outcome> {
         let mut sorted = self.outcomes.clone();
         sorted.sort_by_key(|outcome| (!outcome.completed, outcome.time));
-        sorted.get(sorted.len() / 2).copied()
+        sorted.get(sorted.len() * percent / 100).or(sorted.last()).copied()
     }
 
     fn median_text(&self) -> String {
-        match self.middle() {
+        match self.ranked(50) {
             Some(Outcome { completed: true, time }) => format!("{:.1}", milliseconds(time)),
             Some(Outcome { completed: false, time }) => format!("over {}", time.as_millis()),
             None => "-".into(),
         }
+    }
+}
+
+impl FromIterator<Outcome> for Phase {
+    fn from_iter<I: IntoIterator<Item = Outcome>>(outcomes: I) -> Self {
+        Self { outcomes: outcomes.into_iter().collect() }
     }
 }
 
@@ -89,13 +107,7 @@ impl<'a> FromIterator<&'a Phase> for Phase {
 
 impl fmt::Display for Phase {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} of {} uploads complete, median {} ms",
-            self.completed(),
-            self.attempted(),
-            self.median_text()
-        )
+        write!(f, "{} of {} complete, median {} ms", self.completed(), self.attempted(), self.median_text())
     }
 }
 
@@ -115,6 +127,7 @@ impl Report {
         let phases = phases.into();
         Self {
             scenario,
+            label: "Uploads completed",
             phases,
             rows: Vec::new(),
             figures: Vec::new(),
@@ -131,6 +144,17 @@ impl Report {
             self.figure(&format!("{phase}_{name}"), *value);
         }
         self.rows.push(Row { label: label.into(), values: values.into() });
+    }
+
+    /// Adds the rate in bits a second that the flood reached in each phase, and checks the lowest.
+    pub fn flood(&mut self, link_bps: u64, reached_bps: &[(&'static str, f64)]) {
+        let rates: Vec<_> = reached_bps.iter().map(|&(phase, bps)| (phase, bps / 1e6)).collect();
+        self.row("Flood reached (Mbit/s)", "flood_mbps", &rates);
+        let weakest_mbps = rates.iter().map(|&(_, mbps)| mbps).reduce(f64::min).unwrap_or_default();
+        let link_mbps = link_bps as f64 / 1e6;
+        self.figure("flood_mbps", weakest_mbps);
+        self.figure("link_mbps", link_mbps);
+        self.check("the flood reached ten times the link's rate", weakest_mbps >= 10.0 * link_mbps);
     }
 
     /// Adds a figure to the JSON, to three decimal places.
@@ -189,9 +213,7 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.write_row(f, "", |name, _| name.replace('_', " "))?;
-        self.write_row(f, "Uploads completed", |_, phase| {
-            format!("{} of {}", phase.completed(), phase.attempted())
-        })?;
+        self.write_row(f, self.label, |_, phase| format!("{} of {}", phase.completed(), phase.attempted()))?;
         self.write_row(f, "Median time (ms)", |_, phase| phase.median_text())?;
         for row in &self.rows {
             self.write_row(f, &row.label, |name, _| {
@@ -247,7 +269,7 @@ fn write_counters(f: &mut fmt::Formatter<'_>, role: &str, counters: &Counters) -
         .try_for_each(|(label, count)| writeln!(f, "  {label:width$}{count:COLUMN_WIDTH$}"))
 }
 
-fn milliseconds(time: Duration) -> f64 {
+pub(crate) fn milliseconds(time: Duration) -> f64 {
     time.as_micros() as f64 / 1e3
 }
 

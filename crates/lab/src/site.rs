@@ -9,12 +9,20 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::config::{Admission, Config, Delivery, Enforcement, Grant, Interfaces, Io, Policy, Role, Tenant};
-use crate::{Address, Counters, Daemon, Family, Host, Link, Network, Upload, WebServer};
+use crate::{Address, Counters, Crowd, Daemon, Delay, Family, Host, Link, Network, Upload, WebServer};
 
 const KEY_FILE: &str = "web.key";
+const FIRST_HOME: u8 = 32;
+const MAX_HOMES: u8 = 96;
+/// What home routers commonly run. It drops invalid packets whether they are for the router or its network.
+const HOME_ROUTER: &str = r#"table inet home {
+    chain invalid { type filter hook prerouting priority filter; ct state invalid drop; }
+    chain outside { type nat hook postrouting priority srcnat; oifname "wan" masquerade; }
+}
+"#;
 
 /// What can vary between sites.
 #[derive(Clone, Copy, Debug)]
@@ -68,13 +76,16 @@ impl Default for Design {
 }
 
 impl Site {
-    /// The protected network. The site uses the numbered networks below 10.
+    /// The protected network. The site uses the numbered networks below 10, and its homes those from 32 on.
     pub const TENANT: Network = Network::numbered(1);
     const TUNNEL_END: Network = Network::numbered(2);
     const BACK: Network = Network::numbered(3);
     const FRONT: Network = Network::numbered(4);
     const CLIENTS: Network = Network::numbered(5);
     const ATTACKER: Network = Network::numbered(6);
+    const DISTANT: Network = Network::numbered(7);
+    const BYSTANDERS: Network = Network::numbered(8);
+    const HOME: Network = Network::numbered(9);
 
     pub fn build(design: Design) -> Result<Self> {
         let (clients, attacker, server) =
@@ -126,6 +137,41 @@ impl Site {
         Ok(self.add_clients(count)?.into_iter().map(upload).collect())
     }
 
+    /// Lets the clients' host pose as many. A site has one crowd, near or distant.
+    pub fn add_crowd(&self) -> Result<Crowd> {
+        Crowd::gather(&self.access)
+    }
+
+    /// A host that poses as many, `one_way` from the internet.
+    pub fn add_distant_crowd(&self, one_way: Duration) -> Result<(Crowd, Delay)> {
+        let ends = ((&Host::new("distant")?, "eth0"), (self.internet(), "distant"));
+        let (link, delay) = Link::with_delay(Self::DISTANT, ends.0, ends.1, one_way)?;
+        link.near.host.route(Network::ALL, link.far.address)?;
+        Ok((Crowd::gather(&link)?, delay))
+    }
+
+    /// Gives the first `count` spoofed addresses to a live host, which answers whatever is sent to them.
+    pub fn add_bystanders(&self, count: u32) -> Result<Link> {
+        let link = self.attach(Self::BYSTANDERS, (&Host::new("bystanders")?, "eth0"), "bystanders")?;
+        for network in Network::SPOOFED.first(count) {
+            link.near.host.claim(network)?;
+            self.internet().route(network, link.near.address)?;
+        }
+        Ok(link)
+    }
+
+    /// Adds a client behind a router that masquerades, under an address that depends on `number`. Returns the
+    /// link from the client to its router.
+    pub fn add_home(&self, number: u8) -> Result<Link> {
+        ensure!(number < MAX_HOMES, "a site is limited to {MAX_HOMES} homes");
+        let (client, router) = (Host::new("home client")?, Host::router("home router")?);
+        self.attach(Network::numbered(FIRST_HOME + number), (&router, "wan"), &format!("home{number}"))?;
+        let inside = Link::new(Self::HOME, (&client, "eth0"), (&router, "lan"))?;
+        client.route(Network::ALL, inside.far.address)?;
+        router.filter(HOME_ROUTER)?;
+        Ok(inside)
+    }
+
     /// The gate's configuration: no rules, and a policy that offers the web port to everyone alike.
     pub fn config(&self) -> Config {
         self.config_with(Policy::Entries(vec![Grant::modest(&format!(
@@ -141,10 +187,13 @@ impl Site {
             name: "web".into(),
             prefixes: Family::BOTH.map(|family| Self::TENANT.prefix(family)).into(),
             link: format!("{}kbit", self.design.link_bps / 1000),
+            framing: None,
             delivery: self.design.delivery,
             grantor: tunnelled.then(|| self.narrow.far.address.ip(self.design.outer)),
             key_file: tunnelled.then(|| KEY_FILE.into()),
             admission: Enforcement::Pressure,
+            algorithm: None,
+            challenge_rate: None,
             policy,
             fallback: None,
         };
@@ -164,11 +213,24 @@ impl Site {
         }
         let host = &self.narrow.far.host;
         Daemon::share_key(weir, KEY_FILE, &[self.gate(), host])?;
-        let network = self.interfaces(&self.narrow, &self.lan);
+        let mut config = config.clone();
+        let outbound = std::mem::take(&mut config.network.outbound);
+        let network = Interfaces { outbound, ..self.interfaces(&self.narrow, &self.lan) };
         let grantor = Daemon::start(weir, host, &Config { role: Role::Grantor, network, ..config.clone() })?;
-        let mut gate = Daemon::start(weir, self.gate(), config)?;
+        let mut gate = Daemon::start(weir, self.gate(), &config)?;
         gate.process.wait_for(&["grantor", "answers"])?;
         Ok(Defence { gate, grantor: Some(grantor) })
+    }
+
+    fn internet(&self) -> &Host {
+        &self.front.near.host
+    }
+
+    /// Links a host to the internet, whose end of the link gets `name`.
+    fn attach(&self, network: Network, near: (&Host, &str), name: &str) -> Result<Link> {
+        let link = Link::new(network, near, (self.internet(), name))?;
+        link.near.host.route(Network::ALL, link.far.address)?;
+        Ok(link)
     }
 
     /// Gives the clients' host `count` addresses to send from.
@@ -181,7 +243,7 @@ impl Site {
 
     fn interfaces(&self, front: &Link, back: &Link) -> Interfaces {
         let (front, back) = (vec![front.far.name.clone()], vec![back.near.name.clone()]);
-        Interfaces { front, back, io: self.design.io, workers: None }
+        Interfaces { front, back, outbound: Vec::new(), io: self.design.io, workers: None }
     }
 
     fn add_routes(&self) -> Result<()> {

@@ -4,7 +4,9 @@ mod as_root {
     use std::thread;
     use std::time::Duration;
 
-    use weir_lab::{Design, Family, Flood, Host, Kind, Site, Upload, Vector, WebServer};
+    use weir_lab::{
+        Design, Download, Family, Flood, Host, Kind, Network, Site, Sources, Upload, Vector, WebServer,
+    };
 
     fn trickle(site: &Site, family: Family) -> Vector {
         let target = site.server_address();
@@ -12,7 +14,7 @@ mod as_root {
             kind: Kind::TcpData { port: 80 },
             onset: Duration::ZERO,
             family,
-            sources: 0..100,
+            sources: Sources::Fixed(0..100),
             target,
             packet_bytes: 986,
             rate_bps: 8_000_000,
@@ -69,6 +71,38 @@ mod as_root {
         }
         drop(web);
         assert!(uploads.iter().all(|upload| !upload.run().unwrap().completed));
+    }
+
+    #[test]
+    #[ignore = "needs root"]
+    fn a_download_from_a_distant_server_takes_two_round_trips() {
+        let (site, one_way) = (Site::build(Design::default()).unwrap(), Duration::from_millis(50));
+        let (mut distant, _delay) = site.add_distant_crowd(one_way).unwrap();
+        let _web = WebServer::start_everywhere(&distant.host).unwrap();
+        for family in Family::BOTH.repeat(2) {
+            let (host, from, to) =
+                (site.server().clone(), site.server_address(), distant.stranger().unwrap());
+            let request = Upload { host, family, from, to, bytes: 5_000, deadline: Duration::from_secs(10) };
+            let outcome = Download(request).run().unwrap();
+            assert!(outcome.completed && outcome.time >= 4 * one_way, "{outcome:?}");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs root"]
+    fn bystanders_reset_what_the_server_sends_to_their_share_of_forged_sources() {
+        for family in Family::BOTH {
+            let site = Site::build(Design::default()).unwrap();
+            let _web = WebServer::start(site.server(), site.server_address()).unwrap();
+            let bystanders = site.add_bystanders(Network::SPOOFED.size() / 4).unwrap();
+            let (kind, sources) = (Kind::Syn { port: 80 }, Sources::Forged);
+            let vector = Vector { kind, sources, rate_bps: 2_000_000, ..trickle(&site, family) };
+            let _flood = Flood::start(&site.attack, &[vector], Duration::from_millis(500)).unwrap();
+            thread::sleep(Duration::from_millis(900));
+            let syns = site.attack.near.counter("tx_packets").unwrap();
+            let resets = bystanders.near.counter("tx_packets").unwrap();
+            assert!(syns > 300 && (syns / 8..syns / 2).contains(&resets), "{resets} of {syns}");
+        }
     }
 
     #[test]

@@ -40,6 +40,10 @@ pub(crate) struct Args {
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=60))]
     seconds: u32,
 
+    /// Also play the paper's plain algorithm and nftables; only `spoofed` can
+    #[arg(long)]
+    peers: bool,
+
     /// Write the scenario's plot as SVG; only `policies` has one
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
@@ -72,6 +76,8 @@ impl Args {
             tunnelled || self.outer.is_none(),
             "--outer needs a tunnel: add --delivery udp or --delivery ipip"
         );
+        let Scenario { name, has_peers, .. } = self.scenario;
+        ensure!(has_peers || !self.peers, "--peers: the scenario {name} has no peers; try `spoofed`");
         let family = if self.ipv6 { Family::V6 } else { Family::V4 };
         let outer = self.outer.unwrap_or(family);
         Ok(Settings {
@@ -79,6 +85,7 @@ impl Args {
             family,
             design: Design { delivery: self.delivery, outer, io: self.io, ..Design::default() },
             seconds: self.seconds,
+            peers: self.peers,
         })
     }
 }

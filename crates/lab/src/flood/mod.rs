@@ -2,7 +2,7 @@
 
 mod vector;
 
-use std::io::{self, IoSlice};
+use std::io::IoSlice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::{self, JoinHandle};
@@ -11,12 +11,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::prctl::set_timerslack;
 
-pub use self::vector::{Kind, Vector};
+use self::vector::Macs;
+pub use self::vector::{Kind, Sources, Vector};
 use crate::sys::{self, PacketSocket};
 use crate::{Link, Port};
 
 const MAX_RATE_BPS: u64 = 2_000_000_000;
-const MAX_DURATION: Duration = Duration::from_secs(300);
 
 /// Bursts must be short. In a long pause the bottleneck's queue drains, and honest packets slip in.
 const PAUSE: Duration = Duration::from_micros(60);
@@ -29,7 +29,7 @@ const MAX_BACKLOG: Duration = Duration::from_millis(250);
 #[derive(Debug)]
 pub struct Flood {
     shared: Arc<Shared>,
-    sender: Option<JoinHandle<io::Result<()>>>,
+    sender: Option<JoinHandle<Result<()>>>,
 }
 
 #[derive(Debug, Default)]
@@ -41,17 +41,21 @@ struct Shared {
 
 /// The frames of one vector, and the time between two of them.
 struct Stream {
+    vector: Vector,
+    macs: Macs,
+    /// Built ahead for fixed sources. Empty for forged ones.
     frames: Vec<Vec<u8>>,
     interval: Duration,
-    onset: Duration,
 }
 
 impl Flood {
+    pub const MAX_DURATION: Duration = Duration::from_secs(300);
+
     /// Sends `vectors` from the near end of `link`, until stopped or for `duration`.
     pub fn start(link: &Link, vectors: &[Vector], duration: Duration) -> Result<Self> {
         let rate_bps = vectors.iter().fold(0, |sum: u64, vector| sum.saturating_add(vector.rate_bps));
         ensure!(rate_bps <= MAX_RATE_BPS, "a flood is limited to {} Mbit/s", MAX_RATE_BPS / 1_000_000);
-        ensure!(duration <= MAX_DURATION, "a flood is limited to {} s", MAX_DURATION.as_secs());
+        ensure!(duration <= Self::MAX_DURATION, "a flood is limited to {} s", Self::MAX_DURATION.as_secs());
         let streams = vectors.iter().map(|vector| Stream::new(vector, link)).collect::<Result<Vec<_>>>()?;
         let socket = link.near.host.enter(|| Ok(PacketSocket::bind(link.near.index())?))?;
         let shared = Arc::<Shared>::default();
@@ -102,20 +106,30 @@ impl Drop for Flood {
 impl Stream {
     fn new(vector: &Vector, link: &Link) -> Result<Self> {
         ensure!(vector.rate_bps > 0, "a flood vector needs a rate");
-        let frames = vector.frames(link.near.mac(), link.far.mac())?;
-        let interval = Duration::from_secs_f64(8.0 * frames[0].len() as f64 / vector.rate_bps as f64);
-        Ok(Self { frames, interval, onset: vector.onset })
+        let macs = Macs { from: link.near.mac(), to: link.far.mac() };
+        let frames = match &vector.sources {
+            Sources::Fixed(sources) => vector.frames(sources.clone(), macs)?,
+            Sources::Forged => Vec::new(),
+        };
+        let interval = Duration::from_secs_f64(vector.packets_per_second()?.recip());
+        Ok(Self { vector: vector.clone(), macs, frames, interval })
     }
 
-    /// A frame of a random source, unless that source has yet to join.
-    fn pick(&self, random: &mut fastrand::Rng, elapsed: Duration) -> Option<&[u8]> {
-        let index = random.usize(..self.frames.len());
-        let joins = || self.onset.mul_f64(index as f64 / self.frames.len() as f64);
-        (elapsed >= self.onset || elapsed >= joins()).then(|| &self.frames[index][..])
+    /// Makes `frame` that of a random source, or empty if that source has yet to join.
+    fn pick(&self, random: &mut fastrand::Rng, elapsed: Duration, frame: &mut Vec<u8>) -> Result<()> {
+        frame.clear();
+        if self.frames.is_empty() {
+            return self.vector.forge(self.macs, random, frame);
+        }
+        let (index, onset) = (random.usize(..self.frames.len()), self.vector.onset);
+        if elapsed >= onset || elapsed >= onset.mul_f64(index as f64 / self.frames.len() as f64) {
+            frame.extend_from_slice(&self.frames[index]);
+        }
+        Ok(())
     }
 }
 
-fn send(socket: &PacketSocket, streams: &[Stream], duration: Duration, shared: &Shared) -> io::Result<()> {
+fn send(socket: &PacketSocket, streams: &[Stream], duration: Duration, shared: &Shared) -> Result<()> {
     // For an ordinary thread, the wait for a core is one of those pauses. But the gate needs a core too.
     if thread::available_parallelism()?.get() > 1 {
         sys::request_real_time();
@@ -125,27 +139,28 @@ fn send(socket: &PacketSocket, streams: &[Stream], duration: Duration, shared: &
     let mut random = fastrand::Rng::with_seed(1);
     let start = Instant::now();
     let mut due = vec![start; streams.len()];
-    let mut batch = Vec::with_capacity(PacketSocket::MAX_BATCH);
+    let mut batch: [Vec<u8>; PacketSocket::MAX_BATCH] = Default::default();
     let end = start + duration;
     while !shared.stop.load(Ordering::Relaxed) {
         let now = Instant::now();
         if now >= end {
             break;
         }
-        batch.clear();
-        while batch.len() < PacketSocket::MAX_BATCH
+        let mut filled = 0;
+        while filled < PacketSocket::MAX_BATCH
             && let Some((stream, time)) = streams.iter().zip(&mut due).min_by_key(|(_, time)| **time)
             && *time <= now
         {
             *time = (*time + stream.interval).max(now - MAX_BACKLOG);
-            batch.extend(stream.pick(&mut random, now - start).map(IoSlice::new));
+            stream.pick(&mut random, now - start, &mut batch[filled])?;
+            filled += usize::from(!batch[filled].is_empty());
         }
-        let sent = socket.send(&batch)?;
+        let sent = socket.send(&batch.each_ref().map(|frame| IoSlice::new(frame))[..filled])?;
         shared.sent_packets.fetch_add(sent as u64, Ordering::Relaxed);
         shared
             .sent_bytes
             .fetch_add(batch[..sent].iter().map(|frame| frame.len() as u64).sum(), Ordering::Relaxed);
-        if batch.len() < PacketSocket::MAX_BATCH {
+        if filled < PacketSocket::MAX_BATCH {
             let next = due.iter().copied().fold(now + MAX_PAUSE, Instant::min);
             thread::sleep(next.saturating_duration_since(Instant::now()).max(PAUSE));
         }

@@ -1,5 +1,6 @@
-//! The packets of a flood. They are built before it starts, with correct checksums.
+//! The packets of a flood. Their checksums are correct.
 
+use std::net::IpAddr;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ const ETHERNET_HEADER: usize = 14;
 const MAX_PACKET_BYTES: usize = 1_500;
 /// In units of eight bytes. The second piece of a datagram that was cut for Ethernet starts here.
 const TAIL_OFFSET: u16 = 185;
-/// Each source of SYNs tries this many, so that the server sees new connections and not one repeated.
+/// Each fixed source of handshakes has this many, so that the target sees new connections and not one repeated.
 const CONNECTIONS: usize = 32;
 /// As Linux sends them.
 const SYN_OPTIONS: [TcpOptionElement; 5] = [
@@ -32,15 +33,23 @@ const SYN_OPTIONS: [TcpOptionElement; 5] = [
 pub struct Vector {
     pub kind: Kind,
     pub family: Family,
-    /// Which addresses of [`Network::SPOOFED`] it comes from. Each packet picks one at random.
-    pub sources: Range<u16>,
+    pub sources: Sources,
     pub target: Address,
-    /// The length of each IP packet. A SYN has no payload, so it is shorter.
+    /// The length of each IP packet. A SYN or a SYN-ACK has no payload, so it is shorter.
     pub packet_bytes: usize,
     /// Counts Ethernet frames.
     pub rate_bps: u64,
-    /// The sources join one after another over this time.
+    /// Fixed sources join one after another over this time.
     pub onset: Duration,
+}
+
+/// The addresses of [`Network::SPOOFED`] that a vector comes from. Each packet picks one at random.
+#[derive(Clone, Debug)]
+pub enum Sources {
+    /// These ones, which repeat their packets.
+    Fixed(Range<u16>),
+    /// All of them, and in IPv6 all their /64s. Each packet also has a new port and sequence number.
+    Forged,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +65,10 @@ pub enum Kind {
     Syn {
         port: u16,
     },
+    /// A TCP service's answers to handshakes that the target never began.
+    SynAck {
+        service_port: u16,
+    },
     /// A UDP service's answers to questions that the target never asked.
     Reflection {
         service_port: u16,
@@ -66,37 +79,62 @@ pub enum Kind {
     Fragment,
 }
 
+/// The Ethernet addresses of a frame.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Macs {
+    pub from: [u8; 6],
+    pub to: [u8; 6],
+}
+
 impl Vector {
+    pub fn packets_per_second(&self) -> Result<f64> {
+        let mut frame = Vec::new();
+        self.forge(Macs::default(), &mut fastrand::Rng::with_seed(0), &mut frame)?;
+        Ok(self.rate_bps as f64 / 8.0 / frame.len() as f64)
+    }
+
     /// The same number of frames for each source.
-    pub(super) fn frames(&self, from_mac: [u8; 6], to_mac: [u8; 6]) -> Result<Vec<Vec<u8>>> {
-        ensure!(!self.sources.is_empty(), "a flood vector needs a source");
+    pub(super) fn frames(&self, sources: Range<u16>, macs: Macs) -> Result<Vec<Vec<u8>>> {
+        ensure!(!sources.is_empty(), "a flood vector needs a source");
+        let mut random = fastrand::Rng::with_seed(sources.start.into());
+        let sources = sources.map(|index| Network::SPOOFED.address(index.into()).ip(self.family));
+        let each = if matches!(self.kind, Kind::Syn { .. } | Kind::SynAck { .. }) { CONNECTIONS } else { 1 };
+        let build = |source| {
+            let mut frame = Vec::new();
+            self.write(macs, source, &mut random, &mut frame).map(|()| frame)
+        };
+        sources.flat_map(|source| std::iter::repeat_n(source, each)).map(build).collect()
+    }
+
+    /// Appends a frame from a random source to `frame`.
+    pub(super) fn forge(&self, macs: Macs, random: &mut fastrand::Rng, frame: &mut Vec<u8>) -> Result<()> {
+        let address = Network::SPOOFED.address(random.u32(..Network::SPOOFED.size()));
+        let source = match self.family {
+            Family::V4 => address.v4().into(),
+            Family::V6 => address.v6_in(random.u8(..)).into(),
+        };
+        self.write(macs, source, random, frame)
+    }
+
+    fn write(
+        &self,
+        macs: Macs,
+        source: IpAddr,
+        random: &mut fastrand::Rng,
+        frame: &mut Vec<u8>,
+    ) -> Result<()> {
         ensure!(
             self.packet_bytes <= MAX_PACKET_BYTES,
             "a flood packet is limited to {MAX_PACKET_BYTES} bytes"
         );
-        let mut random = fastrand::Rng::with_seed(self.sources.start.into());
-        let sources = self.sources.clone().map(|index| Network::SPOOFED.address(index.into()));
-        let each = if matches!(self.kind, Kind::Syn { .. }) { CONNECTIONS } else { 1 };
-        let sources = sources.flat_map(|source| std::iter::repeat_n(source, each));
-        sources.map(|source| self.frame(from_mac, to_mac, source, &mut random)).collect()
-    }
-
-    fn frame(
-        &self,
-        from: [u8; 6],
-        to: [u8; 6],
-        source: Address,
-        random: &mut fastrand::Rng,
-    ) -> Result<Vec<u8>> {
-        let ip = PacketBuilder::ethernet2(from, to).ip(self.ip_headers(source, random)?);
+        let ip = PacketBuilder::ethernet2(macs.from, macs.to).ip(self.ip_headers(source, random)?);
         let any_port = random.u16(32_768..61_000);
-        let mut frame = Vec::new();
         // Each protocol's builder is a type of its own, and they share no trait.
         macro_rules! fill {
             ($builder:expr $(, $protocol:expr)?) => {{
                 let builder = $builder;
                 let payload = self.payload(builder.size(0))?;
-                builder.write(&mut frame, $($protocol,)? payload)?
+                builder.write(frame, $($protocol,)? payload)?
             }};
         }
         match (self.kind, self.family) {
@@ -107,22 +145,26 @@ impl Vector {
             }
             (Kind::Syn { port }, _) => {
                 let syn = ip.tcp(any_port, port, random.u32(..), u16::MAX).syn();
-                syn.options(&SYN_OPTIONS)?.write(&mut frame, &[])?;
+                syn.options(&SYN_OPTIONS)?.write(frame, &[])?;
+            }
+            (Kind::SynAck { service_port }, _) => {
+                let syn = ip.tcp(service_port, any_port, random.u32(..), u16::MAX).syn();
+                syn.ack(random.u32(..)).options(&SYN_OPTIONS)?.write(frame, &[])?;
             }
             (Kind::Ping, Family::V4) => fill!(ip.icmpv4_echo_request(any_port, 1)),
             (Kind::Ping, Family::V6) => fill!(ip.icmpv6_echo_request(any_port, 1)),
             (Kind::Fragment, _) => fill!(ip, IpNumber::UDP),
         }
-        Ok(frame)
+        Ok(())
     }
 
     /// The builder fills in the length and the protocol.
-    fn ip_headers(&self, source: Address, random: &mut fastrand::Rng) -> Result<IpHeaders> {
+    fn ip_headers(&self, source: IpAddr, random: &mut fastrand::Rng) -> Result<IpHeaders> {
         let tail = matches!(self.kind, Kind::Fragment).then_some(IpFragOffset::try_new(TAIL_OFFSET)?);
-        Ok(match self.family {
-            Family::V4 => {
+        Ok(match source {
+            IpAddr::V4(source) => {
                 let header = Ipv4Header {
-                    source: source.v4().octets(),
+                    source: source.octets(),
                     destination: self.target.v4().octets(),
                     time_to_live: TTL,
                     identification: random.u16(..),
@@ -132,8 +174,8 @@ impl Vector {
                 };
                 IpHeaders::Ipv4(header, Ipv4Extensions::default())
             }
-            Family::V6 => {
-                let (source, destination) = (source.v6().octets(), self.target.v6().octets());
+            IpAddr::V6(source) => {
+                let (source, destination) = (source.octets(), self.target.v6().octets());
                 let header = Ipv6Header { source, destination, hop_limit: TTL, ..Ipv6Header::default() };
                 let fragment =
                     tail.map(|at| Ipv6FragmentHeader::new(IpNumber::UDP, at, false, random.u32(..)));
@@ -163,7 +205,7 @@ mod tests {
         Vector {
             kind,
             family,
-            sources: 0..100,
+            sources: Sources::Forged,
             target,
             packet_bytes: 1_000,
             rate_bps: 1_000_000,
@@ -176,7 +218,7 @@ mod tests {
         let kinds =
             [Kind::Udp { port: 80 }, Kind::TcpData { port: 80 }, REFLECTION, Kind::Ping, Kind::Fragment];
         for (kind, family) in kinds.into_iter().flat_map(|k| Family::BOTH.map(|f| (k, f))) {
-            let frames = vector(kind, family).frames([2; 6], [4; 6]).unwrap();
+            let frames = vector(kind, family).frames(0..100, Macs::default()).unwrap();
             assert!(frames.iter().all(|frame| frame.len() == 1_014));
             let source = |frame: &Vec<u8>| match SlicedPacket::from_ethernet(frame).unwrap().net.unwrap() {
                 NetSlice::Ipv4(ip) => ip.header().source_addr().into(),
@@ -193,11 +235,15 @@ mod tests {
     fn each_kind_has_the_headers_of_its_attack() {
         for family in Family::BOTH {
             let all = |kind, holds: fn(SlicedPacket<'_>) -> bool| {
-                let frames = vector(kind, family).frames([2; 6], [4; 6]).unwrap();
+                let frames = vector(kind, family).frames(0..100, Macs::default()).unwrap();
                 frames.iter().all(|frame| holds(SlicedPacket::from_ethernet(frame).unwrap()))
             };
             assert!(all(Kind::Syn { port: 80 }, |packet| match packet.transport {
                 Some(TransportSlice::Tcp(tcp)) => tcp.syn() && !tcp.ack() && tcp.payload().is_empty(),
+                _ => false,
+            }));
+            assert!(all(Kind::SynAck { service_port: 80 }, |packet| match packet.transport {
+                Some(TransportSlice::Tcp(tcp)) => tcp.syn() && tcp.ack() && tcp.source_port() == 80,
                 _ => false,
             }));
             assert!(all(REFLECTION, |packet| {
@@ -208,10 +254,41 @@ mod tests {
     }
 
     #[test]
+    fn each_forged_syn_is_new_and_has_the_right_checksum() {
+        for family in Family::BOTH {
+            let (vector, mut random) = (vector(Kind::Syn { port: 80 }, family), fastrand::Rng::with_seed(1));
+            let mut seen: [BTreeSet<u128>; 3] = Default::default();
+            for _ in 0..1_000 {
+                let mut frame = Vec::new();
+                vector.forge(Macs::default(), &mut random, &mut frame).unwrap();
+                let packet = SlicedPacket::from_ethernet(&frame).unwrap();
+                let Some(TransportSlice::Tcp(tcp)) = packet.transport else { panic!("not TCP") };
+                let (source, checksum) = match packet.net.unwrap() {
+                    NetSlice::Ipv4(ip) => {
+                        let (source, destination) = (ip.header().source(), ip.header().destination());
+                        assert_eq!(source[..2], [198, 19]);
+                        (u32::from_be_bytes(source).into(), tcp.calc_checksum_ipv4(source, destination))
+                    }
+                    NetSlice::Ipv6(ip) => {
+                        let (source, destination) = (ip.header().source(), ip.header().destination());
+                        assert_eq!(source[..5], [0x20, 0x01, 0x0d, 0xb8, 0x01]);
+                        (u128::from_be_bytes(source) >> 64, tcp.calc_checksum_ipv6(source, destination))
+                    }
+                    NetSlice::Arp(_) => panic!("not IP"),
+                };
+                assert_eq!(checksum.unwrap(), tcp.checksum());
+                let fields = [source, tcp.source_port().into(), tcp.sequence_number().into()];
+                seen.iter_mut().zip(fields).for_each(|(values, field)| values.extend([field]));
+            }
+            assert!(seen.iter().all(|values| values.len() > 950), "{family:?}");
+        }
+    }
+
+    #[test]
     fn impossible_lengths_are_refused() {
         for (packet_bytes, complaint) in [(59, "shorter than its headers"), (1_501, "limited to 1500")] {
             let vector = Vector { packet_bytes, ..vector(Kind::TcpData { port: 80 }, Family::V6) };
-            assert!(vector.frames([2; 6], [4; 6]).unwrap_err().to_string().contains(complaint));
+            assert!(vector.frames(0..100, Macs::default()).unwrap_err().to_string().contains(complaint));
         }
     }
 }

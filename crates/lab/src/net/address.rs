@@ -59,7 +59,13 @@ impl Address {
     }
 
     pub(crate) fn v6(self) -> Ipv6Addr {
-        Ipv6Addr::from_bits(BASE_V6.to_bits() | u128::from(self.offset) << (128 - SUBSCRIBER_BITS) | 1)
+        self.v6_in(0)
+    }
+
+    /// The twin's place in another of the 256 /64s that no other address shares.
+    pub(crate) fn v6_in(self, subnet: u8) -> Ipv6Addr {
+        let subscriber = u128::from(self.offset) << (128 - SUBSCRIBER_BITS);
+        Ipv6Addr::from_bits(BASE_V6.to_bits() | subscriber | u128::from(subnet) << 64 | 1)
     }
 }
 
@@ -68,6 +74,8 @@ impl Network {
     pub const ALL: Self = Self { offset: 0, host_bits: 17 };
     /// 198.19.0.0/16, which floods take their sources from.
     pub const SPOOFED: Self = Self { offset: 1 << 16, host_bits: 16 };
+    /// 198.18.128.0/17, for hosts that pose as many.
+    pub const CROWD: Self = Self { offset: 1 << 15, host_bits: 15 };
 
     /// 198.18.`number`.0/24.
     pub const fn numbered(number: u8) -> Self {
@@ -79,6 +87,19 @@ impl Network {
     pub fn address(self, index: u32) -> Address {
         assert!(index >> self.host_bits == 0, "{} has no address {index}", self.prefix(Family::V4));
         Address { offset: self.offset | index }
+    }
+
+    /// The number of its addresses.
+    pub const fn size(self) -> u32 {
+        1 << self.host_bits
+    }
+
+    /// The fewest networks that hold just its first `count` addresses.
+    pub fn first(self, count: u32) -> impl Iterator<Item = Self> {
+        let count = count.min(self.size());
+        let before = move |bits: u32| count >> (bits + 1) << (bits + 1);
+        let parts = (0..=self.host_bits).rev().filter(move |bits| count >> bits & 1 == 1);
+        parts.map(move |host_bits| Self { offset: self.offset | before(host_bits), host_bits })
     }
 
     pub fn contains(self, address: Address) -> bool {
@@ -121,6 +142,14 @@ mod tests {
         let last = Network::SPOOFED.address(65_535);
         assert_eq!(Family::BOTH.map(|f| last.ip(f).to_string()), ["198.19.255.255", "2001:db8:1ff:ff00::1"]);
         assert_eq!(Family::BOTH.map(|f| Network::ALL.prefix(f)), ["198.18.0.0/15", "2001:db8::/39"]);
+    }
+
+    #[test]
+    fn a_count_of_addresses_becomes_prefixes() {
+        let prefixes =
+            |count| Network::SPOOFED.first(count).map(|n| n.prefix(Family::V4)).collect::<Vec<_>>();
+        assert_eq!(prefixes(1_281), ["198.19.0.0/22", "198.19.4.0/24", "198.19.5.0/32"]);
+        assert_eq!(prefixes(u32::MAX), ["198.19.0.0/16"]);
     }
 
     #[test]

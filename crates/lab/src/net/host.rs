@@ -65,7 +65,9 @@ impl Host {
         let mut words = line.split_whitespace();
         let program = words.next().context("empty command")?;
         let output = self.command(program).args(words).output().with_context(|| {
-            format!("cannot start `{program}` (the lab needs the packages iproute2, ethtool and curl)")
+            format!(
+                "cannot start `{program}` (the lab needs the packages iproute2, ethtool, nftables and curl)"
+            )
         })?;
         let complaint = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "on lab host {}, `{line}` failed: {}", self.name, complaint.trim());
@@ -104,6 +106,20 @@ impl Host {
     /// Discards whatever arrives for `network`, without a reply.
     pub fn swallow(&self, network: Network) -> Result<()> {
         self.run_for_both(|family| format!("ip route replace blackhole {}", network.prefix(family)))
+    }
+
+    /// Makes every address of `network` the host's own.
+    pub fn claim(&self, network: Network) -> Result<()> {
+        // IPv6 lets a socket send from an address that only a route names, but not unasked.
+        self.set("net/ipv6/ip_nonlocal_bind", "1")?;
+        self.run("ip link set dev lo up")?;
+        self.run_for_both(|family| format!("ip route replace local {} dev lo", network.prefix(family)))
+    }
+
+    /// Loads an nftables ruleset.
+    pub fn filter(&self, ruleset: &str) -> Result<()> {
+        let file = self.write("ruleset.nft", ruleset.as_bytes())?;
+        self.run(&format!("nft --file {}", file.display())).map(drop)
     }
 
     /// Runs one command line for each IP version.

@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::{Address, Host, Network};
+use crate::{Address, Delay, Host, Network};
 
 /// With offloads on, a veth hands over packets above the MTU and with unfinished checksums, as no wire does.
 const NO_OFFLOADS: &str = "rx off tx off tso off gso off gro off rxvlan off txvlan off \
@@ -45,22 +46,26 @@ impl Link {
         queues: u16,
     ) -> Result<Self> {
         let link = Self { near: Port::plan(near, network, 1), far: Port::plan(far, network, 2) };
-        let describe = |port: &Port| {
-            let (name, index, mac) = (&port.name, port.index, port.mac_text());
-            format!("name {name} index {index} address {mac} numrxqueues {queues} numtxqueues {queues}")
-        };
-        link.near.host.run(&format!(
-            "ip link add {} type veth peer {} netns {}",
-            describe(&link.near),
-            describe(&link.far),
-            link.far.host.network_path().display()
-        ))?;
-        for port in link.ports() {
-            port.host.run(&format!("ethtool -K {} {NO_OFFLOADS}", port.name))?;
-            port.host.run(&format!("ip link set dev {} up", port.name))?;
-        }
+        link.near.plug_into(&link.far, queues)?;
         link.ports().into_iter().try_for_each(|port| port.add_address(port.address))?;
         Ok(link)
+    }
+
+    /// A link whose frames take `time` each way. It carries them while the [`Delay`] lasts.
+    pub fn with_delay(
+        network: Network,
+        near: (&Host, &str),
+        far: (&Host, &str),
+        time: Duration,
+    ) -> Result<(Self, Delay)> {
+        let link = Self { near: Port::plan(near, network, 1), far: Port::plan(far, network, 2) };
+        let wire = Host::new("wire")?;
+        wire.set("net/ipv6/conf/default/disable_ipv6", "1")?;
+        let taps = ["near", "far"].map(|name| Port::plan((&wire, name), network, 0));
+        link.ports().into_iter().zip(&taps).try_for_each(|(port, tap)| port.plug_into(tap, 1))?;
+        let delay = Delay::start(&taps, time)?;
+        link.ports().into_iter().try_for_each(|port| port.add_address(port.address))?;
+        Ok((link, delay))
     }
 
     /// Limits the direction from near to far, as a router's port does: one queue that drops at its tail.
@@ -120,6 +125,20 @@ impl Port {
         static NEXT_INDEX: AtomicU16 = AtomicU16::new(100);
         let index = NEXT_INDEX.fetch_add(1, Ordering::Relaxed);
         Self { host: host.clone(), name: name.to_owned(), address: network.address(position), network, index }
+    }
+
+    fn plug_into(&self, peer: &Self, queues: u16) -> Result<()> {
+        let [this, other] = [self, peer].map(|port| {
+            let (name, index, mac) = (&port.name, port.index, port.mac_text());
+            format!("name {name} index {index} address {mac} numrxqueues {queues} numtxqueues {queues}")
+        });
+        let namespace = peer.host.network_path();
+        self.host.run(&format!("ip link add {this} type veth peer {other} netns {}", namespace.display()))?;
+        for port in [self, peer] {
+            port.host.run(&format!("ethtool -K {} {NO_OFFLOADS}", port.name))?;
+            port.host.run(&format!("ip link set dev {} up", port.name))?;
+        }
+        Ok(())
     }
 
     fn mac_text(&self) -> String {

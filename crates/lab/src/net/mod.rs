@@ -1,9 +1,13 @@
 //! Addresses, hosts and links.
 
 mod address;
+mod crowd;
+mod delay;
 mod host;
 mod link;
 
 pub use address::{Address, Family, Network};
+pub use crowd::Crowd;
+pub use delay::Delay;
 pub use host::Host;
 pub use link::{Link, Port};

@@ -11,6 +11,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
     name: "bulk",
     summary: "with no attack, one client uploads far above its granted rate",
     plots: false,
+    has_peers: false,
     link_bps: 50_000_000,
     play,
 };

@@ -12,6 +12,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
     name: "flood",
     summary: "clients upload 20 KB a second through a flood",
     plots: false,
+    has_peers: false,
     link_bps: 50_000_000,
     play,
 };

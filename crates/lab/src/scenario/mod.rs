@@ -3,12 +3,16 @@
 mod amplification;
 mod bulk;
 mod flood;
+mod game;
+mod hosting;
 mod multi_vector;
 mod policies;
 mod siege;
+mod spoofed;
 mod syn_flood;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -23,7 +27,15 @@ pub const SCENARIOS: &[Scenario] = &[
     amplification::SCENARIO,
     multi_vector::SCENARIO,
     policies::SCENARIO,
+    hosting::SCENARIO,
+    spoofed::SCENARIO,
+    game::SCENARIO,
 ];
+
+/// A flood aims this far above the link's rate, to reach ten times on a busy machine too.
+const OVERLOAD: u64 = 12;
+/// For one upload or download.
+const DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Scenario {
@@ -31,6 +43,8 @@ pub struct Scenario {
     pub summary: &'static str,
     /// Whether its report has a plot.
     pub plots: bool,
+    /// Whether it can set other defences beside Weir's.
+    pub has_peers: bool,
     /// Takes the place of the design's. Floods of small packets need a narrow link, or a core cannot fill it.
     link_bps: u64,
     play: fn(&Settings, &mut Progress) -> Result<Report>,
@@ -46,6 +60,8 @@ pub struct Settings {
     pub design: Design,
     /// The length of each measured phase.
     pub seconds: u32,
+    /// Whether to play the scenario's peers too.
+    pub peers: bool,
 }
 
 impl Scenario {

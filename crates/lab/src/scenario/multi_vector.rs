@@ -11,6 +11,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
     name: "multi-vector",
     summary: "SYNs, TCP data, UDP, pings, reflection and fragments at once, against a Lua policy",
     plots: false,
+    has_peers: false,
     link_bps: 20_000_000,
     play,
 };

@@ -11,13 +11,15 @@ use super::{Scenario, Settings};
 use crate::config::{Enforcement, Grant, Policy};
 use crate::plot::{Curve, Plot, Point};
 use crate::{
-    Counters, Defence, Flood, Kind, Phase, Progress, Report, Site, Upload, Vector, WebServer, upload_in_turn,
+    Counters, Defence, Flood, Kind, Phase, Progress, Report, Site, Sources, Upload, Vector, WebServer,
+    upload_in_turn,
 };
 
 pub(super) const SCENARIO: Scenario = Scenario {
     name: "policies",
     summary: "four policies that grant every flow, and no defence, as a flood grows",
     plots: true,
+    has_peers: false,
     link_bps: 5_000_000,
     play,
 };
@@ -118,7 +120,7 @@ impl Trial {
         let vector = Vector {
             kind: Kind::TcpData { port: WebServer::PORT },
             family: settings.family,
-            sources: 100..100 + ATTACKERS,
+            sources: Sources::Fixed(100..100 + ATTACKERS),
             target: self.site.server_address(),
             packet_bytes: 1_024,
             rate_bps: mbps * 1_000_000,

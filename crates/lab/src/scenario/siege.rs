@@ -8,16 +8,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::Settings;
+use super::{DEADLINE, OVERLOAD, Settings};
 use crate::config::Config;
 use crate::{
-    Family, Flood, Kind, Phase, Progress, Report, Site, Upload, Vector, WebServer, upload_every_second,
+    Family, Flood, Kind, Phase, Progress, Report, Site, Sources, Upload, Vector, WebServer,
+    upload_every_second,
 };
 
 const CLIENTS: u8 = 5;
-const DEADLINE: Duration = Duration::from_secs(5);
-/// The flood aims this far above the link's rate, to reach ten times on a busy machine too.
-const OVERLOAD: u64 = 12;
 /// Clients go on uploading meanwhile, but those uploads do not count.
 const SECONDS_TO_ENGAGE: u32 = 5;
 /// Covers stopping the gate, and the deadlines of each phase's last uploads.
@@ -60,7 +58,9 @@ impl Siege<'_> {
 
         progress.say(&format!("The flood begins, and the gate has {SECONDS_TO_ENGAGE} s to engage"));
         let limit = Duration::from_secs((SECONDS_TO_ENGAGE + 2 * seconds).into()) + SPARE;
-        let flood = Flood::start(&self.site.attack, &self.vectors(settings.family), limit)?;
+        let vectors: Vec<_> =
+            self.attacks.iter().map(|attack| attack.on(self.site, settings.family)).collect();
+        let flood = Flood::start(&self.site.attack, &vectors, limit)?;
         let began = Instant::now();
         let engaging = upload(early, SECONDS_TO_ENGAGE, progress)?;
         progress.say("Defended: the flood goes on");
@@ -74,35 +74,17 @@ impl Siege<'_> {
 
         let phases = [("quiet", &quiet), ("undefended", &undefended), ("defended", &defended)];
         let mut report = Report::new(self.name, phases.map(|(name, phase)| (name, phase.clone())));
-        let rates = [("undefended", undefended_bps / 1e6), ("defended", defended_bps / 1e6)];
-        report.row("Flood reached (Mbit/s)", "flood_mbps", &rates);
-        let link_bps = self.site.design.link_bps as f64;
-        let weakest_bps = undefended_bps.min(defended_bps);
-        report.figure("flood_mbps", weakest_bps / 1e6);
-        report.figure("link_mbps", link_bps / 1e6);
+        report
+            .flood(self.site.design.link_bps, &[("undefended", undefended_bps), ("defended", defended_bps)]);
         report.figure("engaging_failures", (engaging.attempted() - engaging.completed()) as f64);
         if let Some(time) = engaged {
             report.figure("engaged_after_ms", time.saturating_duration_since(began).as_secs_f64() * 1e3);
         }
         report.account(totals);
-        report.check("the flood reached ten times the link's rate", weakest_bps >= 10.0 * link_bps);
         report.check("quiet, every upload completes", quiet.all_completed());
         report.check("undefended, under half complete", 2 * undefended.completed() < undefended.attempted());
         report.check("defended, every upload completes", defended.all_completed());
         Ok(Aftermath { report, quiet, defended })
-    }
-
-    fn vectors(&self, family: Family) -> Vec<Vector> {
-        let vector = |attack: &Attack| Vector {
-            kind: attack.kind,
-            family,
-            sources: attack.sources.clone(),
-            target: self.site.server_address(),
-            packet_bytes: attack.packet_bytes,
-            rate_bps: self.site.design.link_bps * OVERLOAD * attack.percent / 100,
-            onset: Duration::ZERO,
-        };
-        self.attacks.iter().map(vector).collect()
     }
 
     /// Also returns the rate, in bits a second, at which the flood reached the gate's host meanwhile.
@@ -114,6 +96,27 @@ impl Siege<'_> {
         progress: &mut Progress,
     ) -> Result<(Phase, f64)> {
         flood.measure(&self.site.front.far, || upload(uploads, seconds, progress))
+    }
+}
+
+impl Attack {
+    pub(super) fn on(&self, site: &Site, family: Family) -> Vector {
+        let whole = forged(self.kind, self.packet_bytes, site, family);
+        let sources = Sources::Fixed(self.sources.clone());
+        Vector { sources, rate_bps: whole.rate_bps * self.percent / 100, ..whole }
+    }
+}
+
+/// A whole flood at the site's server, with a new source for each packet.
+pub(super) fn forged(kind: Kind, packet_bytes: usize, site: &Site, family: Family) -> Vector {
+    Vector {
+        kind,
+        family,
+        sources: Sources::Forged,
+        target: site.server_address(),
+        packet_bytes,
+        rate_bps: site.design.link_bps * OVERLOAD,
+        onset: Duration::ZERO,
     }
 }
 

@@ -11,6 +11,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
     name: "syn-flood",
     summary: "granted sources flood the web port with SYNs, and a secondary budget holds them",
     plots: false,
+    has_peers: false,
     link_bps: 3_000_000,
     play,
 };

@@ -1,11 +1,15 @@
-//! An `AF_PACKET` socket that sends whole frames in batches and receives nothing.
+//! An `AF_PACKET` socket that sends whole frames in batches, and may receive them.
 
 use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::Duration;
 use std::{mem, ptr};
 
 use nix::errno::Errno;
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
+use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, recv, setsockopt, socket, sockopt};
+use nix::sys::time::{TimeVal, TimeValLike};
+
+const RECEIVE_BUFFER_BYTES: usize = 4 << 20;
 
 #[derive(Debug)]
 pub(crate) struct PacketSocket(OwnedFd);
@@ -13,12 +17,35 @@ pub(crate) struct PacketSocket(OwnedFd);
 impl PacketSocket {
     pub(crate) const MAX_BATCH: usize = 32;
 
-    /// Binds to an interface of the calling thread's network namespace.
+    /// Binds to an interface of the calling thread's network namespace, to send only.
     pub(crate) fn bind(interface_index: u16) -> io::Result<Self> {
+        Self::open(interface_index, 0)
+    }
+
+    /// The same, but also receives every frame that arrives, and waits up to `patience` for one.
+    pub(crate) fn tap(interface_index: u16, patience: Duration) -> io::Result<Self> {
+        let socket = Self::open(interface_index, libc::ETH_P_ALL as u16)?;
+        setsockopt(&socket.0, sockopt::ReceiveTimeout, &TimeVal::microseconds(patience.as_micros() as i64))?;
+        // Only the machine's root may exceed the machine's limit.
+        setsockopt(&socket.0, sockopt::RcvBufForce, &RECEIVE_BUFFER_BYTES)
+            .or_else(|_| setsockopt(&socket.0, sockopt::RcvBuf, &RECEIVE_BUFFER_BYTES))?;
+        Ok(socket)
+    }
+
+    /// Returns the frame's length, or nothing if none came in time.
+    pub(crate) fn receive(&self, frame: &mut [u8]) -> io::Result<Option<usize>> {
+        match recv(self.0.as_raw_fd(), frame, MsgFlags::empty()) {
+            Ok(len) => Ok(Some(len)),
+            Err(Errno::EAGAIN | Errno::EINTR) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn open(interface_index: u16, protocol: u16) -> io::Result<Self> {
         let fd = socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)?;
         let address = libc::sockaddr_ll {
             sll_family: libc::AF_PACKET as u16,
-            sll_protocol: 0,
+            sll_protocol: protocol.to_be(),
             sll_ifindex: interface_index.into(),
             sll_hatype: 0,
             sll_pkttype: 0,

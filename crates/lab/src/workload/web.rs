@@ -1,7 +1,7 @@
-//! The protected service: an HTTP server that checks every byte of an upload.
+//! An HTTP server that checks every byte of an upload, and serves downloads.
 
 use std::io::{self, BufRead, BufReader, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
@@ -13,12 +13,14 @@ use nix::sys::socket;
 use super::body;
 use crate::{Address, Family, Host};
 
-/// For each IP version. Further connections are closed at once.
+/// For each listening socket. Further connections are closed at once.
 const MAX_CONNECTIONS: usize = 1_000;
 const MAX_HEAD_BYTES: u64 = 8_192;
+const MAX_DOWNLOAD_BYTES: usize = 16 << 20;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Answers 200 to a request whose body is intact, and 422 otherwise. Dropping it closes every connection.
+/// Answers 200 to an upload whose body is intact, and 422 otherwise. `GET /N` gets N bytes. Dropping it
+/// closes every connection.
 #[derive(Debug)]
 pub struct WebServer {
     listeners: Vec<(Arc<TcpListener>, JoinHandle<()>)>,
@@ -29,10 +31,18 @@ impl WebServer {
 
     /// Listens on both IP versions of `address`.
     pub fn start(host: &Host, address: Address) -> Result<Self> {
+        Self::listen(host, &Family::BOTH.map(|family| address.socket(family, Self::PORT)))
+    }
+
+    /// Listens on every address that the host has, of both IP versions.
+    pub fn start_everywhere(host: &Host) -> Result<Self> {
+        Self::listen(host, &[(Ipv6Addr::UNSPECIFIED, Self::PORT).into()])
+    }
+
+    fn listen(host: &Host, addresses: &[SocketAddr]) -> Result<Self> {
         let mut server = Self { listeners: Vec::new() };
-        for family in Family::BOTH {
-            let listener =
-                Arc::new(host.enter(|| Ok(TcpListener::bind(address.socket(family, Self::PORT))?))?);
+        for address in addresses {
+            let listener = Arc::new(host.enter(|| Ok(TcpListener::bind(address)?))?);
             server.listeners.push((Arc::clone(&listener), thread::spawn(move || accept(&listener))));
         }
         Ok(server)
@@ -48,6 +58,11 @@ impl Drop for WebServer {
             }
         }
     }
+}
+
+enum Request {
+    Upload { bytes: usize },
+    Download { bytes: usize },
 }
 
 fn accept(listener: &TcpListener) {
@@ -69,24 +84,31 @@ fn accept(listener: &TcpListener) {
 
 fn serve(mut stream: &TcpStream) -> io::Result<()> {
     stream.set_read_timeout(Some(IDLE_TIMEOUT))?;
-    let status = if is_intact(BufReader::new(stream))? { "200 OK" } else { "422 Unprocessable Content" };
-    stream
-        .write_all(format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n").as_bytes())
+    stream.set_write_timeout(Some(IDLE_TIMEOUT))?;
+    stream.write_all(&respond(BufReader::new(stream))?)
 }
 
-fn is_intact(mut request: impl BufRead) -> io::Result<bool> {
-    let length = content_length(&mut request)?;
+fn respond(mut request: impl BufRead) -> io::Result<Vec<u8>> {
+    let (status, bytes) = match read_head(&mut request)? {
+        Request::Download { bytes } => ("200 OK", bytes),
+        Request::Upload { bytes } if is_intact(request, bytes)? => ("200 OK", 0),
+        Request::Upload { .. } => ("422 Unprocessable Content", 0),
+    };
+    let head = format!("HTTP/1.1 {status}\r\nContent-Length: {bytes}\r\nConnection: close\r\n\r\n");
+    Ok(head.bytes().chain(body().take(bytes)).collect())
+}
+
+fn is_intact(upload: impl BufRead, bytes: usize) -> io::Result<bool> {
     let mut intact = true;
-    let mut expected = body();
-    let mut received = request.bytes();
-    for _ in 0..length {
-        intact &= Some(received.next().ok_or(io::ErrorKind::UnexpectedEof)??) == expected.next();
+    let mut received = upload.bytes();
+    for expected in body().take(bytes) {
+        intact &= received.next().ok_or(io::ErrorKind::UnexpectedEof)?? == expected;
     }
     Ok(intact)
 }
 
 /// Reads up to the start of the body.
-fn content_length(request: impl BufRead) -> io::Result<u64> {
+fn read_head(request: impl BufRead) -> io::Result<Request> {
     let (mut request, mut head) = (request.take(MAX_HEAD_BYTES), Vec::new());
     while !head.ends_with(b"\r\n\r\n") {
         if request.read_until(b'\n', &mut head)? == 0 {
@@ -94,10 +116,17 @@ fn content_length(request: impl BufRead) -> io::Result<u64> {
         }
     }
     let mut fields = [httparse::EMPTY_HEADER; 32];
-    httparse::Request::new(&mut fields).parse(&head).map_err(io::Error::other)?;
-    let field = fields.iter().find(|field| field.name.eq_ignore_ascii_case("content-length"));
-    let length = field.and_then(|field| str::from_utf8(field.value).ok()?.parse().ok());
-    length.ok_or(io::ErrorKind::InvalidData.into())
+    let mut parsed = httparse::Request::new(&mut fields);
+    parsed.parse(&head).map_err(io::Error::other)?;
+    let request = if parsed.method == Some("GET") {
+        let bytes = parsed.path.and_then(|path| path.strip_prefix('/')?.parse().ok());
+        bytes.filter(|&bytes| bytes <= MAX_DOWNLOAD_BYTES).map(|bytes| Request::Download { bytes })
+    } else {
+        let field = parsed.headers.iter().find(|field| field.name.eq_ignore_ascii_case("content-length"));
+        let bytes = field.and_then(|field| str::from_utf8(field.value).ok()?.parse().ok());
+        bytes.map(|bytes| Request::Upload { bytes })
+    };
+    request.ok_or(io::ErrorKind::InvalidData.into())
 }
 
 #[cfg(test)]
@@ -111,16 +140,16 @@ mod tests {
     #[test]
     fn one_changed_bit_spoils_an_upload() {
         let mut request = request();
-        assert!(is_intact(&request[..]).unwrap());
+        assert!(respond(&request[..]).unwrap().starts_with(b"HTTP/1.1 200"));
         *request.last_mut().unwrap() ^= 1;
-        assert!(!is_intact(&request[..]).unwrap());
+        assert!(respond(&request[..]).unwrap().starts_with(b"HTTP/1.1 422"));
     }
 
     #[test]
     fn a_request_that_is_cut_short_gets_no_answer() {
         let request = request();
         for len in [0, 20, request.len() - 1] {
-            assert_eq!(is_intact(&request[..len]).unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
+            assert_eq!(respond(&request[..len]).unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
         }
     }
 }

@@ -22,6 +22,11 @@ fn an_outer_header_needs_a_tunnel() {
 }
 
 #[test]
+fn peers_need_a_scenario_that_has_them() {
+    assert!(complaint(&["flood", "--peers"]).contains("has no peers"));
+}
+
+#[test]
 fn a_phase_cannot_last_without_bound() {
     assert!(complaint(&["--seconds", "61"]).contains("1..=60"));
 }

@@ -1,21 +1,19 @@
-//! Uploads by `curl`.
+//! Uploads and downloads by `curl`.
 
 use std::io::Write;
 use std::process::Stdio;
-use std::sync::mpsc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::body;
+use super::{Outcome, body, in_turn};
 use crate::{Address, Family, Host, Phase, WebServer};
 
 /// `curl`'s exit codes for what a network can do to it: no connection, a partial or empty reply, a time-out,
 /// and a failure to send or to receive. Any other is a fault of the lab.
 const NETWORK_FAILURES: [i32; 6] = [7, 18, 52, 28, 55, 56];
 
-/// One client's request to a [`WebServer`].
+/// One client's request to a [`WebServer`]. It completes when the server has confirmed the whole body.
 #[derive(Clone, Debug)]
 pub struct Upload {
     pub host: Host,
@@ -26,13 +24,9 @@ pub struct Upload {
     pub deadline: Duration,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Outcome {
-    /// Whether the server confirmed the whole body before the deadline.
-    pub completed: bool,
-    /// From the start of the connection to the reply. For a failure, the deadline.
-    pub time: Duration,
-}
+/// The same request the other way round: the server sends the bytes, and the client checks them.
+#[derive(Clone, Debug)]
+pub struct Download(pub Upload);
 
 /// Makes each of `uploads` once a second, spread evenly over the second, whether or not earlier ones have
 /// finished. Calls `observe` with the results so far whenever one ends.
@@ -45,57 +39,50 @@ pub fn upload_every_second(uploads: &[Upload], seconds: u32, observe: impl FnMut
 pub fn upload_in_turn<'a>(
     uploads: impl Iterator<Item = &'a Upload> + Send,
     gap: Duration,
-    mut observe: impl FnMut(&Phase),
+    observe: impl FnMut(&Phase),
 ) -> Result<Phase> {
-    let start = Instant::now();
-    let schedule = uploads.zip(0..);
-    let (report, outcomes) = mpsc::channel();
-    thread::scope(|scope| {
-        scope.spawn(move || {
-            for (upload, slot) in schedule {
-                thread::sleep((start + gap * slot).saturating_duration_since(Instant::now()));
-                let report = report.clone();
-                scope.spawn(move || report.send(upload.run()));
-            }
-        });
-        let mut phase = Phase::default();
-        for outcome in outcomes {
-            phase.record(outcome?);
-            observe(&phase);
-        }
-        Ok(phase)
-    })
+    in_turn(uploads, gap, Upload::run, observe)
 }
 
 impl Upload {
     pub fn run(&self) -> Result<Outcome> {
+        self.exchange(self.bytes, 0)
+    }
+
+    /// Times from the start of the connection to the end of the reply.
+    fn exchange(&self, bytes_up: usize, bytes_down: usize) -> Result<Outcome> {
         let mut command = self.host.command("curl");
         // `--disable` skips the user's .curlrc, but only as the first argument.
-        command.args(["--disable", "--silent", "--show-error", "--globoff", "--output", "/dev/null"]);
-        command.args(["--header", "Expect:", "--data-binary", "@-"]);
-        command.args(["--write-out", "%{http_code} %{time_total}"]);
+        command.args(["--disable", "--silent", "--show-error", "--globoff"]);
+        if bytes_up > 0 {
+            command.args(["--header", "Expect:", "--data-binary", "@-"]);
+        }
+        command.args(["--write-out", "%{stderr}%{http_code} %{time_total}"]);
         command.args(["--max-time", &self.deadline.as_secs_f64().to_string()]);
         command.args(["--interface", &format!("host!{}", self.from.ip(self.family))]);
-        command.arg(format!("http://{}/", self.to.socket(self.family, WebServer::PORT)));
+        command.arg(format!("http://{}/{bytes_down}", self.to.socket(self.family, WebServer::PORT)));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut curl = command.spawn().context("cannot start `curl` (the lab needs the package curl)")?;
-        let fed =
-            curl.stdin.take().context("no pipe")?.write_all(&body().take(self.bytes).collect::<Vec<_>>());
+        let fed = curl.stdin.take().context("no pipe")?.write_all(&body().take(bytes_up).collect::<Vec<_>>());
         let output = curl.wait_with_output()?;
         if output.status.code().is_some_and(|code| NETWORK_FAILURES.contains(&code)) {
-            return Ok(Outcome { completed: false, time: self.deadline });
+            return Ok(Outcome::failure(self.deadline));
         }
-        let printed = String::from_utf8_lossy(&output.stdout);
+        let printed = String::from_utf8_lossy(&output.stderr);
         match (fed, printed.split_once(' ')) {
             (Ok(()), Some(("200", seconds))) if output.status.success() => {
-                Ok(Outcome { completed: true, time: Duration::try_from_secs_f64(seconds.parse()?)? })
+                let intact = output.stdout.into_iter().eq(body().take(bytes_down));
+                ensure!(intact, "a download from {} arrived damaged", self.to.ip(self.family));
+                Ok(Outcome::success(Duration::try_from_secs_f64(seconds.parse()?)?))
             }
             (_, Some(("422", _))) => bail!("an upload from {} arrived damaged", self.from.ip(self.family)),
-            _ => bail!(
-                "curl failed ({}): {printed} {}",
-                output.status,
-                String::from_utf8_lossy(&output.stderr)
-            ),
+            _ => bail!("curl failed ({}): {printed}", output.status),
         }
+    }
+}
+
+impl Download {
+    pub fn run(&self) -> Result<Outcome> {
+        self.0.exchange(0, self.0.bytes)
     }
 }

@@ -1,0 +1,37 @@
+//! DNS queries for one name, and a server that knows it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::udp::Service;
+use super::{Caller, Outcome};
+use crate::Host;
+
+pub(crate) const PORT: u16 = 53;
+
+/// A query is not repeated, so that every loss shows.
+const DEADLINE: Duration = Duration::from_secs(1);
+/// What follows the ID in a recursive query for the address of www.example.com.
+const QUERY: &[u8] = b"\x01\x00\0\x01\0\0\0\0\0\0\x03www\x07example\x03com\0\0\x01\0\x01";
+/// The flags and the counts of questions and answers in a response.
+const RESPONSE: &[u8] = b"\x81\x80\0\x01\0\x01";
+/// The name in the question is at 198.18.0.1 for a minute.
+const RECORD: &[u8] = b"\xc0\x0c\0\x01\0\x01\0\0\0\x3c\0\x04\xc6\x12\0\x01";
+
+pub(crate) fn serve(host: &Host) -> Result<Service> {
+    Service::start(host, PORT, answer)
+}
+
+/// Asks once, from a new port.
+pub(crate) fn query(caller: &Caller, id: u16) -> Result<Outcome> {
+    let (call, query) = (caller.call(PORT)?, [&id.to_be_bytes(), QUERY].concat());
+    let start = Instant::now();
+    let answered = call.ask(&query, &answer(&query), start + DEADLINE)?;
+    Ok(if answered { Outcome::success(start.elapsed()) } else { Outcome::failure(DEADLINE) })
+}
+
+fn answer(query: &[u8]) -> Vec<u8> {
+    let (id, rest) = (query.get(..2), query.get(2 + RESPONSE.len()..));
+    [id.unwrap_or_default(), RESPONSE, rest.unwrap_or_default(), RECORD].concat()
+}

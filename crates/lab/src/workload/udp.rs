@@ -1,0 +1,107 @@
+//! Both ends of a service over UDP.
+
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
+use std::net::{Ipv6Addr, UdpSocket};
+use std::os::fd::AsRawFd;
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nix::sys::socket::{
+    ControlMessage, ControlMessageOwned, MsgFlags, SockaddrIn6, recvmsg, sendmsg, setsockopt, sockopt,
+};
+
+use crate::{Address, Family, Host};
+
+const MAX_DATAGRAM_BYTES: usize = 1_500;
+/// How long a service takes to notice that it was dropped.
+const POLL: Duration = Duration::from_millis(100);
+
+/// Answers on one port of every address that its host has, until it is dropped.
+pub(crate) struct Service {
+    _alive: Arc<()>,
+}
+
+/// A client of a [`Service`].
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub host: Host,
+    pub family: Family,
+    pub from: Address,
+    pub to: Address,
+}
+
+/// A caller's socket.
+pub(super) struct Call(UdpSocket);
+
+impl Service {
+    pub(super) fn start(host: &Host, port: u16, answer: fn(&[u8]) -> Vec<u8>) -> Result<Self> {
+        let socket = host.enter(|| Ok(UdpSocket::bind((Ipv6Addr::UNSPECIFIED, port))?))?;
+        setsockopt(&socket, sockopt::Ipv6RecvPacketInfo, &true)?;
+        socket.set_read_timeout(Some(POLL))?;
+        let alive = Arc::new(());
+        let watch: Weak<()> = Arc::downgrade(&alive);
+        thread::spawn(move || {
+            while watch.strong_count() > 0 {
+                // A datagram that gets no answer is the client's to report.
+                serve(&socket, answer).ok();
+            }
+        });
+        Ok(Self { _alive: alive })
+    }
+}
+
+impl Caller {
+    /// Opens a socket with a new port.
+    pub(super) fn call(&self, port: u16) -> Result<Call> {
+        let socket = self.host.enter(|| Ok(UdpSocket::bind(self.from.socket(self.family, 0))?))?;
+        socket.connect(self.to.socket(self.family, port))?;
+        Ok(Call(socket))
+    }
+}
+
+impl Call {
+    pub(super) fn send(&self, datagram: &[u8]) -> io::Result<()> {
+        self.0.send(datagram).map(drop)
+    }
+
+    /// The next datagram, if one comes in time.
+    pub(super) fn receive(&self, until: Instant) -> io::Result<Option<Vec<u8>>> {
+        let mut buffer = [0; MAX_DATAGRAM_BYTES];
+        while let Some(left) = until.checked_duration_since(Instant::now()).filter(|left| !left.is_zero()) {
+            self.0.set_read_timeout(Some(left))?;
+            match self.0.recv(&mut buffer) {
+                Ok(len) => return Ok(Some(buffer[..len].to_vec())),
+                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Sends `question`, and says whether `answer` came in time.
+    pub(super) fn ask(&self, question: &[u8], answer: &[u8], until: Instant) -> io::Result<bool> {
+        self.send(question)?;
+        while let Some(datagram) = self.receive(until)? {
+            if datagram == answer {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// Answers one datagram, from the address that it was sent to.
+fn serve(socket: &UdpSocket, answer: fn(&[u8]) -> Vec<u8>) -> nix::Result<()> {
+    let (mut buffer, mut control) = ([0; MAX_DATAGRAM_BYTES], nix::cmsg_space!(libc::in6_pktinfo));
+    let (fd, flags) = (socket.as_raw_fd(), MsgFlags::empty());
+    let mut parts = [IoSliceMut::new(&mut buffer)];
+    let received = recvmsg::<SockaddrIn6>(fd, &mut parts, Some(&mut control), flags)?;
+    let (len, client) = (received.bytes, received.address);
+    if let Some(ControlMessageOwned::Ipv6PacketInfo(called)) = received.cmsgs()?.next() {
+        let source = [ControlMessage::Ipv6PacketInfo(&called)];
+        sendmsg(fd, &[IoSlice::new(&answer(&buffer[..len]))], &source, flags, client.as_ref())?;
+    }
+    Ok(())
+}
