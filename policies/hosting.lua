@@ -4,11 +4,11 @@
 -- fragments get 5% of the rate.
 local ordinary = weir.grant { program = "grantedv2", rate = "20mbit", burst = "2MB", lifetime = "2m" }
 
--- A reply may answer a customer's request, or a forged one. It gets enough for a handshake or a few DNS
--- answers, and asks again at once: a real connection's next packets earn the ordinary grant, and a reflector's
--- do not. There is no program, so a download carries no debt from its first moments.
+-- A reply may answer a customer's request, or a forged one. Under pressure, all new ones share their
+-- destination's reply budget. The flow asks again at once: a real connection's next packets earn the ordinary
+-- grant, and a reflector's do not. There is no program, so a download carries no debt from its first moments.
 local reply = weir.grant {
-  rate = "64kbit", burst = "8KB", lifetime = "5s", renew_after = "10ms", renew_every = "250ms",
+  reply = true, rate = "2mbit", burst = "64KB", lifetime = "2m", renew_after = "10ms", renew_every = "250ms",
 }
 
 -- UDP services that are known to amplify.

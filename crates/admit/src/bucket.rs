@@ -72,9 +72,16 @@ impl Bucket {
         self.full_at.fetch_update(Relaxed, Relaxed, |full_at| self.pace.charge(full_at, now, units)).is_ok()
     }
 
+    /// As [`Self::take`], but only while less than this many quarters of the burst are spent.
+    #[inline]
+    pub(crate) fn take_within(&self, now: Time, units: u32, quarters: u64) -> bool {
+        let pace = Pace { scaled_burst: self.pace.scaled_burst / 4 * quarters, ..self.pace };
+        self.full_at.fetch_update(Relaxed, Relaxed, |full_at| pace.charge(full_at, now, units)).is_ok()
+    }
+
     /// Takes tokens that may not be there yet, and says from when they may be spent.
     #[inline(never)]
-    fn reserve(&self, now: Time, units: u32) -> Time {
+    pub(crate) fn reserve(&self, now: Time, units: u32) -> Time {
         let (now, cost) = (now.0.saturating_mul(SCALE), self.pace.cost(units));
         let before = self.full_at.update(Relaxed, Relaxed, |full_at| full_at.max(now).saturating_add(cost));
         Time(before.max(now).saturating_add(cost).saturating_sub(self.pace.scaled_burst) / SCALE)

@@ -9,6 +9,7 @@ mod courier;
 mod gate;
 mod grantor;
 mod network;
+mod outbound;
 mod outcome;
 mod outside;
 mod packet;
@@ -17,11 +18,13 @@ mod policy;
 mod programs;
 mod reassembly;
 mod settings;
+mod vouched;
 mod worker;
 
 pub use batch::Batch;
 pub use gate::{Exit, Gate, Governors};
 pub use network::{Interface, Neighbour, Network, NextHop, Route, Routes};
+pub use outbound::{Invitation, Outbound};
 pub use outcome::{Counters, DecisionCounts, Reason};
 pub use outside::{Event, Handoff, Outside};
 pub use packet::{Note, Packet};
@@ -29,8 +32,9 @@ pub use plan::{Destination, Plan, Target};
 pub use policy::{Answer, Policy, Question};
 pub use programs::Programs;
 pub use reassembly::{Case, Reassembly};
-pub use settings::{Capacity, Delivery, Enforcement, Role, Settings, TenantSettings, TunnelSettings};
-pub use weir_admit::{Change, FlowTable, MAX_LIFETIME, Shares};
+pub use settings::{Capacity, Delivery, Enforcement, Proof, Role, Settings, TenantSettings, TunnelSettings};
+pub use vouched::Vouched;
+pub use weir_admit::{Change, FlowTable, MAX_LIFETIME, Shares, Trigger};
 pub use worker::Worker;
 
 /// Keys that come from the network reach these maps only after they were authenticated or routed.

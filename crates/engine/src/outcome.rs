@@ -2,6 +2,7 @@
 
 use std::ops::AddAssign;
 
+use weir_enforce::Verdict;
 use weir_wire::Decision;
 
 macro_rules! reasons {
@@ -35,6 +36,11 @@ reasons! {
     OverSecondaryBudget "over_secondary_budget" "Its flow exceeded its program's rate for SYNs, ICMP and fragments",
     Unwanted "unwanted" "Its flow's program does not let such a packet through",
     ProgramFault "program_fault" "Its flow's program returned no known verdict",
+    Unfamiliar "unfamiliar" "It is unlike its flow's known packets, and others like it have just exceeded the flow's rate",
+    Challenged "challenged" "Its source was asked for proof instead",
+    ChallengeAnswered "challenge_answered" "It is the reset that answers a challenge, and is not for the server",
+    UnprovenShare "unproven_share" "Granted flows whose sources are not confirmed had used up their share of the link",
+    ReplyBudget "reply_budget" "What may be replies to its destination had used up their budget",
     RequestChannel "request_channel" "The request channel was full of requests that rank as high",
     GrantedChannel "granted_channel" "Its destination's queue in the granted channel was too long",
     NoTenant "no_tenant" "It is for no tenant, or came by a tunnel that its tenant does not use",
@@ -58,7 +64,7 @@ pub struct Counters {
     /// Control messages between gate and grantor that were accepted.
     pub consumed: u64,
     dropped: [u64; Reason::ALL.len()],
-    /// What Weir sent of its own: control messages, ICMP errors, and a packet's second and later fragments.
+    /// What Weir sent of its own: control messages, challenges, ICMP errors, and a packet's second and later fragments.
     pub generated: u64,
     pub decisions: DecisionCounts,
 }
@@ -67,12 +73,28 @@ pub struct Counters {
 pub struct DecisionCounts {
     pub granted: u64,
     pub declined: u64,
-    /// Decisions for flows that were no longer in the table, or that are another grantor's to decide.
+    /// Decisions for flows that are another grantor's to decide.
     pub ignored: u64,
+    /// Grants for the replies to outbound packets.
+    pub solicited: u64,
     /// Questions that the policy failed on, or had no room for, and that got the fallback.
     pub failed: u64,
     /// Grants whose program is not loaded here or refused the terms, and that the built-in budget enforces.
     pub unenforced: u64,
+}
+
+impl Reason {
+    /// Why a program's verdict drops its packet, if it does.
+    #[inline(always)]
+    pub fn of(verdict: Verdict) -> Option<Self> {
+        match verdict {
+            Verdict::Forward => None,
+            Verdict::OverBudget => Some(Self::OverBudget),
+            Verdict::OverSecondaryBudget => Some(Self::OverSecondaryBudget),
+            Verdict::Unwanted => Some(Self::Unwanted),
+            Verdict::Fault => Some(Self::ProgramFault),
+        }
+    }
 }
 
 impl Counters {
@@ -96,6 +118,7 @@ impl Counters {
 impl DecisionCounts {
     pub(crate) fn count(&mut self, decision: &Decision) {
         match decision {
+            _ if decision.is_invitation() => self.solicited += 1,
             Decision::Grant(_) => self.granted += 1,
             Decision::Decline { .. } => self.declined += 1,
         }
@@ -118,6 +141,7 @@ impl AddAssign for DecisionCounts {
         self.granted += other.granted;
         self.declined += other.declined;
         self.ignored += other.ignored;
+        self.solicited += other.solicited;
         self.failed += other.failed;
         self.unenforced += other.unenforced;
     }

@@ -1,11 +1,13 @@
 //! The tables that all workers read, and the few rates that they draw on together.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
-use weir_admit::{Channels, Pressure};
+use weir_admit::{Bucket, Channels, Cookies, KeyedBuckets, Pace, Pressure, Quotas};
 use weir_filter::{Filter, Match};
 use weir_table::{KeyedHash, PrefixMap};
-use weir_wire::{Address, DscpMap, Flow, Prefix};
+use weir_wire::{Address, DscpMap, Flow, Grant, Prefix};
 
 use crate::gate::Limits;
 use crate::{Delivery, Enforcement, Policy, Programs, Role, Settings, TenantSettings, TunnelSettings};
@@ -15,6 +17,7 @@ pub struct Plan {
     pub(crate) workers: usize,
     pub(crate) hand_over: bool,
     pub(crate) flows_per_worker: usize,
+    pub(crate) repeats_per_worker: usize,
     pub(crate) queued_frames: u32,
     pub(crate) dscp: DscpMap,
     /// Those that workers start with.
@@ -27,6 +30,10 @@ pub struct Plan {
     pub(crate) epoch: u64,
     /// Chooses paths and source ports. Those can be observed, so nothing else uses this key.
     pub(crate) spread: KeyedHash,
+    pub(crate) cookies: Cookies,
+    /// Each source's challenges and ranked requests, and each destination's replies.
+    pub(crate) allowances: KeyedBuckets,
+    pub(crate) allowance_hash: KeyedHash,
     owner: KeyedHash,
     destinations: PrefixMap,
 }
@@ -55,7 +62,12 @@ pub(crate) struct Tenant {
     pub(crate) enforcement: Enforcement,
     pub(crate) operational: Vec<Match>,
     pub(crate) policy: Policy,
+    pub(crate) proves: bool,
+    /// `None` if there are to be no challenges.
+    pub(crate) challenges: Option<Box<Bucket>>,
+    pub(crate) solicited: Grant,
     pub(crate) delivery: Delivery,
+    source_mask: u128,
 }
 
 pub(crate) struct Bottleneck {
@@ -64,15 +76,22 @@ pub(crate) struct Bottleneck {
     pub(crate) prefix: Option<Prefix>,
     pub(crate) rate_bps: u64,
     pub(crate) channels: Channels,
+    pub(crate) quotas: Quotas,
+    /// The budget of each destination behind it for what may be replies.
+    pub(crate) replies: Pace,
     pub(crate) pressure: Pressure,
     always_contended: bool,
 }
 
 const ENDPOINT: u32 = u32::MAX - 1;
+const ALLOWANCE_CELLS: usize = 1 << 17;
+const BURST: Duration = Duration::from_millis(100);
+const LEAST_REPLY_BURST_BYTES: u32 = 16_000;
 
 impl Plan {
     /// `random` yields secret random numbers.
     pub fn new(settings: Settings, random: &mut impl FnMut() -> u64) -> Self {
+        let repeats = settings.repeats();
         let Settings { role, workers, hand_over, flows, queued_frames, dscp, programs, tunnels, tenants } =
             settings;
         let (mut bottlenecks, mut destinations) = (Vec::new(), Vec::new());
@@ -89,6 +108,12 @@ impl Plan {
                 prefix,
                 rate_bps,
                 channels: Channels::new(rate_bps, tenant.shares),
+                quotas: Quotas::new(rate_bps, tenant.shares),
+                replies: Pace::new(
+                    rate_bps as f64 / 8.0 * tenant.shares.replies,
+                    BURST,
+                    LEAST_REPLY_BURST_BYTES,
+                ),
                 pressure: Pressure::new(count_addresses(prefixes), KeyedHash::new(&mut *random)),
                 always_contended: tenant.enforcement == Enforcement::Always,
             });
@@ -100,6 +125,7 @@ impl Plan {
             workers,
             hand_over: hand_over && workers > 1,
             flows_per_worker: flows.div_ceil(workers),
+            repeats_per_worker: repeats.div_ceil(workers),
             queued_frames,
             dscp,
             programs,
@@ -108,7 +134,10 @@ impl Plan {
             bottlenecks,
             epoch: random().max(1),
             spread: KeyedHash::new(&mut *random),
-            owner: KeyedHash::new(random),
+            owner: KeyedHash::new(&mut *random),
+            cookies: Cookies::new(&mut *random),
+            allowances: KeyedBuckets::new(ALLOWANCE_CELLS),
+            allowance_hash: KeyedHash::new(random),
             destinations: PrefixMap::new(destinations),
         }
     }
@@ -149,6 +178,11 @@ impl Plan {
         &self.tenants[target.tenant as usize]
     }
 
+    /// The workers that may have a flow in their table. It is as [`Tenant::flow`] gives it.
+    pub(crate) fn keepers(&self, flow: &Flow) -> Range<usize> {
+        if self.hand_over { self.owner(flow)..self.owner(flow) + 1 } else { 0..self.workers }
+    }
+
     /// The worker that keeps a flow's state. All sources in one IPv6 /64 have the same.
     #[inline]
     pub(crate) fn owner(&self, flow: &Flow) -> usize {
@@ -170,7 +204,27 @@ impl Tenant {
             settings;
         let filter = Filter::new(&settings.rules, settings.filter_key);
         let limits = Limits::new(filter.limits(), KeyedHash::new(random));
-        Self { name, overhead_bytes, filter, limits, enforcement, operational, policy, delivery }
+        let rate = settings.proof.map(|proof| proof.challenges_per_second).filter(|&rate| rate > 0);
+        Self {
+            name,
+            overhead_bytes,
+            filter,
+            limits,
+            enforcement,
+            operational,
+            policy,
+            proves: settings.proof.is_some(),
+            challenges: rate.map(|rate| Box::new(Bucket::new(Pace::new(rate.into(), BURST, 1)))),
+            solicited: settings.solicited,
+            delivery,
+            source_mask: !u128::MAX.unbounded_shr(settings.ipv6_source_length.into()),
+        }
+    }
+
+    /// The flow that an address pair counts as.
+    #[inline(always)]
+    pub(crate) fn flow(&self, pair: Flow) -> Flow {
+        Flow { src: pair.src & self.source_mask, ..pair }
     }
 }
 

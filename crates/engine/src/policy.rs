@@ -54,8 +54,8 @@ impl Policy {
         Self { script: Some(script), otherwise: fallback, ..Self::new(&[], 0) }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.decisions.is_empty() && self.script.is_none()
+    pub fn script(&self) -> Option<usize> {
+        self.script
     }
 
     /// The decision for a packet of the batch, if there is one now. A request that waits for a script leaves

@@ -2,12 +2,11 @@
 //! within their tenants, and indices are in range.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use weir_admit::Shares;
+use weir_admit::{Shares, Trigger};
 use weir_filter::{Match, Rules};
 use weir_wire::tunnel::{self, Key};
-use weir_wire::{Address, DscpMap, Prefix};
+use weir_wire::{Address, DscpMap, Grant, Prefix};
 
 use crate::{Policy, Programs};
 
@@ -62,7 +61,19 @@ pub struct TenantSettings {
     pub enforcement: Enforcement,
     pub operational: Vec<Match>,
     pub policy: Policy,
+    /// `None` treats all sources alike, as the Gatekeeper paper does.
+    pub proof: Option<Proof>,
+    /// The IPv6 addresses in a prefix of this length, which is at least 32, are one source.
+    pub ipv6_source_length: u8,
+    /// For the replies to outbound packets.
+    pub solicited: Grant,
     pub delivery: Delivery,
+}
+
+/// How sources are asked to show that they are real.
+#[derive(Clone, Copy, Debug)]
+pub struct Proof {
+    pub challenges_per_second: u32,
 }
 
 /// Addresses that can take less than their tenant's link.
@@ -76,11 +87,7 @@ pub struct Capacity {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Enforcement {
     Never,
-    /// `threshold` is a multiple of the link's rate.
-    UnderPressure {
-        threshold: f64,
-        hold: Duration,
-    },
+    UnderPressure(Trigger),
     Always,
 }
 
@@ -95,6 +102,19 @@ pub enum Delivery {
 
 impl Settings {
     pub const MAX_WORKERS: usize = 64;
+
+    /// The packets that the workers together remember, in four bytes each, to see which come again.
+    pub fn repeats(&self) -> usize {
+        let proves =
+            |tenant: &TenantSettings| tenant.proof.is_some() && tenant.enforcement != Enforcement::Never;
+        if self.role == Role::Gate && self.tenants.iter().any(proves) { self.flows.max(1 << 22) } else { 0 }
+    }
+}
+
+impl Default for Proof {
+    fn default() -> Self {
+        Self { challenges_per_second: 100_000 }
+    }
 }
 
 impl TunnelSettings {

@@ -2,14 +2,14 @@ use std::sync::Arc;
 
 use weir_table::OutOfMemory;
 use weir_wire::tunnel::Sealed;
-use weir_wire::{Frame, Headers, Link, Time};
+use weir_wire::{Challenge, Frame, Headers, Link, Time};
 
 use crate::courier::{Courier, PARKED_FRAMES};
 use crate::grantor::Grantor;
 use crate::outside::Turn;
 use crate::{
     Answer, Batch, Counters, Destination, Exit, Gate, Handoff, Network, Note, Outside, Packet, Plan,
-    Programs, Question, Reason, Role,
+    Programs, Question, Reason, Role, Vouched,
 };
 
 /// All that one thread runs. Call [`Self::poll`] after each other call, and again at the time that it returns.
@@ -69,7 +69,9 @@ impl Worker {
                     stages.run(turn, &mut std::iter::once(frame));
                 }
                 (Handoff::Decision(flow, decision), Job::Gate(gate)) => gate.apply(now, &flow, &decision),
-                (Handoff::Decision(..), Job::Grantor(_)) => {}
+                (Handoff::Decision(flow, decision), Job::Grantor(grantor)) => {
+                    grantor.invite(turn, &mut stages.courier, &flow, decision)
+                }
             }
             if stages.batch.is_full() {
                 stages.run_filtered(turn);
@@ -98,6 +100,12 @@ impl Worker {
     pub fn set_programs(&mut self, programs: Arc<Programs>) {
         if let Job::Gate(gate) = &mut self.stages.job {
             gate.set_programs(programs);
+        }
+    }
+
+    pub fn set_vouched(&mut self, vouched: Arc<Vouched>) {
+        if let Job::Gate(gate) = &mut self.stages.job {
+            gate.set_vouched(vouched);
         }
     }
 
@@ -209,15 +217,15 @@ impl Stages {
         let outcome = self.courier.hear(turn.now, &sealed).map(|heard| {
             let Some((decisions, tunnel)) = heard else { return };
             for (flow, decision) in decisions {
-                if plan.target_through(tunnel, flow.destination()).is_none() {
+                let Some(target) = plan.target_through(tunnel, flow.destination()) else {
                     turn.counters.decisions.ignored += 1;
                     continue;
-                }
-                // A udp session belongs to the worker that asked. An ipip packet does not say who sent it.
-                let askers = match (plan.tunnels[tunnel].ipip, plan.hand_over.then(|| plan.owner(&flow))) {
-                    (false, _) => self.index..self.index + 1,
-                    (true, Some(owner)) => owner..owner + 1,
-                    (true, None) => 0..plan.workers,
+                };
+                // A udp session belongs to the worker that asked. An ipip packet does not say who sent it,
+                // and nobody asked for an invitation.
+                let askers = match plan.tunnels[tunnel].ipip || decision.is_invitation() {
+                    false => self.index..self.index + 1,
+                    true => plan.keepers(&plan.tenant(target).flow(flow)),
                 };
                 for worker in askers {
                     if worker == self.index {
@@ -236,6 +244,15 @@ impl<O: Outside> Exit for Turn<'_, O> {
     #[inline(always)]
     fn drop(&mut self, frame: Frame, _: &Note, reason: Reason) {
         Turn::drop(self, frame, reason);
+    }
+
+    #[inline]
+    fn challenge(&mut self, mut frame: Frame, headers: &Headers, _: &Note, challenge: Challenge) {
+        self.counters.count_drop(Reason::Challenged);
+        match challenge.write(&mut frame, headers) {
+            Some(()) => self.originate(frame.origin as u16, frame),
+            None => self.outside.recycle(frame),
+        }
     }
 
     #[inline]

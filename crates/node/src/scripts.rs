@@ -29,9 +29,17 @@ pub(crate) struct Script {
 }
 
 pub(crate) fn read(file: &Path, dialect: Dialect, catalogue: &Catalogue) -> Result<Spec, Diagnostic> {
-    let text = files::read_text(file, MAX_POLICY_BYTES as u64)?;
+    Ok(spec(file, files::read_text(file, MAX_POLICY_BYTES as u64)?, dialect, catalogue))
+}
+
+/// The default policy.
+pub(crate) fn hosting(catalogue: &Catalogue) -> Spec {
+    spec(Path::new("(built-in hosting.lua)"), weir_policy::HOSTING.into(), Dialect::Weir, catalogue)
+}
+
+fn spec(file: &Path, text: String, dialect: Dialect, catalogue: &Catalogue) -> Spec {
     let programs = catalogue.names().map(String::from).collect();
-    Ok(Spec { file: file.into(), text, dialect, programs, memory_bytes: MEMORY_BYTES, timeout: TIMEOUT })
+    Spec { file: file.into(), text, dialect, programs, memory_bytes: MEMORY_BYTES, timeout: TIMEOUT }
 }
 
 pub(crate) fn start(spec: Spec) -> Result<Host, Diagnostic> {

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use weir_text::Diagnostic;
-use weir_wire::{Address, Decision, Family, Grant, Headers, Prefix, ProgramId, Terms, Transport};
+use weir_wire::{Address, Basis, Decision, Family, Grant, Headers, Prefix, ProgramId, Terms, Transport};
 
 use crate::feed::{Entry, Update};
 use crate::{Answer, Dialect, Failure, FailureKind, FeedItem, MAX_BATCH, MAX_PACKET_BYTES, Question, Spec};
@@ -127,11 +127,12 @@ choice!(bool, [false, true]);
 choice!(Family, [Family::V4, Family::V6]);
 choice!(Transport, [Transport::None, Transport::Ports, Transport::Tcp, Transport::Icmp]);
 choice!(Dialect, [Dialect::Weir, Dialect::Gatekeeper]);
+choice!(Basis, Basis::ALL);
 choice!(FailureKind, FailureKind::ALL);
 record!(Address: [family bits]);
 record!(ProgramId: [0]);
 record!(Terms: [program secondary_bps params]);
-record!(Grant: [rate_bps burst_bytes lifetime_ms renew_after_ms renew_step_ms terms]);
+record!(Grant: [rate_bps burst_bytes lifetime_ms renew_after_ms renew_step_ms terms basis]);
 record!(Update: [entry present]);
 // What a policy or a signature can read.
 record!(Headers: [src dst length l3 l4 sport dport tcp_flags icmp_type icmp_code family transport proto ttl tos

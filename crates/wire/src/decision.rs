@@ -24,6 +24,31 @@ pub struct Grant {
     pub renew_step_ms: u32,
     /// Without terms, the gate's built-in budget enforces the rate.
     pub terms: Option<Terms>,
+    pub basis: Basis,
+}
+
+/// Why a flow is granted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    Policy,
+    /// The policy took it for a reply, which may answer a forged question.
+    Reply,
+    /// Its destination sent a packet to its source that looks like a client's.
+    Solicited,
+    /// Its destination sent a SYN to its source.
+    Opened,
+}
+
+impl Basis {
+    /// In the order of their discriminants.
+    pub const ALL: [Self; 4] = [Self::Policy, Self::Reply, Self::Solicited, Self::Opened];
+}
+
+impl Decision {
+    /// Whether this follows from an outbound packet, and not from a packet that asked.
+    pub fn is_invitation(&self) -> bool {
+        matches!(self, Self::Grant(Grant { basis: Basis::Solicited | Basis::Opened, .. }))
+    }
 }
 
 impl Grant {
@@ -36,6 +61,7 @@ impl Grant {
             renew_after_ms: lifetime_ms / 4 * 3,
             renew_step_ms: 1000,
             terms: None,
+            basis: Basis::Policy,
         }
     }
 }

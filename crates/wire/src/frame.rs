@@ -18,8 +18,8 @@ impl Frame {
     /// The room that a frame starts with. The kernel leaves as much before each `AF_XDP` packet.
     pub const HEADROOM: usize = 256;
 
-    /// The least room after a packet's headers, so that a fixed number of bytes can be read from any packet.
-    pub const TAILROOM: usize = 64;
+    /// The room after a packet on the heap, so that [`crate::tunnel::Sealer`] can read a short one in whole blocks.
+    const TAILROOM: usize = 64;
 
     /// Copies a packet to the heap.
     pub fn copy_of(packet: &[u8]) -> Self {

@@ -110,6 +110,24 @@ impl Headers {
         matches!(self.transport, Transport::Ports | Transport::Tcp)
     }
 
+    /// Whether this opens a TCP connection, whatever its ECN and other flags.
+    #[inline]
+    pub fn is_syn(&self) -> bool {
+        self.tcp_flags & (tcp::SYN | tcp::ACK | tcp::RST | tcp::FIN) == tcp::SYN
+    }
+
+    #[inline]
+    pub fn is_reset(&self) -> bool {
+        self.tcp_flags & tcp::RST != 0
+    }
+
+    /// Reads the frame that these were parsed from. Zero outside TCP.
+    #[inline]
+    pub fn tcp_sequence(&self, frame: &[u8]) -> u32 {
+        let field = frame.get(usize::from(self.l4) + 4..).and_then(<[u8]>::first_chunk);
+        field.filter(|_| self.transport == Transport::Tcp).map_or(0, |&field| u32::from_be_bytes(field))
+    }
+
     /// The IP packet in the frame that these were parsed from: without padding, and as far as it was captured.
     #[inline]
     pub fn ip<'a>(&self, frame: &'a [u8]) -> &'a [u8] {

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod address;
+mod challenge;
 pub mod checksum;
 mod decision;
 pub mod ecn;
@@ -17,7 +18,8 @@ mod time;
 pub mod tunnel;
 
 pub use address::{Address, Family, Flow, Prefix, PrefixError};
-pub use decision::{Decision, Grant};
+pub use challenge::Challenge;
+pub use decision::{Basis, Decision, Grant};
 pub use frame::Frame;
 pub use headers::{Headers, Transport, fragment, proto, tcp};
 pub use parse::{Link, Malformed, parse, parse_captured, parse_into};

@@ -7,6 +7,8 @@ use crate::Decision;
 pub enum Rank {
     Request(Priority),
     BestEffort,
+    /// Within the budget of a flow that came under pressure, and gave some proof of its source.
+    Newcomer,
     /// Within its flow's budget.
     Budgeted,
     Attested,
@@ -66,6 +68,11 @@ impl Priority {
         Self((standing as u8) << 6 | wait.min(Self::MAX_WAIT))
     }
 
+    #[inline]
+    pub fn wait(self) -> u8 {
+        self.0 & 63
+    }
+
     /// Below [`Self::LEVELS`], and higher is better.
     #[inline]
     pub fn level(self) -> usize {
@@ -79,6 +86,7 @@ impl Rank {
         match self {
             Self::Request(priority) => priority.0,
             Self::BestEffort => 208,
+            Self::Newcomer => 216,
             Self::Budgeted => 224,
             Self::Attested => 240,
             Self::Operational => 255,
@@ -88,7 +96,8 @@ impl Rank {
     pub(crate) fn decode(byte: u8) -> Self {
         match byte {
             0..192 => Self::Request(Priority(byte)),
-            192..224 => Self::BestEffort,
+            192..216 => Self::BestEffort,
+            216..224 => Self::Newcomer,
             224..240 => Self::Budgeted,
             240..255 => Self::Attested,
             255 => Self::Operational,
@@ -138,7 +147,7 @@ impl DscpMap {
             },
             _ if label.asks => self.renewal,
             Rank::BestEffort => self.best_effort,
-            Rank::Budgeted => self.budgeted,
+            Rank::Newcomer | Rank::Budgeted => self.budgeted,
             Rank::Attested => self.attested,
             Rank::Operational => self.operational,
         }
@@ -189,6 +198,7 @@ mod tests {
             request(Standing::Established, 0),
             request(Standing::Established, 60),
             Rank::BestEffort,
+            Rank::Newcomer,
             Rank::Budgeted,
             Rank::Attested,
             Rank::Operational,

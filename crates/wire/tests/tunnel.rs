@@ -64,7 +64,7 @@ fn control_messages_have_the_documented_layout() {
     body.clear();
     Decisions::append(&mut body, Time(3), &flow, &grant);
     let expected =
-        "0000000000000003 22 04c000020100000001 01 00000007 00000008 000003e8 0000000000000009 0000000a";
+        "0000000000000003 23 04c000020100000001 01 00000007 00000008 000003e8 0000000000000009 0000000a 00";
     assert_eq!(hex(&body), expected.replace(' ', ""));
 
     let (v6, decline) =

@@ -5,7 +5,7 @@
 //! second: at once for a large flood, later for a small one, never for TCP's overshoot. It applies the same test
 //! to each destination against its max-min fair share, which spares those that back off.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
 use weir_wire::{Address, Time};
@@ -16,9 +16,8 @@ const TRIP_SECONDS: f64 = 0.5;
 /// After an overload, destinations are told apart for the hold time and at least this long, to catch pulses.
 const WATCH: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Trigger {
-    pub rate_bps: u64,
     /// The multiple of the rate above which load counts as excess.
     pub threshold: f64,
     /// How long admission stays engaged after the pressure ends.
@@ -27,14 +26,22 @@ pub struct Trigger {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Change {
-    Engaged { offered_bps: u64, busiest: Option<Address> },
+    Engaged {
+        offered_bps: u64,
+        busiest: Option<Address>,
+    },
     Released,
+    /// Sources are now asked for proof, or no longer.
+    Challenges(bool),
 }
 
 pub struct Governor {
+    rate_bps: u64,
     trigger: Trigger,
     last_tick: Time,
     watch_until: Time,
+    /// The start of the last period that left no excess.
+    calm_at: Time,
     excess: Excess,
     /// Empty while the link is calm.
     bins: Vec<Bin>,
@@ -56,20 +63,30 @@ struct Sample {
     passed: f64,
 }
 
+impl Default for Trigger {
+    fn default() -> Self {
+        Self { threshold: 1.15, hold: Duration::from_secs(30) }
+    }
+}
+
 impl Governor {
     /// How often [`Self::tick`] should run. Meters must report several times as often.
     pub const PERIOD: Duration = Duration::from_millis(100);
 
-    pub fn new(trigger: Trigger) -> Self {
-        Self { trigger, last_tick: Time(0), watch_until: Time(0), excess: Excess(0.0), bins: Vec::new() }
+    pub fn new(rate_bps: u64, trigger: Trigger) -> Self {
+        let (last_tick, watch_until, calm_at) = Default::default();
+        Self { rate_bps, trigger, last_tick, watch_until, calm_at, excess: Excess(0.0), bins: Vec::new() }
     }
 
     pub fn tick(&mut self, pressure: &Pressure, now: Time) -> Option<Change> {
         let seconds = (now - self.last_tick).max(Self::PERIOD / 2).as_secs_f64();
-        self.last_tick = now;
-        let capacity = self.trigger.rate_bps as f64 / 8.0 * seconds;
+        let began = std::mem::replace(&mut self.last_tick, now);
+        let capacity = self.rate_bps as f64 / 8.0 * seconds;
         let total = Sample::take(&pressure.total, capacity);
         let overloaded = self.excess.trips(total.passed, self.trigger.threshold, seconds);
+        if self.excess.0 == 0.0 {
+            self.calm_at = began;
+        }
         if total.offered > self.trigger.threshold {
             self.watch_until = now + self.trigger.hold.max(WATCH);
         }
@@ -83,8 +100,9 @@ impl Governor {
         if contended == pressure.contended() {
             return None;
         }
-        pressure.status.contended.store(contended, Relaxed);
-        let offered_bps = (total.offered * self.trigger.rate_bps as f64) as u64;
+        pressure.status.since.store(self.calm_at.0, Relaxed);
+        pressure.status.contended.store(contended, Release);
+        let offered_bps = (total.offered * self.rate_bps as f64) as u64;
         let busiest = pressure.busiest.lock().ok().and_then(|mut busiest| busiest.take());
         Some(if contended { Change::Engaged { offered_bps, busiest } } else { Change::Released })
     }
@@ -98,7 +116,7 @@ impl Governor {
         overloaded: bool,
         total: Sample,
     ) -> bool {
-        let Trigger { rate_bps, threshold, hold } = self.trigger;
+        let (rate_bps, Trigger { threshold, hold }) = (self.rate_bps, self.trigger);
         let row_len = self.bins.len() / 2;
         let mut contended = true;
         for (row, bins) in self.bins.chunks_mut(row_len).enumerate() {
@@ -108,6 +126,9 @@ impl Governor {
             // Engaging goes by what competes for the link now; holding, by what would if admission let go.
             let share_now = fair_share(samples.iter().map(|sample| sample.passed));
             let share_unchecked = fair_share(samples.iter().map(|sample| sample.offered));
+            // A flood that has engaged most bins is all over the tenant, and would otherwise go on in the rest.
+            let is_carpet = bins.iter().filter(|bin| now < bin.hold_until).count() > row_len / 2
+                && total.offered > threshold;
             let mut any = false;
             for ((bin, sample), flag) in bins.iter_mut().zip(samples).zip(&pressure.engaged[row * row_len..])
             {
@@ -117,7 +138,7 @@ impl Governor {
                 } else {
                     bin.excess.trips(sample.passed / share_now, threshold, seconds) && overloaded
                 };
-                if pressed {
+                if pressed || is_carpet {
                     bin.hold_until = now + hold.max(Self::PERIOD * 2);
                 }
                 let engaged = now < bin.hold_until;

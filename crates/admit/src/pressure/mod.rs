@@ -8,13 +8,13 @@ mod governor;
 mod meter;
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Acquire, Ordering::Relaxed};
 
 use bytemuck::Zeroable;
 pub use governor::{Change, Governor, Trigger};
 pub use meter::Meter;
 use weir_table::KeyedHash;
-use weir_wire::Address;
+use weir_wire::{Address, Time};
 
 /// The load on one link, and what the governor made of it.
 pub struct Pressure {
@@ -37,6 +37,7 @@ pub struct Bins([u16; 2]);
 struct Status {
     watched: AtomicBool,
     contended: AtomicBool,
+    since: AtomicU64,
 }
 
 #[derive(Zeroable)]
@@ -63,7 +64,13 @@ impl Pressure {
     /// Whether admission is engaged for any destination. All traffic then shares the link through its channels.
     #[inline]
     pub fn contended(&self) -> bool {
-        self.status.contended.load(Relaxed)
+        self.status.contended.load(Acquire)
+    }
+
+    /// While any destination is engaged, the last time at which the link's load was surely normal.
+    #[inline]
+    pub fn since(&self) -> Option<Time> {
+        self.contended().then(|| Time(self.status.since.load(Relaxed)))
     }
 
     /// `None` while the link is calm, when destinations are not told apart.

@@ -16,8 +16,8 @@ impl Link {
     fn new() -> Self {
         let mut rng = fastrand::Rng::with_seed(3);
         let pressure = Pressure::new(65_536, KeyedHash::new(|| rng.u64(..)));
-        let trigger = Trigger { rate_bps: 80_000_000, threshold: 1.15, hold: Duration::from_secs(5) };
-        let (meter, governor) = (Meter::new(&pressure), Governor::new(trigger));
+        let trigger = Trigger { threshold: 1.15, hold: Duration::from_secs(5) };
+        let (meter, governor) = (Meter::new(&pressure), Governor::new(80_000_000, trigger));
         Self { pressure, meter, governor, now: Time(0), changes: Vec::new() }
     }
 
@@ -82,11 +82,10 @@ fn a_small_flood_engages_later() {
 }
 
 #[test]
-fn a_flood_spread_over_many_addresses_engages_all_that_exceed_their_share() {
+fn a_flood_spread_over_many_addresses_engages_them_all() {
     let mut link = Link::new();
     link.run(3, &(0..20_000).map(|host| (host, 0.0005)).collect::<Vec<_>>());
-    assert!(link.engaged(0..20_000) > 19_000);
-    assert!(link.engaged(0..20_000) < 20_000, "the lightest bins fit their share, and are served whole");
+    assert_eq!(link.engaged(0..20_000), 20_000);
 }
 
 #[test]

@@ -33,7 +33,7 @@ pub(super) struct GrantedQueues {
 #[derive(Clone, Copy)]
 struct Queue {
     /// From the highest rank to the lowest.
-    ranks: [List; 3],
+    ranks: [List; 4],
     bytes: u64,
     average_bytes: f32,
     deficit_bytes: i64,
@@ -49,7 +49,7 @@ enum Signal {
 impl GrantedQueues {
     pub(super) fn new(bytes_per_second: f64, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
-        let empty = Queue { ranks: [List::EMPTY; 3], bytes: 0, average_bytes: 0.0, deficit_bytes: 0 };
+        let empty = Queue { ranks: [List::EMPTY; 4], bytes: 0, average_bytes: 0.0, deficit_bytes: 0 };
         Self {
             occupied: 0,
             serving: 0,
@@ -81,7 +81,8 @@ impl GrantedQueues {
         let rank = match packet.rank() {
             Rank::Operational | Rank::Attested => 0,
             Rank::Budgeted => 1,
-            Rank::BestEffort | Rank::Request(_) => 2,
+            Rank::Newcomer => 2,
+            Rank::BestEffort | Rank::Request(_) => 3,
         };
         let signal = self.red(index);
         let lowest = self.queues[index].lowest_rank().filter(|&lowest| lowest > rank);

@@ -17,11 +17,11 @@ use crate::bucket::{Bucket, Lease, Pace};
 const BURST: Duration = Duration::from_millis(5);
 /// A worker claims this much of a rate at a time.
 const CHUNK_SECONDS: f64 = 100e-6;
-const FULL_FRAME_BYTES: u32 = 1600;
+pub(crate) const FULL_FRAME_BYTES: u32 = 1600;
 
 /// A link's rates, which all workers draw on.
 pub struct Channels {
-    /// All but the operational share. Granted traffic gets what requests leave of it.
+    /// All that passes through Weir. Granted traffic gets what the other channels leave of it.
     data: Rate,
     requests: Rate,
     operational: Bucket,
@@ -33,6 +33,16 @@ pub struct Channels {
 pub struct Shares {
     pub request: f64,
     pub operational: f64,
+    /// For all granted flows whose sources are not confirmed.
+    pub unproven: f64,
+    /// For what may be replies, at each destination.
+    pub replies: f64,
+}
+
+impl Default for Shares {
+    fn default() -> Self {
+        Self { request: 0.05, operational: 0.05, unproven: 0.5, replies: 0.02 }
+    }
 }
 
 /// One worker's queues for one link.
@@ -74,7 +84,7 @@ impl Channels {
             Bucket::new(Pace::new(bytes_per_second, BURST * 10, 2 * FULL_FRAME_BYTES))
         };
         Self {
-            data: rate(1.0 - shares.operational),
+            data: rate(1.0 - shares.operational * 0.2),
             requests: rate(shares.request),
             operational: policer(0.6),
             too_big: policer(0.2),
@@ -83,12 +93,17 @@ impl Channels {
 
     /// Pays for a packet that the operator named as operational.
     pub fn take_operational(&self, now: Time, bytes: u32) -> bool {
-        self.operational.take(now, bytes)
+        self.take_at_once(&self.operational, now, bytes)
     }
 
     /// Pays for an ICMP "too big". Anyone can send those, so they cannot spend the rest of the share.
     pub fn take_too_big(&self, now: Time, bytes: u32) -> bool {
-        self.too_big.take(now, bytes)
+        self.take_at_once(&self.too_big, now, bytes)
+    }
+
+    /// The packet goes at once, and the other channels wait for it later.
+    fn take_at_once(&self, part: &Bucket, now: Time, bytes: u32) -> bool {
+        part.take(now, bytes).then(|| self.data.bucket.reserve(now, bytes)).is_some()
     }
 }
 

@@ -52,7 +52,7 @@ fn request(wait: u8) -> Rank {
 
 /// Runs the senders for a second, lets the queues empty, and checks that every packet is accounted for.
 fn run<const N: usize>(frames: u32, senders: [(Packet, u64); N]) -> [Fate; N] {
-    let channels = Channels::new(RATE_BPS, Shares { request: 0.05, operational: 0.05 });
+    let channels = Channels::new(RATE_BPS, Shares::default());
     let (mut scheduler, mut backlog) = (Scheduler::new(&channels, 1), Backlog::new(frames));
     let mut fates = [Fate::default(); N];
     for micros in 0..1_500_000 {
@@ -76,16 +76,17 @@ fn run<const N: usize>(frames: u32, senders: [(Packet, u64); N]) -> [Fate; N] {
             fate.longest_wait = fate.longest_wait.max(now - packet.born);
         }
     }
-    assert_eq!(fates.map(|fate| u64::from(fate.sent + fate.shed)), senders.map(|sender| sender.1));
+    let offered = senders.map(|(_, per_second)| 1_000_000u64.div_ceil(1_000_000 / per_second));
+    assert_eq!(fates.map(|fate| u64::from(fate.sent + fate.shed)), offered);
     fates
 }
 
 #[test]
-fn requests_get_five_percent_and_granted_traffic_all_else_but_the_operational_share() {
+fn requests_get_five_percent_and_granted_traffic_all_else_but_one() {
     let [requests, granted] = run(4096, [sender(request(30), 1, 50_000), sender(Rank::Budgeted, 1, 50_000)]);
     // Each also sends what its queue holds at the end.
     assert!((500..=560).contains(&requests.sent), "{requests:?}");
-    assert!((9000..=9600).contains(&granted.sent), "{granted:?}");
+    assert!((9400..=10_000).contains(&granted.sent), "{granted:?}");
     let [alone] = run(4096, [sender(request(30), 1, 50_000)]);
     assert!((500..=560).contains(&alone.sent), "{alone:?}");
 }
@@ -116,7 +117,7 @@ fn within_a_destination_higher_ranks_lose_nothing() {
 
 #[test]
 fn red_bounds_the_delay_and_marks_where_it_can() {
-    let (packet, rate) = sender(Rank::Budgeted, 1, 10_000);
+    let (packet, rate) = sender(Rank::Budgeted, 1, 10_400);
     let [plain] = run(4096, [(packet, rate)]);
     assert!(
         plain.shed > 0 && plain.marked == 0 && plain.longest_wait < Duration::from_millis(30),
@@ -128,7 +129,7 @@ fn red_bounds_the_delay_and_marks_where_it_can() {
 
 #[test]
 fn flooded_links_leave_frames_for_another() {
-    let channels = Channels::new(RATE_BPS, Shares { request: 0.05, operational: 0.05 });
+    let channels = Channels::new(RATE_BPS, Shares::default());
     let mut backlog = Backlog::new(64);
     let held = [(); 4].map(|()| {
         let mut scheduler = Scheduler::new(&channels, 1);
@@ -140,7 +141,7 @@ fn flooded_links_leave_frames_for_another() {
 
 #[test]
 fn forged_too_big_messages_cannot_spend_the_operators_share() {
-    let channels = Channels::new(RATE_BPS, Shares { request: 0.05, operational: 0.05 });
+    let channels = Channels::new(RATE_BPS, Shares::default());
     let times = (0..100_000).map(|n| Time(n * 10_000));
     let passed = times.fold([0, 0], |[too_big, named], now| {
         [

@@ -13,7 +13,7 @@ use errors::Errors;
 pub(crate) use letter::{Envelope, Letter};
 pub(crate) use parking::CAPACITY as PARKED_FRAMES;
 use parking::Parking;
-use uplink::Uplink;
+pub(crate) use uplink::Uplink;
 use ways::{Obstacle, Ways, Wrapped};
 use weir_table::KeyedHash;
 use weir_wire::tunnel::{Decisions, Hello, Kind, Sealed};

@@ -21,7 +21,7 @@ const FRESH: Duration = Duration::from_secs(3);
 
 const FIRST_SOURCE_PORT: u16 = 49_152;
 
-pub(super) struct Uplink {
+pub(crate) struct Uplink {
     pub(super) settings: TunnelSettings,
     pub(super) streams: Vec<Stream>,
     mtu: PathMtu,
@@ -107,7 +107,7 @@ impl Uplink {
     }
 
     /// The tunnel and the stream that a grantor's message names.
-    pub(super) fn addressee(receiver: SessionId) -> (usize, usize) {
+    pub(crate) fn addressee(receiver: SessionId) -> (usize, usize) {
         let serial = receiver.serial() as usize;
         (serial / TunnelSettings::MAX_STREAMS, serial % TunnelSettings::MAX_STREAMS)
     }

@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use weir_admit::{Admission, FlowTable, Probe};
-use weir_enforce::{State, Verdict};
+use weir_admit::{Admission, Charge, Conditions, FlowTable, Phase, Probe, Trust};
+use weir_enforce::State;
 use weir_table::{HugeArray, KeyedHash, OutOfMemory, prefetch};
-use weir_wire::{Decision, Flow, Label, Rank, Time};
+use weir_wire::{Decision, Flow, Frame, Headers, Label, Rank, Time};
 
+use super::proof::rank_under_pressure;
+use super::siege::Siege;
 use super::{Exit, drop_from};
 use crate::batch::Slots;
 use crate::plan::Tenant;
-use crate::{Batch, DecisionCounts, Delivery, Plan, Programs, Reason};
+use crate::{Batch, DecisionCounts, Delivery, Note, Plan, Programs, Reason};
 
 pub(super) struct Flows {
     pub(super) table: FlowTable,
@@ -48,41 +50,44 @@ impl Flows {
         }
     }
 
-    /// Labels the packet, unless its flow's state refuses it.
+    /// Labels the packet, unless its flow's state refuses it. Returns how far its source is trusted.
     #[inline(always)]
     pub(super) fn admit(
         &mut self,
-        now: Time,
-        probe: &Probe,
-        batch: &mut Batch,
-        index: usize,
-        enforced: bool,
-    ) -> Result<(), Reason> {
-        let Some((frame, headers, note)) = batch.get(index) else { return Ok(()) };
-        note.label = self.table.with(probe, &headers.flow(), now, |flow, slot| {
-            match flow.admit(now, headers, enforced) {
-                Admission::Budgeted { asks } => Ok(Label { rank: Rank::Budgeted, asks }),
-                Admission::Tolerated { asks } => Ok(Label { rank: Rank::BestEffort, asks }),
-                Admission::Request(priority) => Ok(Label { rank: Rank::Request(priority), asks: true }),
-                Admission::OverBudget => Err(Reason::OverBudget),
-                Admission::Declined => Err(Reason::Declined),
-                Admission::Program(number) => {
-                    match self.programs.get(number).run(
-                        now,
-                        headers,
-                        headers.ip(frame.bytes()),
-                        &mut self.states[slot],
-                    ) {
-                        Verdict::Forward => Ok(Label { rank: Rank::Budgeted, asks: flow.asks(now) }),
-                        Verdict::OverBudget => Err(Reason::OverBudget),
-                        Verdict::OverSecondaryBudget => Err(Reason::OverSecondaryBudget),
-                        Verdict::Unwanted => Err(Reason::Unwanted),
-                        Verdict::Fault => Err(Reason::ProgramFault),
-                    }
+        siege: &Siege,
+        conditions: Conditions,
+        probe: &mut Probe,
+        (frame, headers, note): (&mut Frame, &mut Headers, &mut Note),
+    ) -> Result<Trust, Reason> {
+        let now = siege.now;
+        self.table.with(probe, &siege.tenant.flow(headers.flow()), now, |flow, slot| {
+            let mut refusal = Reason::OverBudget;
+            let admission = flow.admit(now, headers, conditions, |number| {
+                let state = &mut self.states[slot];
+                // The first word is the primary budget's clock.
+                let clock = state[0];
+                let verdict = self.programs.get(number).run(now, headers, headers.ip(frame.bytes()), state);
+                let Some(reason) = Reason::of(verdict) else { return Charge::Paid };
+                refusal = reason;
+                match reason {
+                    Reason::OverBudget if state[0] != clock => Charge::Owed,
+                    Reason::OverBudget => Charge::Exceeded,
+                    _ => Charge::Refused,
                 }
-            }
-        })?;
-        Ok(())
+            });
+            note.label = match (admission, conditions.phase) {
+                (Admission::Budgeted { asks }, Phase::Pressed { .. }) => {
+                    Label { rank: rank_under_pressure(flow.trust()), asks }
+                }
+                (Admission::Budgeted { asks }, _) => Label { rank: Rank::Budgeted, asks },
+                (Admission::Tolerated { asks }, _) => Label { rank: Rank::BestEffort, asks },
+                (Admission::Request(priority), _) => Label { rank: Rank::Request(priority), asks: true },
+                (Admission::Refused, _) => return Err(refusal),
+                (Admission::Unfamiliar, _) => return Err(Reason::Unfamiliar),
+                (Admission::Declined, _) => return Err(Reason::Declined),
+            };
+            Ok(flow.trust())
+        })
     }
 
     /// A tenant without a tunnel has its grantor right here, behind the channels.
@@ -99,16 +104,20 @@ impl Flows {
             && matches!(tenant.delivery, Delivery::Direct { .. })
             && let Some(decision) = tenant.policy.consult(batch, index, None, &mut self.decisions, exit)
         {
-            self.apply(now, &batch.headers[index].flow(), &decision);
+            self.apply(now, &tenant.flow(batch.headers[index].flow()), &decision);
             if batch.notes[index].label.is_refused_by(&decision) {
                 drop_from(batch, index, Reason::Declined, exit);
             }
         }
     }
 
-    /// A decision for a flow that is not in the table changes nothing, since that flow has not asked.
+    /// A flood may have pushed the flow out of the table since it asked, so this makes an entry if there is none.
     pub(super) fn apply(&mut self, now: Time, flow: &Flow, decision: &Decision) {
-        let known = self.table.with_known(flow, now, |entry, slot| {
+        self.decisions.count(decision);
+        self.table.with_flow(flow, now, |entry, slot| {
+            if !entry.heeds(now, decision) {
+                return;
+            }
             let mut accepted = None;
             if let Decision::Grant(grant) = decision
                 && let Some(terms) = grant.terms
@@ -125,9 +134,5 @@ impl Flows {
             }
             entry.apply(now, decision, accepted);
         });
-        match known {
-            Some(()) => self.decisions.count(decision),
-            None => self.decisions.ignored += 1,
-        }
     }
 }

@@ -20,6 +20,7 @@ pub(super) struct Links {
 }
 
 /// Where a destination stands with the bottlenecks on its path.
+#[derive(Clone, Copy, Default)]
 pub(super) struct Gauge {
     pub(super) engaged: bool,
     link: Option<Bins>,

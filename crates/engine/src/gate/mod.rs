@@ -4,20 +4,27 @@ mod flows;
 mod governors;
 mod limits;
 mod links;
+mod proof;
+mod siege;
 
 use std::sync::Arc;
 
 use flows::Flows;
 pub use governors::Governors;
 pub(crate) use limits::Limits;
-use links::Links;
-use weir_admit::{FlowTable, Probe};
+use links::{Gauge, Links, Passage};
+use proof::{Case, Examiner, Finding};
+use siege::Siege;
+use weir_admit::{FlowTable, Phase, Probe, Trust};
 use weir_filter::{Outcome, Verdict};
 use weir_table::OutOfMemory;
-use weir_wire::{Decision, Flow, Frame, Headers, Label, Rank, Time, icmp};
+use weir_wire::{Challenge, Decision, Flow, Frame, Headers, Label, Rank, Time, icmp};
 
 use crate::batch::{Runs, Slots};
-use crate::{Answer, Batch, DecisionCounts, Enforcement, Note, Packet, Plan, Programs, Question, Reason};
+use crate::{
+    Answer, Batch, DecisionCounts, Destination, Enforcement, Note, Packet, Plan, Programs, Question, Reason,
+    Vouched,
+};
 
 /// One worker's gate. Each call leaves in the batch the packets that are to be delivered now.
 pub struct Gate {
@@ -25,13 +32,18 @@ pub struct Gate {
     worker: usize,
     flows: Flows,
     links: Links,
+    examiner: Examiner,
     verdicts: [Verdict; Batch::CAPACITY],
     probes: [Probe; Batch::CAPACITY],
+    /// For each packet that waits for the examiner: its gauge, and why its flow refused it.
+    doubts: [(Gauge, Option<Reason>); Batch::CAPACITY],
 }
 
 /// Where packets go that the gate takes out of a batch and does not queue.
 pub trait Exit {
     fn drop(&mut self, frame: Frame, note: &Note, reason: Reason);
+    /// Drops a packet as [`Reason::Challenged`], and sends the challenge back the way that it came.
+    fn challenge(&mut self, frame: Frame, headers: &Headers, note: &Note, challenge: Challenge);
     /// Never called in a plan with one worker.
     fn hand_over(&mut self, worker: usize, packet: Packet);
     /// As [`crate::Outside::ask`].
@@ -51,6 +63,8 @@ impl Gate {
         Ok(Self {
             flows: Flows::new(&plan, random)?,
             links: Links::new(&plan, random),
+            examiner: Examiner::new(&plan, random)?,
+            doubts: [Default::default(); Batch::CAPACITY],
             verdicts: [Verdict::default(); Batch::CAPACITY],
             probes: [Probe::default(); Batch::CAPACITY],
             plan,
@@ -78,13 +92,17 @@ impl Gate {
     pub fn answer(&mut self, now: Time, answer: Answer, batch: &mut Batch, exit: &mut impl Exit) {
         let flow = answer.question.packet.headers.flow();
         if let Some(decision) = answer.settle(&self.plan, batch, &mut self.flows.decisions, exit) {
-            self.flows.apply(now, &flow, &decision);
+            self.apply(now, &flow, &decision);
         }
     }
 
     /// These must have been made by [`Programs::extended`] from the ones in use.
     pub(crate) fn set_programs(&mut self, programs: Arc<Programs>) {
         self.flows.programs = programs;
+    }
+
+    pub(crate) fn set_vouched(&mut self, vouched: Arc<Vouched>) {
+        self.examiner.vouched = vouched;
     }
 
     pub fn decisions(&self) -> DecisionCounts {
@@ -96,7 +114,9 @@ impl Gate {
     }
 
     pub(crate) fn apply(&mut self, now: Time, flow: &Flow, decision: &Decision) {
-        self.flows.apply(now, flow, decision);
+        if let Destination::Tenant(target) = self.plan.destination(flow.destination()) {
+            self.flows.apply(now, &self.plan.tenant(target).flow(*flow), decision);
+        }
     }
 
     pub(crate) fn abandon(self) -> impl Iterator<Item = Packet> {
@@ -107,40 +127,78 @@ impl Gate {
     #[inline(never)]
     pub(crate) fn admit(&mut self, now: Time, batch: &mut Batch, runs: Runs, exit: &mut impl Exit) {
         let tracked = self.locate(now, batch, runs, exit);
-        let Self { plan, flows, links, probes, .. } = self;
+        let Self { plan, flows, links, probes, examiner, doubts, .. } = self;
         flows.prepare(now, tracked, probes);
+        let mut doubted = Slots::default();
         for (first, run) in runs {
             let target = batch.notes[first].target;
-            let (tenant, passage) = (plan.tenant(target), Links::passage(plan, target));
-            let always = matches!(tenant.enforcement, Enforcement::Always);
+            let (siege, passage) = (Siege::of(plan, target, now), Links::passage(plan, target));
+            let mut requested_bytes = 0u32;
             for index in run.within(batch.live()) {
-                if tracked.contains(index) {
-                    let destination = batch.headers[index].destination();
-                    let gauge = if always { None } else { Some(Links::gauge(plan, target, destination)) };
-                    let enforced = gauge.as_ref().is_none_or(|gauge| gauge.engaged);
-                    let admitted = flows.admit(now, &probes[index], batch, index, enforced);
-                    if let (Some(gauge), note) = (gauge, &batch.notes[index]) {
-                        links.record(
-                            now,
-                            destination,
-                            note,
-                            &gauge,
-                            admitted.is_ok() && !note.label.is_request(),
-                        );
+                if let Some((frame, headers, note)) = batch.get(index).filter(|_| tracked.contains(index)) {
+                    let gauge = Links::gauge(plan, target, headers.destination());
+                    let conditions = siege.conditions(gauge.engaged);
+                    let admitted =
+                        flows.admit(&siege, conditions, &mut probes[index], (frame, headers, note));
+                    let is_request = admitted.is_ok() && note.label.is_request();
+                    requested_bytes += if is_request { note.cost } else { 0 };
+                    if matches!(conditions.phase, Phase::Pressed { .. })
+                        && is_in_doubt(&siege, headers, admitted, is_request)
+                    {
+                        examiner.locate(index, frame, headers);
+                        doubts[index] = (gauge, admitted.err());
+                        doubted.insert(index);
+                        continue;
                     }
+                    links.record(now, headers.destination(), note, &gauge, admitted.is_ok() && !is_request);
                     if let Err(reason) = admitted {
                         drop_from(batch, index, reason, exit);
                         continue;
                     }
                 }
-                let Some(blocked) = links.advance(now, &passage, &batch.notes[index]) else {
-                    flows.depart(now, tenant, batch, index, exit);
-                    continue;
-                };
-                if let Some(reason) = links.refusal(&batch.notes[index], blocked) {
-                    drop_from(batch, index, reason, exit);
-                } else if let Some(packet) = batch.take(index) {
-                    links.enqueue(now, packet, blocked, exit);
+                schedule(&siege, &passage, (links, flows), batch, index, exit);
+            }
+            if requested_bytes > 0 && siege.tenant.proves {
+                siege.quotas().for_each(|quotas| quotas.demand(now, requested_bytes));
+            }
+        }
+        if !doubted.is_empty() {
+            self.examine(now, batch, (runs, doubted), exit);
+        }
+    }
+
+    /// Takes the packets that [`Self::admit`] left in doubt.
+    #[inline(never)]
+    fn examine(
+        &mut self,
+        now: Time,
+        batch: &mut Batch,
+        (runs, doubted): (Runs, Slots),
+        exit: &mut impl Exit,
+    ) {
+        let Self { plan, flows, links, probes, examiner, doubts, .. } = self;
+        doubted.for_each(|index| examiner.fetch(index));
+        for (first, run) in runs.filter(|(_, run)| !run.within(doubted).is_empty()) {
+            let target = batch.notes[first].target;
+            let (siege, passage) = (Siege::of(plan, target, now), Links::passage(plan, target));
+            for index in run.within(doubted) {
+                let Some((frame, headers, note)) = batch.get(index) else { continue };
+                let (gauge, refusal) = &doubts[index];
+                let case = &mut Case { index, frame, headers, note, refusal: *refusal };
+                let flow = siege.tenant.flow(headers.flow());
+                let finding = flows
+                    .table
+                    .with(&mut probes[index], &flow, now, |flow, _| examiner.examine(&siege, flow, case));
+                let passed = matches!(finding, Finding::Pass) && !note.label.is_request();
+                links.record(now, headers.destination(), note, gauge, passed);
+                match finding {
+                    Finding::Pass => schedule(&siege, &passage, (links, flows), batch, index, exit),
+                    Finding::Drop(reason) => drop_from(batch, index, reason, exit),
+                    Finding::Challenge(challenge) => {
+                        if let Some(frame) = batch.take_frame(index) {
+                            exit.challenge(frame, &batch.headers[index], &batch.notes[index], challenge);
+                        }
+                    }
                 }
             }
         }
@@ -177,23 +235,56 @@ impl Gate {
             let names_operational = !tenant.operational.is_empty();
             for index in run.within(batch.live()) {
                 let (headers, note) = (&batch.headers[index], &mut batch.notes[index]);
+                let flow = tenant.flow(headers.flow());
                 note.cost = headers.length + tenant.overhead_bytes;
                 if (names_operational || icmp::is_too_big(headers))
                     && is_operational(plan, now, headers, note)
                 {
                     note.label = Label::plain(Rank::Operational);
                 } else if plan.hand_over
-                    && let owner = plan.owner(&headers.flow())
+                    && let owner = plan.owner(&flow)
                     && owner != self.worker
                 {
                     batch.take(index).into_iter().for_each(|packet| exit.hand_over(owner, packet));
                 } else {
-                    self.probes[index] = self.flows.table.locate(&headers.flow());
+                    self.probes[index] = self.flows.table.locate(&flow);
                     tracked.insert(index);
                 }
             }
         }
         tracked
+    }
+}
+
+/// Whether proof could change what becomes of a packet to a destination under pressure.
+#[inline(always)]
+fn is_in_doubt(siege: &Siege, headers: &Headers, admitted: Result<Trust, Reason>, is_request: bool) -> bool {
+    match admitted {
+        Ok(trust) if is_request => siege.strained && trust < Trust::Established,
+        Ok(trust) => trust < Trust::Confirmed,
+        Err(reason) => {
+            siege.strained && (headers.is_reset() || (headers.is_syn() && reason != Reason::Declined))
+        }
+    }
+}
+
+/// Leaves a packet in the batch if it can go now, and otherwise queues or drops it.
+#[inline(always)]
+fn schedule(
+    &Siege { now, tenant, .. }: &Siege,
+    passage: &Passage,
+    (links, flows): (&mut Links, &mut Flows),
+    batch: &mut Batch,
+    index: usize,
+    exit: &mut impl Exit,
+) {
+    let Some(blocked) = links.advance(now, passage, &batch.notes[index]) else {
+        return flows.depart(now, tenant, batch, index, exit);
+    };
+    if let Some(reason) = links.refusal(&batch.notes[index], blocked) {
+        drop_from(batch, index, reason, exit);
+    } else if let Some(packet) = batch.take(index) {
+        links.enqueue(now, packet, blocked, exit);
     }
 }
 

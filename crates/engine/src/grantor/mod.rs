@@ -110,6 +110,23 @@ impl Grantor {
         }
     }
 
+    /// Tells every gate of the flow's tenant whose first session is with this worker.
+    pub(crate) fn invite(
+        &mut self,
+        turn: &mut Turn<impl Outside>,
+        courier: &mut Courier,
+        flow: &Flow,
+        grant: Decision,
+    ) {
+        self.sessions.forget_silent_firsts(turn.now);
+        for position in 0..self.sessions.firsts.len() {
+            let (tunnel, session) = self.sessions.firsts[position];
+            if self.plan.target_through(tunnel, flow.destination()).is_some() {
+                self.owe(turn, courier, session, flow, grant);
+            }
+        }
+    }
+
     /// Sends the decisions that are due, and returns when to call again.
     pub(crate) fn poll(&mut self, turn: &mut Turn<impl Outside>, courier: &mut Courier) -> Time {
         if turn.now >= self.send_at {

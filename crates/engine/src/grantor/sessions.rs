@@ -8,7 +8,7 @@ use std::time::Duration;
 use weir_wire::tunnel::{Context, Epochs, Hello, Lane, ReplayWindow, SessionId};
 use weir_wire::{Address, Flow, Time};
 
-use crate::courier::Envelope;
+use crate::courier::{Envelope, Uplink};
 use crate::{Map, Plan, Reason};
 
 const MAX_SESSIONS: usize = 16_384;
@@ -22,6 +22,8 @@ pub(super) struct Sessions {
     by_hello: Map<Name, SessionId>,
     /// By gate and grantor address.
     by_ipip_ends: Map<Flow, SessionId>,
+    /// With their tunnel, the sessions that a gate's first worker opened first: one for each gate and tunnel.
+    pub(super) firsts: Vec<(usize, SessionId)>,
 }
 
 pub(super) struct Session {
@@ -45,8 +47,8 @@ type Name = (usize, u64, SessionId);
 
 impl Sessions {
     pub(super) fn new(worker: usize) -> Self {
-        let (by_id, by_hello, by_ipip_ends) = Default::default();
-        Self { worker: worker as u8, serial: 0, by_id, by_hello, by_ipip_ends }
+        let (by_id, by_hello, by_ipip_ends, firsts) = Default::default();
+        Self { worker: worker as u8, serial: 0, by_id, by_hello, by_ipip_ends, firsts }
     }
 
     pub(super) fn get(&mut self, id: SessionId) -> Option<&mut Session> {
@@ -77,12 +79,20 @@ impl Sessions {
         session.echo = session.echo.max(hello.time);
         if (hello.grantor_epoch, hello.grantor_session) == (plan.epoch, id) {
             session.confirmed_at = Some(now);
+            let is_first = hello.gate_session.worker() == 0 && Uplink::addressee(hello.gate_session).1 == 0;
+            if is_first && !self.firsts.contains(&(tunnel, id)) {
+                self.firsts.push((tunnel, id));
+            }
             if hello.ipip {
                 let Flow { family, src, dst } = session.envelope.flow;
                 self.by_ipip_ends.insert(Flow { family, src: dst, dst: src }, id);
             }
         }
         Ok(session)
+    }
+
+    pub(super) fn forget_silent_firsts(&mut self, now: Time) {
+        self.firsts.retain(|(_, id)| self.by_id.get(id).is_some_and(|session| session.is_live(now)));
     }
 
     fn open(
@@ -121,8 +131,15 @@ impl Sessions {
     }
 
     fn forget_silent(&mut self, now: Time) {
-        self.by_id.retain(|_, session| session.confirmed_at.is_some_and(|at| now - at < ABANDONED));
+        self.by_id.retain(|_, session| session.is_live(now));
+        self.forget_silent_firsts(now);
         self.by_hello.retain(|_, id| self.by_id.contains_key(id));
         self.by_ipip_ends.retain(|_, id| self.by_id.contains_key(id));
+    }
+}
+
+impl Session {
+    fn is_live(&self, now: Time) -> bool {
+        self.confirmed_at.is_some_and(|at| now - at < ABANDONED)
     }
 }

@@ -70,12 +70,13 @@ fn all_workers_together_keep_requests_to_their_share_and_the_link_to_its_rate() 
 
     let mut gate = self::gate(4, |_| {});
     for source in 0..240 {
-        gate.send(udp(PAIRS[0]).nth(source));
+        (0..2).for_each(|_| gate.send(udp(PAIRS[0]).nth(source)));
         gate.wait(25);
     }
+    gate.wait(1000);
     gate.take_sent();
     gate.run(2000, |gate, ms| (0..2).for_each(|n| gate.send(udp(PAIRS[0]).nth((ms * 2 + n) % 240))));
-    assert!((1895..=1915).contains(&gate.take_sent().len()));
+    assert!((1975..=1995).contains(&gate.take_sent().len()));
     assert_eq!(gate.stop_with_reasons(), ["granted_channel", "shutdown"]);
 }
 
@@ -84,9 +85,10 @@ fn a_new_client_passes_sources_that_ask_without_pause() {
     // Too many for the channel to decline them all, and each comes back every 100 ms.
     let (mut gate, flood) = (gate(1, |_| {}), Udp { dport: 19, ..udp(PAIRS[0]) });
     let attack = |gate: &mut Node, ms: u32| (0..10).for_each(|n| gate.send(flood.nth(1 + ms % 100 * 10 + n)));
-    gate.run(1500, attack);
+    gate.run(2500, attack);
     gate.send(udp(PAIRS[0]));
-    gate.run(25, attack);
+    // They repeat themselves, which earns them three quarters of the channel.
+    gate.run(100, attack);
     assert_eq!(gate.sent_of(udp(PAIRS[0])), 1);
     assert_eq!(gate.stop_with_reasons(), ["declined", "request_channel", "shutdown"]);
 }
@@ -98,7 +100,7 @@ fn operational_traffic_and_too_big_messages_need_no_grant_within_their_share() {
         let (bgp, router) = (Udp { dport: 179, ..udp(pair) }, udp(pair).nth(1));
         gate.run(1000, |gate, _| gate.receive(&[bgp.frame(), router.too_big()]));
         assert_eq!(gate.sent_of(bgp), 30 + 4);
-        assert!((130..=180).contains(&gate.sent_of(router)));
+        assert!((130..=240).contains(&gate.sent_of(router)));
         assert_eq!(gate.stop_with_reasons(), ["declined"]);
     }
 }

@@ -22,6 +22,7 @@ pub(crate) struct Node {
     pub(crate) changes: Vec<(String, Option<Prefix>, Change)>,
     workers: Vec<Worker>,
     governors: Governors,
+    outbound: Outbound,
     tick_at: Time,
     next_queue: usize,
 }
@@ -70,12 +71,15 @@ pub(crate) fn tenant(n: u8, enforcement: Enforcement) -> TenantSettings {
         link_bps: 8_000_000,
         overhead_bytes: 0,
         capacities: Vec::new(),
-        shares: Shares { request: 0.05, operational: 0.05 },
+        shares: Shares::default(),
         rules: Rules::default(),
         filter_key: [0; 16],
         enforcement,
         operational: Vec::new(),
         policy: Policy::new(&[(matches("dport 80"), Decision::Grant(grant))], 5000),
+        proof: Some(Proof::default()),
+        ipv6_source_length: 64,
+        solicited: Grant::new(8_000_000, 100_000, 20_000),
         delivery: Delivery::Direct { mark: false },
     }
 }
@@ -133,6 +137,7 @@ impl Node {
             world: World::default(),
             changes: Vec::new(),
             workers: (0..count).map(|index| Worker::new(plan.clone(), index, random).unwrap()).collect(),
+            outbound: Outbound::new(plan.clone(), random),
             governors: Governors::new(plan),
             tick_at: Time(0) + Governors::PERIOD,
             next_queue: 0,
@@ -174,6 +179,20 @@ impl Node {
 
     pub(crate) fn set_programs(&mut self, programs: &Arc<Programs>) {
         self.workers.iter_mut().for_each(|worker| worker.set_programs(programs.clone()));
+    }
+
+    pub(crate) fn set_vouched(&mut self, vouched: Vouched) {
+        let vouched = Arc::new(vouched);
+        self.workers.iter_mut().for_each(|worker| worker.set_vouched(vouched.clone()));
+    }
+
+    /// Shows the node a frame that comes from the protected side.
+    pub(crate) fn observe(&mut self, frame: &[u8]) {
+        let headers = weir_wire::parse(weir_wire::Link::Ethernet, frame).unwrap().unwrap();
+        if let Some(Invitation { workers, flow, decision }) = self.outbound.observe(self.now, &headers) {
+            self.world.handoffs.extend(workers.map(|worker| (worker, Handoff::Decision(flow, decision))));
+        }
+        self.settle();
     }
 
     pub(crate) fn send(&mut self, packet: Udp) {

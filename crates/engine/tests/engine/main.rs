@@ -1,11 +1,16 @@
 //! Gates and grantors in memory, on a simulated clock.
 
 mod admission;
+mod challenges;
 mod delivery;
+mod forgery;
 mod harness;
 mod hostile;
 mod packets;
 mod pressure;
 mod programs;
+mod replies;
 mod scripts;
+mod siege;
+mod spoofing;
 mod tunnel;

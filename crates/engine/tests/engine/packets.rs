@@ -2,7 +2,8 @@
 
 use std::net::IpAddr;
 
-use etherparse::{IpHeaders, Ipv4Header, Ipv6Header, NetSlice, PacketBuilder, SlicedPacket};
+use etherparse::{IpHeaders, Ipv4Header, Ipv6Header, NetSlice, PacketBuilder, SlicedPacket, TcpHeader};
+use weir_wire::tcp;
 
 pub(crate) const CLIENT_MAC: [u8; 6] = [2, 0, 0, 0, 0, 0xc];
 pub(crate) const OWN_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
@@ -12,6 +13,7 @@ pub(crate) const NEXT_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
 pub(crate) struct Udp {
     pub(crate) src: IpAddr,
     pub(crate) dst: IpAddr,
+    pub(crate) sport: u16,
     pub(crate) dport: u16,
     pub(crate) length: usize,
     pub(crate) ttl: u8,
@@ -29,7 +31,16 @@ pub(crate) fn ip(text: &str) -> IpAddr {
 
 /// 1,000 bytes to the service that the test policy grants.
 pub(crate) fn udp((src, dst): (&str, &str)) -> Udp {
-    Udp { src: ip(src), dst: ip(dst), dport: 80, length: 1000, ttl: 64, tos: 0, dont_fragment: true }
+    Udp {
+        src: ip(src),
+        dst: ip(dst),
+        sport: 4000,
+        dport: 80,
+        length: 1000,
+        ttl: 64,
+        tos: 0,
+        dont_fragment: true,
+    }
 }
 
 impl Udp {
@@ -43,19 +54,37 @@ impl Udp {
     }
 
     pub(crate) fn frame(self) -> Vec<u8> {
-        let builder = self.start().udp(4000, self.dport);
-        let payload: Vec<_> = (0..self.length + 14 - builder.size(0)).map(|n| n as u8).collect();
+        let headers = self.start().udp(0, 0).size(0);
+        self.carrying(&(0..self.length + 14 - headers).map(|n| n as u8).collect::<Vec<_>>())
+    }
+
+    pub(crate) fn carrying(self, payload: &[u8]) -> Vec<u8> {
         let mut frame = Vec::new();
-        builder.write(&mut frame, &payload).unwrap();
+        self.start().udp(self.sport, self.dport).write(&mut frame, payload).unwrap();
         frame
     }
 
-    /// An ICMP "too big" between the same addresses.
+    /// A TCP segment between the same ports. Only one with [`tcp::PSH`] has data.
+    pub(crate) fn segment(self, flags: u16, sequence: u32) -> Vec<u8> {
+        let mut header = TcpHeader::new(self.sport, self.dport, sequence, 1000);
+        [header.syn, header.ack, header.rst, header.psh, header.ece, header.cwr] =
+            [tcp::SYN, tcp::ACK, tcp::RST, tcp::PSH, tcp::ECE, tcp::CWR].map(|flag| flags & flag != 0);
+        let (builder, mut frame) = (self.start().tcp_header(header), Vec::new());
+        let data = if flags & tcp::PSH != 0 { self.length + 14 - builder.size(0) } else { 0 };
+        builder.write(&mut frame, &vec![0; data]).unwrap();
+        frame
+    }
+
+    pub(crate) fn reversed(self) -> Self {
+        Self { src: self.dst, dst: self.src, sport: self.dport, dport: self.sport, ..self }
+    }
+
+    /// An ICMP "too big" between the same addresses. It quotes an IP header and only 8 bytes more.
     pub(crate) fn too_big(self) -> Vec<u8> {
         let builder = self.start();
         let mut frame = Vec::new();
         match self.src {
-            IpAddr::V4(_) => builder.icmpv4_raw(3, 4, [0, 0, 5, 0]).write(&mut frame, &[0; 48]).unwrap(),
+            IpAddr::V4(_) => builder.icmpv4_raw(3, 4, [0, 0, 5, 0]).write(&mut frame, &[0; 28]).unwrap(),
             IpAddr::V6(_) => builder.icmpv6_raw(2, 0, [0, 0, 5, 0]).write(&mut frame, &[0; 48]).unwrap(),
         }
         frame

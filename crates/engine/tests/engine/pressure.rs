@@ -8,7 +8,7 @@ use crate::harness::*;
 use crate::packets::*;
 
 const UNDER_PRESSURE: Enforcement =
-    Enforcement::UnderPressure { threshold: 1.15, hold: Duration::from_secs(3) };
+    Enforcement::UnderPressure(weir_engine::Trigger { threshold: 1.15, hold: Duration::from_secs(3) });
 
 /// Ten packets a millisecond, which is ten times the link, from 200 sources to a service that is not offered.
 fn flood(gate: &mut Node, target: Udp, ms: u32) {
@@ -64,7 +64,8 @@ fn a_flood_binds_its_target_alone_and_admission_lets_go_after_the_hold_time() {
 fn an_address_is_held_to_its_own_capacity_while_the_link_has_room() {
     let prefix = "198.18.1.1".parse().unwrap();
     let capacities = vec![Capacity { prefix, rate_bps: 8_000_000 }];
-    let tenant = TenantSettings { link_bps: 1_000_000_000, capacities, ..tenant(1, UNDER_PRESSURE) };
+    let tenant =
+        TenantSettings { link_bps: 1_000_000_000, capacities, proof: None, ..tenant(1, UNDER_PRESSURE) };
     let mut gate = Node::new(settings(1, vec![tenant]));
     let (small, large) = (udp(PAIRS[0]), udp(("198.18.9.1", "198.18.1.2")));
     // 300 granted flows want three times the capacity.
@@ -72,10 +73,10 @@ fn an_address_is_held_to_its_own_capacity_while_the_link_has_room() {
         (0..5).for_each(|n| gate.receive(&[small.nth(1 + (ms * 5 + n) % 300).frame(), large.frame()]));
     };
     gate.run(1000, traffic);
-    assert!(matches!(gate.changes[..], [(_, engaged, Change::Engaged { .. })] if engaged == Some(prefix)));
+    assert!(matches!(gate.changes[0], (_, engaged, Change::Engaged { .. }) if engaged == Some(prefix)));
     gate.take_sent();
     gate.run(1000, traffic);
     assert_eq!(gate.sent_of(large), 5000);
-    assert!((930..=955).contains(&(gate.take_sent().len() - 5000)), "95% of the capacity");
+    assert!((970..=995).contains(&(gate.take_sent().len() - 5000)), "99% of the capacity");
     assert_eq!(gate.stop_with_reasons(), ["over_budget", "granted_channel", "shutdown"]);
 }

@@ -15,6 +15,7 @@ use std::{fmt, io};
 
 use claim::Claim;
 use interface::Interface;
+pub use packet::Tap;
 pub use steering::{Endpoint, MAX_ENDPOINTS, MAX_OWN_ADDRESSES, MAX_PREFIXES, Steering};
 pub use wake::Waker;
 use weir_wire::Address;

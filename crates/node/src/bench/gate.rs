@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result};
 use serde::Serialize;
 use weir_engine::{Batch, Delivery, Enforcement, FlowTable, Policy, Role, Settings, Shares};
-use weir_engine::{TenantSettings, TunnelSettings};
+use weir_engine::{Proof, TenantSettings, Trigger, TunnelSettings};
 use weir_filter::synthetic::Workload;
 use weir_filter::{Filter, Match, Rules};
 use weir_wire::tunnel::{DEFAULT_PORT, Key};
@@ -167,15 +167,18 @@ fn settings(role: Role, options: &GateOptions, prefixes: &[Prefix], rules: &Rule
         link_bps: LINK_BPS,
         overhead_bytes: 14 + 24 + tunnel.overhead() as u32,
         capacities: Vec::new(),
-        shares: Shares { request: 0.05, operational: 0.05 },
+        shares: Shares::default(),
         rules: if role == Role::Gate { rules.clone() } else { Rules::default() },
         filter_key: Default::default(),
         enforcement: match options.peacetime {
-            true => Enforcement::UnderPressure { threshold: 1.15, hold: Duration::from_secs(30) },
+            true => Enforcement::UnderPressure(Trigger::default()),
             false => Enforcement::Always,
         },
         operational: Vec::new(),
         policy: Policy::new(&[(Match::default(), Decision::Grant(grant))], 0),
+        proof: Some(Proof::default()),
+        ipv6_source_length: 64,
+        solicited: grant,
         delivery: Delivery::Tunnel(0),
     };
     Settings {

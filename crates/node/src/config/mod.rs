@@ -13,7 +13,7 @@ use policy::Policies;
 use source::{Checked, Source, or};
 use tunnels::Tunnels;
 use weir_engine::{FlowTable, Role, Settings};
-use weir_io::ports::{MAX_PORTS, MAX_PREFIXES, Mode, PortSpec};
+use weir_io::ports::{MAX_PORTS, MAX_PREFIXES, Mode, PortSpec, Tap};
 use weir_policy::Spec;
 use weir_text::{Diagnostic, quote};
 use weir_wire::{DscpMap, Prefix};
@@ -42,6 +42,8 @@ pub struct Config {
 
 pub struct Network {
     pub ports: Vec<PortSpec>,
+    /// The interfaces on which the tenants' own packets arrive.
+    pub outbound: Vec<String>,
     pub mode: Mode,
     pub workers: Option<usize>,
     /// The CPU of each worker, if they are pinned.
@@ -104,6 +106,11 @@ impl Config {
     /// What would keep this machine from running the configuration well. Changes nothing.
     pub fn inspect_machine(&self) -> Vec<String> {
         let mut problems = weir_io::ports::inspect(&self.network.ports, self.network.mode);
+        problems.extend(
+            Some(&self.network.outbound)
+                .filter(|names| !names.is_empty())
+                .and_then(|names| Tap::inspect(names)),
+        );
         problems.extend(crate::daemon::check_memory(&self.settings).err().map(|error| error.to_string()));
         problems
     }
@@ -118,10 +125,7 @@ fn network(source: &Source, network: &schema::Network, purpose: Purpose) -> Chec
     let named =
         network.front.iter().map(|name| (name, true)).chain(network.back.iter().map(|name| (name, false)));
     for (place, front) in named {
-        let name = place.get_ref().trim();
-        if !(1..16).contains(&name.len()) || name.contains(|c: char| c == '/' || !c.is_ascii_graphic()) {
-            return Err(source.error(place, format!("{} cannot be an interface's name", quote(name))));
-        }
+        let name = interface(source, place)?;
         // One interface may be both the front and the back.
         if ports.iter().all(|port| port.name != name) {
             ports.push(PortSpec { name: name.into(), front });
@@ -145,11 +149,38 @@ fn network(source: &Source, network: &schema::Network, purpose: Purpose) -> Chec
     }
     Ok(Network {
         ports,
+        outbound: outbound(source, network)?,
         mode: or(&network.io, Mode::Auto, |mode| source.word(mode, &modes))?,
         workers,
         cpus,
         route_table: or(&network.route_table, MAIN_TABLE, |table| source.number(table, 1..=u32::MAX.into()))?,
     })
+}
+
+fn interface<'a>(source: &Source, place: &'a schema::Text) -> Checked<&'a str> {
+    let name = place.get_ref().trim();
+    if !(1..16).contains(&name.len()) || name.contains(|c: char| c == '/' || !c.is_ascii_graphic()) {
+        return Err(source.error(place, format!("{} cannot be an interface's name", quote(name))));
+    }
+    Ok(name)
+}
+
+fn outbound(source: &Source, network: &schema::Network) -> Checked<Vec<String>> {
+    let mut names: Vec<String> = Vec::new();
+    for place in &network.outbound {
+        let name = interface(source, place)?;
+        if network.front.iter().any(|front| front.get_ref().trim() == name) {
+            let cause = "this is also a front interface: a packet from outside that forges a tenant's address would grant its destination";
+            source.warn([source.error(place, cause)]);
+        }
+        if !names.iter().any(|earlier| earlier == name) {
+            names.push(name.into());
+        }
+        if names.len() > MAX_PORTS {
+            return Err(source.error(place, format!("at most {MAX_PORTS} interfaces are possible")));
+        }
+    }
+    Ok(names)
 }
 
 fn dscp(source: &Source, written: &toml::Spanned<schema::Dscp>) -> Checked<DscpMap> {

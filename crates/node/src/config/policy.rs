@@ -5,7 +5,7 @@ use weir_engine::{Policy, Programs, Role};
 use weir_filter::Match;
 use weir_policy::{Dialect, Spec};
 use weir_text::units;
-use weir_wire::{Decision, Grant, ProgramId, Terms};
+use weir_wire::{Basis, Decision, Grant, ProgramId, Terms};
 
 use super::schema::{self, PolicyEntry};
 use super::source::{Checked, Source, or};
@@ -36,7 +36,7 @@ impl Policies {
         for (name, path) in &file.programs {
             catalogue.add(name.get_ref(), &source.path(path)).map_err(|cause| source.error(name, cause))?;
         }
-        let entries = file.tenant.iter().flat_map(|tenant| &tenant.policy);
+        let entries = file.tenant.iter().flat_map(|tenant| tenant.policy.iter().chain(&tenant.solicited));
         let named =
             entries.filter_map(|entry| catalogue.find(entry.get_ref().program.as_ref()?.get_ref()).ok());
         Ok(Self { named: named.collect(), catalogue, scripts: Vec::new() })
@@ -52,35 +52,57 @@ impl Policies {
         self.scripts
     }
 
-    /// Unless the tenant's grantor runs here, a script is not even read.
+    /// The grant for the replies to a tenant's outbound packets.
+    pub(super) fn solicited(
+        &self,
+        source: &Source,
+        tenant: &schema::Tenant,
+        link_bps: u64,
+    ) -> Checked<Grant> {
+        let whole_link =
+            Grant::new(link_bps, default_burst_bytes(link_bps) as u32, GRANT_FOR.as_millis() as u32);
+        or(&tenant.solicited, whole_link, |entry| match self.for_every_packet(source, entry)? {
+            Decision::Grant(grant) if grant.basis == Basis::Policy => Ok(grant),
+            _ => Err(source.error(entry, "this is a grant for true replies, without `decline` or `reply`")),
+        })
+    }
+
+    /// Unless the tenant's grantor runs here, a script is not even read. A tenant that `needs` a policy and
+    /// names none gets the one for hosting networks.
     pub(super) fn read(
         &mut self,
         source: &Source,
         tenant: &schema::Tenant,
         runs_here: bool,
+        needs: bool,
     ) -> Checked<Policy> {
+        let fallback =
+            or(&tenant.fallback, Decision::Grant(FALLBACK), |entry| self.for_every_packet(source, entry))?;
         let Some(file) = &tenant.policy_file else {
+            let is_default = tenant.policy.is_empty();
             let cause = "this needs a `policy_file`";
             let texts = tenant
                 .policy_dialect
                 .iter()
                 .chain(&tenant.policy_memory)
                 .map(|text| source.error(text, cause));
-            let mut misplaced = texts.chain(tenant.fallback.iter().map(|entry| source.error(entry, cause)));
-            return misplaced.next().map_or_else(|| table(source, tenant, &self.catalogue), Err);
+            let fallbacks =
+                tenant.fallback.iter().filter(|_| !is_default).map(|entry| source.error(entry, cause));
+            return match texts.chain(fallbacks).next() {
+                Some(misplaced) => Err(misplaced),
+                None if is_default && runs_here && needs => {
+                    let default = scripts::hosting(&self.catalogue);
+                    let known = self.scripts.iter().position(|spec| spec.file == default.file);
+                    Ok(Policy::scripted(known.unwrap_or_else(|| self.add(default)), fallback))
+                }
+                None => table(source, tenant, &self.catalogue),
+            };
         };
         if let Some(entry) = tenant.policy.first() {
             return Err(
                 source.error(entry, "a tenant has either a `policy_file` or [[tenant.policy]] entries")
             );
         }
-        let fallback =
-            or(&tenant.fallback, Decision::Grant(FALLBACK), |entry| match &entry.get_ref().matches {
-                Some(place) => {
-                    Err(source.error(place, "the fallback is for every packet, and has no `match`"))
-                }
-                None => decision(source, entry, DECLINE_FOR, &self.catalogue),
-            })?;
         let dialects = [("weir", Dialect::Weir), ("gatekeeper", Dialect::Gatekeeper)];
         let dialect = or(&tenant.policy_dialect, Dialect::Weir, |text| source.word(text, &dialects))?;
         let memory =
@@ -96,13 +118,24 @@ impl Policies {
         if let Some(script) = self.scripts.iter().position(same) {
             return Ok(Policy::scripted(script, fallback));
         }
-        if self.scripts.len() == MAX_SCRIPTS {
+        if self.scripts.len() >= MAX_SCRIPTS {
             return Err(source.error(file, format!("at most {MAX_SCRIPTS} policy files are possible")));
         }
         let spec =
             scripts::read(&path, dialect, &self.catalogue).map_err(|cause| source.error(file, cause))?;
-        self.scripts.push(Spec { memory_bytes, ..spec });
-        Ok(Policy::scripted(self.scripts.len() - 1, fallback))
+        Ok(Policy::scripted(self.add(Spec { memory_bytes, ..spec }), fallback))
+    }
+
+    fn add(&mut self, script: Spec) -> usize {
+        self.scripts.push(script);
+        self.scripts.len() - 1
+    }
+
+    fn for_every_packet(&self, source: &Source, entry: &Spanned<PolicyEntry>) -> Checked<Decision> {
+        match &entry.get_ref().matches {
+            Some(place) => Err(source.error(place, "this is for every packet, and has no `match`")),
+            None => decision(source, entry, DECLINE_FOR, &self.catalogue),
+        }
     }
 }
 
@@ -133,6 +166,9 @@ fn decision(
     let entry = written.get_ref();
     let default = if entry.decline { decline_for } else { GRANT_FOR };
     let lifetime_ms = or(&entry.lifetime, default, |text| source.lifetime(text))?.as_millis() as u32;
+    if entry.decline && entry.reply {
+        return Err(source.error(written, "an entry that declines is no `reply`"));
+    }
     if entry.decline {
         return match entry.rate.as_ref().or(entry.burst.as_ref()).or(entry.program.as_ref()) {
             Some(place) => Err(source.error(place, "an entry that declines has no rate, burst or program")),
@@ -144,11 +180,18 @@ fn decision(
         .as_ref()
         .ok_or_else(|| source.error(written, "an entry needs a rate, or decline = true"))?;
     let rate_bps = source.rate(rate)?;
-    let one_second = (rate_bps / 8).clamp(LEAST_DEFAULT_BURST_BYTES, 1_000_000_000);
-    let burst_bytes =
-        or(&entry.burst, one_second, |text| source.quantity(text, units::bytes, "64B", "1GB"))? as u32;
+
+    let burst_bytes = or(&entry.burst, default_burst_bytes(rate_bps), |text| {
+        source.quantity(text, units::bytes, "64B", "1GB")
+    })? as u32;
     let terms = terms(source, written, rate_bps, programs)?;
-    Ok(Decision::Grant(Grant { terms, ..Grant::new(rate_bps, burst_bytes, lifetime_ms) }))
+    let basis = if entry.reply { Basis::Reply } else { Basis::Policy };
+    Ok(Decision::Grant(Grant { terms, basis, ..Grant::new(rate_bps, burst_bytes, lifetime_ms) }))
+}
+
+/// A second of the rate.
+fn default_burst_bytes(rate_bps: u64) -> u64 {
+    (rate_bps / 8).clamp(LEAST_DEFAULT_BURST_BYTES, 1_000_000_000)
 }
 
 fn terms(

@@ -31,6 +31,8 @@ pub(super) struct Network {
     pub(super) front: Vec<Text>,
     #[serde(default)]
     pub(super) back: Vec<Text>,
+    #[serde(default)]
+    pub(super) outbound: Vec<Text>,
     pub(super) io: Option<Text>,
     pub(super) workers: Option<Number>,
     #[serde(default)]
@@ -74,6 +76,11 @@ pub(super) struct Tenant {
     pub(super) hold: Option<Text>,
     pub(super) request_share: Option<Text>,
     pub(super) operational_share: Option<Text>,
+    pub(super) unproven_share: Option<Text>,
+    pub(super) reply_share: Option<Text>,
+    pub(super) algorithm: Option<Text>,
+    pub(super) challenge_rate: Option<Number>,
+    pub(super) ipv6_source_length: Option<Number>,
     #[serde(default)]
     pub(super) operational: Vec<Text>,
     pub(super) decline_for: Option<Text>,
@@ -81,6 +88,7 @@ pub(super) struct Tenant {
     pub(super) policy_dialect: Option<Text>,
     pub(super) policy_memory: Option<Text>,
     pub(super) fallback: Option<Spanned<PolicyEntry>>,
+    pub(super) solicited: Option<Spanned<PolicyEntry>>,
     pub(super) delivery: Option<Text>,
     pub(super) mark: Option<Spanned<bool>>,
     pub(super) grantor: Option<Text>,
@@ -110,6 +118,8 @@ pub(super) struct PolicyEntry {
     pub(super) lifetime: Option<Text>,
     #[serde(default)]
     pub(super) decline: bool,
+    #[serde(default)]
+    pub(super) reply: bool,
     pub(super) program: Option<Text>,
     pub(super) secondary_rate: Option<Text>,
     #[serde(default)]

@@ -1,6 +1,4 @@
-use std::time::Duration;
-
-use weir_engine::{Capacity, Delivery, Enforcement, Role, Shares, TenantSettings};
+use weir_engine::{Capacity, Delivery, Enforcement, Proof, Role, Shares, TenantSettings, Trigger};
 use weir_filter::Rules;
 use weir_text::{quote, units};
 use weir_wire::Prefix;
@@ -47,14 +45,9 @@ pub(super) fn read(
     let (delivery, tunnel_bytes) = tunnels.delivery(source, tenant)?;
     let framing =
         or(&tenant.framing, FRAMING_BYTES, |text| source.quantity(text, units::bytes, "0B", "256B"))?;
-    let share = |text| or(text, 0.05, |text| source.quantity(text, units::percent, "0.1%", "45%"));
     let enforcement = enforcement(source, tenant)?;
     let decides_here = tunnels.role == Role::Grantor || matches!(delivery, Delivery::Direct { .. });
-    let policy = policies.read(source, tenant, decides_here)?;
-    if policy.is_empty() && decides_here && enforcement != Enforcement::Never {
-        let cause = "without a [[tenant.policy]] or a `policy_file` every flow would be declined: add one, or set admission = \"off\"";
-        return Err(source.error(&tenant.name, cause));
-    }
+    let policy = policies.read(source, tenant, decides_here, enforcement != Enforcement::Never)?;
     // Only a gate filters, so a grantor's host needs no copy of the rules.
     let (rules, filter_key) = match tunnels.role {
         Role::Gate => (rules(source, tenant, &prefixes)?, filter_key(source, tenant, tunnels.purpose)?),
@@ -66,26 +59,55 @@ pub(super) fn read(
         overhead_bytes: (ETHERNET_HEADER_BYTES + framing) as u32 + tunnel_bytes,
         capacities: capacities(source, &tenant.capacity, &prefixes, link_bps)?,
         prefixes,
-        shares: Shares {
-            request: share(&tenant.request_share)?,
-            operational: share(&tenant.operational_share)?,
-        },
+        shares: shares(source, tenant)?,
         rules,
         filter_key,
         enforcement,
         operational: tenant.operational.iter().map(|text| source.matches(text)).collect::<Checked<_>>()?,
         policy,
+        proof: proof(source, tenant)?,
+        ipv6_source_length: or(&tenant.ipv6_source_length, 64, |length| source.number(length, 32..=128))?,
+        solicited: policies.solicited(source, tenant, link_bps)?,
         delivery,
     })
 }
 
+fn shares(source: &Source, tenant: &schema::Tenant) -> Checked<Shares> {
+    let share =
+        |text, default, most| or(text, default, |text| source.quantity(text, units::percent, "0.1%", most));
+    let default = Shares::default();
+    Ok(Shares {
+        request: share(&tenant.request_share, default.request, "45%")?,
+        operational: share(&tenant.operational_share, default.operational, "45%")?,
+        unproven: share(&tenant.unproven_share, default.unproven, "100%")?,
+        replies: share(&tenant.reply_share, default.replies, "100%")?,
+    })
+}
+
+fn proof(source: &Source, tenant: &schema::Tenant) -> Checked<Option<Proof>> {
+    let proves =
+        or(&tenant.algorithm, true, |text| source.word(text, &[("weir", true), ("gatekeeper", false)]))?;
+    if !proves {
+        let cause = "this has no effect with algorithm = \"gatekeeper\"";
+        source.warn(tenant.challenge_rate.iter().map(|place| source.error(place, cause)));
+        source.warn(
+            tenant.unproven_share.iter().chain(&tenant.reply_share).map(|place| source.error(place, cause)),
+        );
+    }
+    let proof = or(&tenant.challenge_rate, Proof::default(), |rate| {
+        Ok(Proof { challenges_per_second: source.number(rate, 0..=1_000_000_000)? })
+    })?;
+    Ok(proves.then_some(proof))
+}
+
 fn enforcement(source: &Source, tenant: &schema::Tenant) -> Checked<Enforcement> {
-    let under_pressure = Enforcement::UnderPressure {
-        threshold: or(&tenant.threshold, 1.15, |text| {
+    let default = Trigger::default();
+    let under_pressure = Enforcement::UnderPressure(Trigger {
+        threshold: or(&tenant.threshold, default.threshold, |text| {
             source.quantity(text, units::percent, "100%", "1000%")
         })?,
-        hold: or(&tenant.hold, Duration::from_secs(30), |text| source.lifetime(text))?,
-    };
+        hold: or(&tenant.hold, default.hold, |text| source.lifetime(text))?,
+    });
     let modes = [("pressure", under_pressure), ("always", Enforcement::Always), ("off", Enforcement::Never)];
     or(&tenant.admission, under_pressure, |text| source.word(text, &modes))
 }

@@ -111,7 +111,12 @@ fn each_fault_is_named_with_its_file_and_line() {
             &tenant("b", "203.0.113.128/25", ""),
             ":9: 203.0.113.128/25 overlaps 203.0.113.0/24 of tenant `web` on line 5",
         ),
-        (&tenant("b", "192.0.2.0/24", ""), "weir.toml:4: without a [[tenant.policy]]"),
+        ("algorithm = \"plain\"", "weir.toml:7: `plain` is not one of: weir, gatekeeper"),
+        ("challenge_rate = -1", "weir.toml:7: "),
+        ("ipv6_source_length = 16", "weir.toml:7: "),
+        ("unproven_share = \"101%\"", "weir.toml:7: `101%` is not from"),
+        ("solicited = { decline = true }", "weir.toml:7: this is a grant for true replies"),
+        ("solicited = { match = \"proto tcp\", rate = \"1mbit\" }", "weir.toml:7: this is for every packet"),
     ];
     for (fault, expected) in faults {
         let error = load(&format!("{BASE}{fault}\n{POLICY}")).err().unwrap();

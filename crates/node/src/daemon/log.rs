@@ -12,6 +12,8 @@ pub(crate) fn log_change(tenant: &str, capacity: Option<Prefix>, change: Change)
             warn!(tenant, capacity, busiest, offered_mbit = offered_bps / 1_000_000, "admission engaged");
         }
         Change::Released => info!(tenant, capacity, "admission released"),
+        Change::Challenges(true) => warn!(tenant, capacity, "challenges on"),
+        Change::Challenges(false) => info!(tenant, capacity, "challenges off"),
     }
 }
 

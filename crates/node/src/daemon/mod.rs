@@ -1,6 +1,7 @@
 //! `weir run`: a thread for each worker, one that follows the kernel's routes, and the caller's for the rest.
 
 mod log;
+mod outbound;
 mod policies;
 mod routing;
 mod runner;
@@ -21,7 +22,7 @@ use serde::Serialize;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use weir_engine::{Counters, FlowTable, Governors, Network, Plan, Programs, Role, Settings, Worker};
 use weir_io::netlink::Mirror;
-use weir_io::ports::{self, Endpoint, Options, Ports, Steering, Waker, WorkerIo};
+use weir_io::ports::{self, Endpoint, Options, Ports, Steering, Tap, Waker, WorkerIo};
 use weir_wire::{Address, Family, Time};
 
 use crate::config::Config;
@@ -47,6 +48,7 @@ pub struct Summary {
 pub struct Decisions {
     pub granted: u64,
     pub declined: u64,
+    pub solicited: u64,
     pub ignored: u64,
     pub failed: u64,
     pub unenforced: u64,
@@ -85,6 +87,7 @@ pub fn run(Config { path, mut settings, scripts, network, .. }: Config) -> Resul
     let engines = runner::build_workers(&plan, &network.cpus)?;
     let mut routing = Routing::new(mirror, &network, needed);
     let options = Options { mode: network.mode, workers: Some(workers), held_frames };
+    let tap = (!network.outbound.is_empty()).then(|| Tap::open(&network.outbound)).transpose()?;
     let (mut ports, ios) = Ports::open(&network.ports, &options, &steering)?;
     ports.describe().iter().for_each(|port| tracing::info!("{port}"));
 
@@ -95,24 +98,26 @@ pub fn run(Config { path, mut settings, scripts, network, .. }: Config) -> Resul
     let (events, event_receiver) = mpsc::sync_channel(MAX_EVENTS);
     let runners = Runner::connect(engines, ios, askers, &network.cpus, &events);
     let (following, following_ports, shared) = (&mut routing, &mut ports, &shared);
-    let counters = serve(shared, runners, (&policies, &reload), move || {
+    let counters = serve(shared, runners, tap, (&policies, &reload), move || {
         following.follow(shared, following_ports, &event_receiver)
     })?;
-    let weir_engine::DecisionCounts { granted, declined, ignored, failed, unenforced } = counters.decisions;
+    let weir_engine::DecisionCounts { granted, declined, solicited, ignored, failed, unenforced } =
+        counters.decisions;
     Ok(Summary {
         io: ports.mode(),
         workers,
         tally: Tally::from(&counters),
         consumed: counters.consumed,
         generated: counters.generated,
-        decisions: Decisions { granted, declined, ignored, failed, unenforced },
+        decisions: Decisions { granted, declined, solicited, ignored, failed, unenforced },
         kernel_drops: ports.kernel_drops(),
     })
 }
 
 /// Refuses a flow table that the kernel would let Weir map and then kill it for using.
 pub(crate) fn check_memory(settings: &Settings) -> Result<()> {
-    let needed = if settings.role == Role::Gate { FlowTable::bytes_for(settings.flows) } else { 0 };
+    let table = if settings.role == Role::Gate { FlowTable::bytes_for(settings.flows) } else { 0 };
+    let needed = table + settings.repeats() * size_of::<u32>();
     let available_kib = std::fs::read_to_string("/proc/meminfo").ok().and_then(|text| {
         text.lines()
             .find_map(|line| line.strip_prefix("MemAvailable:")?.trim_end_matches("kB").trim().parse().ok())
@@ -129,10 +134,12 @@ pub(crate) fn check_memory(settings: &Settings) -> Result<()> {
 
 fn serve(
     shared: &Shared,
-    runners: Vec<Runner>,
+    mut runners: Vec<Runner>,
+    tap: Option<Tap>,
     (policies, reload): (&Policies, &AtomicBool),
     follow_routes: impl FnOnce() -> Result<()> + Send,
 ) -> Result<Counters> {
+    let tap = tap.map(|tap| (tap, runners.iter_mut().map(Runner::add_ring).collect()));
     thread::scope(|scope| {
         let start = |(index, runner): (usize, Runner)| {
             spawn(scope, shared, format!("worker-{index}"), move || runner.run(shared))
@@ -145,6 +152,10 @@ fn serve(
         let serve =
             |script| spawn(scope, shared, format!("policy-{script}"), move || policies.serve(shared, script));
         helpers.extend((0..policies.len()).map(serve));
+        let watch = |(tap, rings)| {
+            spawn(scope, shared, "outbound".into(), move || outbound::watch(shared, tap, rings))
+        };
+        helpers.extend(tap.map(watch));
         tracing::info!(workers = runners.len(), "ready");
         let mut governors = Governors::new(shared.plan.clone());
         while !shared.stopping() {

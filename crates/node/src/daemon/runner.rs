@@ -91,6 +91,13 @@ impl Runner {
         runners
     }
 
+    /// Opens another ring to this worker.
+    pub(super) fn add_ring(&mut self) -> Producer<Handoff> {
+        let (producer, consumer) = RingBuffer::new(HANDED_OVER_FRAMES);
+        self.inbound.push(consumer);
+        producer
+    }
+
     pub(super) fn run(self, shared: &Shared) -> Result<Stopped> {
         let Self { mut worker, cpu, mut inbound, mut wiring } = self;
         pin(cpu)?;

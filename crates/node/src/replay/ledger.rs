@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use tempfile::TempPath;
 use weir_engine::{Batch, Counters, Exit, Note, Packet, Plan, Question, Reason};
 use weir_io::capture::{Format, Record, Writer};
-use weir_wire::{Frame, Link};
+use weir_wire::{Challenge, Frame, Headers, Link};
 
 use super::Options;
 use crate::Tally;
@@ -162,6 +162,10 @@ impl Ledger {
 impl Exit for Ledger {
     fn drop(&mut self, frame: Frame, note: &Note, reason: Reason) {
         self.redeem(&frame, note, Some(reason));
+    }
+
+    fn challenge(&mut self, frame: Frame, _: &Headers, note: &Note, _: Challenge) {
+        self.redeem(&frame, note, Some(Reason::Challenged));
     }
 
     fn hand_over(&mut self, _: usize, packet: Packet) {

@@ -10,11 +10,12 @@ use std::time::Duration;
 use anyhow::{Error, Result, anyhow};
 use serde::Serialize;
 pub use weir_enforce::HEADER;
-use weir_enforce::{State, Verdict};
+use weir_enforce::State;
+use weir_engine::Reason;
 use weir_io::capture::Reader;
 use weir_policy::{Answer, Dialect, Host, LOAD_LIMIT, Question};
 use weir_text::Diagnostic;
-use weir_wire::{Address, Decision, Flow, Grant, Headers, Link, Time};
+use weir_wire::{Address, Basis, Decision, Flow, Grant, Headers, Link, Time};
 
 use crate::programs::Catalogue;
 use crate::scripts;
@@ -97,9 +98,10 @@ impl<'a> Trial<'a> {
         let outcome = match answers.pop() {
             Some(Answer::Decided(Decision::Grant(grant))) => {
                 self.counts.granted += 1;
+                let reply = if grant.basis == Basis::Reply { ", as a reply" } else { "" };
                 let program = self.enforce(now, &grant, &headers, packet).unwrap_or_default();
                 format!(
-                    "grant {} bit/s, burst {} B, for {} ms{program}",
+                    "grant {} bit/s, burst {} B, for {} ms{reply}{program}",
                     grant.rate_bps, grant.burst_bytes, grant.lifetime_ms
                 )
             }
@@ -138,14 +140,13 @@ impl<'a> Trial<'a> {
             self.states.clear();
         }
         let state = self.states.entry(headers.flow()).or_default();
-        let verdict = match program.init(now, grant, state).then(|| program.run(now, headers, packet, state))
+        let verdict = match program
+            .init(now, grant, state)
+            .then(|| Reason::of(program.run(now, headers, packet, state)))
         {
-            None => "refuses these terms",
-            Some(Verdict::Forward) => "forwards",
-            Some(Verdict::OverBudget) => "drops: over_budget",
-            Some(Verdict::OverSecondaryBudget) => "drops: over_secondary_budget",
-            Some(Verdict::Unwanted) => "drops: unwanted",
-            Some(Verdict::Fault) => "drops: program_fault",
+            None => "refuses these terms".into(),
+            Some(None) => "forwards".into(),
+            Some(Some(reason)) => format!("drops: {}", reason.name()),
         };
         Some(format!("; {name} {verdict}"))
     }

@@ -14,7 +14,7 @@ fn report(host: &mut Host, feed: &str, item: &str) {
 }
 
 #[test]
-fn hosting_grants_everything_but_what_looks_like_a_reply_only_briefly() {
+fn hosting_grants_everything_but_marks_what_looks_like_a_reply() {
     let mut host = start(spec(HOSTING));
     for (src, dst) in [("198.51.100.1", "203.0.113.1"), ("[2001:db8::7]", "[2001:db8::1]")] {
         let tcp = |flags| segment(&format!("{src}:443"), &format!("{dst}:40000"), flags);
@@ -24,7 +24,7 @@ fn hosting_grants_everything_but_what_looks_like_a_reply_only_briefly() {
         }
         for packet in [tcp(tcp::SYN | tcp::ACK), udp(53, 40_000), udp(11_211, 1024)] {
             let grant = grant(ask(&mut host, &packet));
-            assert_eq!((grant.rate_bps, grant.lifetime_ms), (64_000, 5000));
+            assert_eq!((grant.basis, grant.terms), (weir_wire::Basis::Reply, None));
         }
     }
 }

@@ -30,7 +30,7 @@ struct Hosts {
 }
 
 const V4: Hosts = Hosts { server: "198.18.0.1", others: ["198.19.0.", ""] };
-const V6: Hosts = Hosts { server: "[2001:db8::1]", others: ["[2001:db8:1::", "]"] };
+const V6: Hosts = Hosts { server: "[2001:db8::1]", others: ["[2001:db8:1:", "::1]"] };
 
 impl Hosts {
     fn frame(&self, host: u64, port: u16, payload_bytes: usize) -> Vec<u8> {

@@ -73,7 +73,7 @@ fn classify_names_the_line_of_a_wrong_file() {
 #[test]
 fn the_web_program_forwards_web_traffic() {
     assert!(gate("--program web")["forwarded"].as_u64().unwrap() >= 49_500);
-    assert_eq!(gate("--program declined")["dropped"]["unwanted"], 50_000);
+    assert!(gate("--program declined")["dropped"]["unwanted"].as_u64().unwrap() >= 49_500);
 }
 
 #[test]

@@ -103,7 +103,7 @@ impl Kind {
             Rank::Request(_) => Lane::Request,
             _ if label.asks => Lane::Renewal,
             Rank::BestEffort => Lane::BestEffort,
-            Rank::Budgeted | Rank::Attested => Lane::Granted,
+            Rank::Newcomer | Rank::Budgeted | Rank::Attested => Lane::Granted,
             Rank::Operational => Lane::Operational,
         }
     }

@@ -1,7 +1,7 @@
 //! The bodies of control messages. All numbers are big-endian, and a reader ignores what follows its fields.
 
 use super::SessionId;
-use crate::{Address, Decision, Family, Flow, Grant, ProgramId, Terms, Time};
+use crate::{Address, Basis, Decision, Family, Flow, Grant, ProgramId, Terms, Time};
 
 /// Opens a session or keeps it alive. Padding after it probes the path's MTU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +91,7 @@ impl Welcome {
 }
 
 impl<'a> Decisions<'a> {
-    pub const MAX_RECORD_LEN: usize = 103;
+    pub const MAX_RECORD_LEN: usize = 104;
 
     const GRANT: u8 = 1;
     const DECLINE: u8 = 2;
@@ -114,6 +114,7 @@ impl<'a> Decisions<'a> {
                 out.extend(grant.renew_step_ms.to_be_bytes());
                 out.extend(grant.rate_bps.to_be_bytes());
                 out.extend(grant.burst_bytes.to_be_bytes());
+                out.push(grant.basis as u8);
                 if let Some(terms) = grant.terms {
                     out.extend(terms.program.0.to_be_bytes());
                     out.extend(terms.secondary_bps.to_be_bytes());
@@ -144,6 +145,7 @@ impl<'a> Decisions<'a> {
                 renew_step_ms: fields.take(u32::from_be_bytes)?,
                 rate_bps: fields.take(u64::from_be_bytes)?,
                 burst_bytes: fields.take(u32::from_be_bytes)?,
+                basis: *Basis::ALL.get(usize::from(fields.take(u8::from_be_bytes)?))?,
                 terms: match verdict {
                     Self::GRANT => None,
                     _ => Some(Terms {

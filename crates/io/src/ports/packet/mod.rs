@@ -6,6 +6,7 @@ mod receiver;
 mod ring;
 mod sender;
 mod shield;
+mod tap;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -15,6 +16,7 @@ pub(super) use receiver::Receiver;
 pub(super) use sender::Sender;
 use shield::Shield;
 pub(super) use shield::remove_leftovers;
+pub use tap::Tap;
 use weir_wire::Address;
 
 use super::interface::Interface;

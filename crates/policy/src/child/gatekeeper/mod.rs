@@ -116,6 +116,7 @@ fn grant(context: &Context, arguments: GrantArguments) -> Result<Decision, Strin
         renew_after_ms,
         renew_step_ms,
         terms: terms.transpose()?,
+        basis: weir_wire::Basis::Policy,
     }))
 }
 

@@ -4,11 +4,11 @@ use std::rc::Rc;
 
 use mlua::{Error, Lua, Table, UserData, Value};
 use weir_text::{quote, units};
-use weir_wire::{Decision, Grant, ProgramId, Terms};
+use weir_wire::{Basis, Decision, Grant, ProgramId, Terms};
 
 use crate::child::policy::Context;
 
-const GRANT: [&str; 5] = ["rate", "burst", "lifetime", "renew_after", "renew_every"];
+const GRANT: [&str; 6] = ["rate", "burst", "lifetime", "renew_after", "renew_every", "reply"];
 const TERMS: [&str; 5] = ["program", "secondary", "ports", "remote_ports", "params"];
 const NEED_PORTS: [&str; 2] = ["tcp-services", "udp-services"];
 const TAKE_NOTHING: [&str; 3] = ["granted", "declined", "grantedv2"];
@@ -28,7 +28,7 @@ pub(super) fn install(lua: &Lua, host: &Table, context: &Rc<Context>) -> mlua::R
 
 fn grant(context: &Context, options: Value) -> Result<Made, String> {
     let example = "weir.grant { rate = \"1mbit\", lifetime = \"1m\" }";
-    let options = Options::new(options, &[GRANT, TERMS].concat(), example)?;
+    let options = Options::new(options, &[&GRANT[..], &TERMS].concat(), example)?;
     let rate_bps = options.quantity("rate", units::bits_per_second)?.ok_or("a grant needs a `rate`")?;
     let one_second = (rate_bps / 8).clamp(MIN_DEFAULT_BURST_BYTES, u32::MAX.into());
     let burst_bytes = options.quantity("burst", units::bytes)?.unwrap_or(one_second);
@@ -43,15 +43,13 @@ fn grant(context: &Context, options: Value) -> Result<Made, String> {
     }
     let renew_step_ms = options.milliseconds("renew_every")?.unwrap_or(usual.renew_step_ms);
     let terms = terms(context, &options, rate_bps)?;
-    Ok(Made(Decision::Grant(Grant { renew_after_ms, renew_step_ms, terms, ..usual })))
+    let basis = if options.flag("reply")? { Basis::Reply } else { Basis::Policy };
+    Ok(Made(Decision::Grant(Grant { renew_after_ms, renew_step_ms, terms, basis, ..usual })))
 }
 
 fn decline(options: Value) -> Result<Made, String> {
     let options = Options::new(options, &["lifetime", "revoke"], "weir.decline { lifetime = \"10s\" }")?;
-    let revoke = match options.get("revoke") {
-        None => false,
-        Some(value) => value.as_boolean().ok_or("`revoke` is true or false")?,
-    };
+    let revoke = options.flag("revoke")?;
     Ok(Made(Decision::Decline { lifetime_ms: options.lifetime_ms()?, revoke }))
 }
 
@@ -114,6 +112,12 @@ impl Options {
 
     fn get(&self, key: &str) -> Option<Value> {
         self.0.raw_get(key).ok().flatten()
+    }
+
+    fn flag(&self, key: &str) -> Result<bool, String> {
+        self.get(key)
+            .map_or(Some(false), |value| value.as_boolean())
+            .ok_or_else(|| format!("`{key}` is true or false"))
     }
 
     fn quantity<T>(

@@ -1,4 +1,6 @@
 //! A worker's flows, in a set-associative table that is never full: a new flow replaces the least useful of 32.
+//! That is never an established one, since those may hold only 28.
+
 //!
 //! A look-up reads one line of tags and one entry. It goes in steps, so that a caller can take a whole batch
 //! through each step while the memory for the next is on its way.
@@ -12,8 +14,12 @@ use crate::FlowEntry;
 const WAYS: usize = 32;
 const EMPTY: u16 = 0;
 
-/// A flow that uses its grant outranks newer undecided ones for this many epochs after its last packet: 4.6 minutes.
-pub(crate) const MAX_RETENTION: u16 = 64;
+/// The retention of an established flow. Its note then lies beyond [`UNPROTECTED`] for 4.3 minutes after each
+/// packet, where no other flow's can.
+pub(crate) const PROTECTED: u16 = 128;
+const UNPROTECTED: u16 = 64;
+/// The rest of a set is always open to new flows.
+const MAX_PROTECTED_WAYS: usize = 28;
 
 pub struct FlowTable {
     sets: HugeArray<Set>,
@@ -115,10 +121,11 @@ impl FlowTable {
     }
 
     /// The last step: runs `update` on the flow's entry, which is made if there is none, and its slot's number.
+    /// It can be taken again.
     #[inline(always)]
     pub fn with<T>(
         &mut self,
-        probe: &Probe,
+        probe: &mut Probe,
         flow: &Flow,
         now: Time,
         update: impl FnOnce(&mut FlowEntry, usize) -> T,
@@ -128,18 +135,23 @@ impl FlowTable {
             Some(way) if self.entries[probe.slot(way)].holds(flow) => way,
             _ => self.find_or_insert(probe, flow, now),
         };
+        (probe.way, probe.claimed) = (Some(way as u8), false);
         self.update(probe, way, now, update)
     }
 
-    /// As [`Self::with`], but does nothing for a flow that is not in the table.
-    pub fn with_known<T>(
+    /// All steps at once.
+    pub fn with_flow<T>(
         &mut self,
         flow: &Flow,
         now: Time,
         update: impl FnOnce(&mut FlowEntry, usize) -> T,
-    ) -> Option<T> {
+    ) -> T {
+        self.with(&mut self.locate(flow), flow, now, update)
+    }
+
+    pub fn get(&self, flow: &Flow) -> Option<&FlowEntry> {
         let probe = self.locate(flow);
-        self.find(&probe, flow).map(|way| self.update(&probe, way, now, update))
+        self.find(&probe, flow).map(|way| &self.entries[probe.slot(way)])
     }
 
     fn sets_for(flows: usize) -> usize {
@@ -159,9 +171,9 @@ impl FlowTable {
         // The set's second line is written only when its note is well out of date.
         let retention = entry.retention();
         let kept_until = epoch(now).wrapping_add(retention);
-        if kept_until.wrapping_sub(entry.kept_until) > retention / 8 {
-            entry.kept_until = kept_until;
-            self.sets[probe.set as usize].kept_until[way as usize] = kept_until;
+        if u16::from((kept_until as u8).wrapping_sub(entry.kept_until)) > (retention / 8).min(4) {
+            entry.kept_until = kept_until as u8;
+            self.sets[probe.set as usize].keep(way as usize, epoch(now), retention);
         }
         result
     }
@@ -184,11 +196,12 @@ impl FlowTable {
 
     #[inline(always)]
     fn insert(&mut self, probe: &Probe, way: u32, flow: &Flow, now: Time) -> u32 {
-        // The tag is written again, since another flow of the batch may have claimed the same way.
-        self.sets[probe.set as usize].tags[way as usize] = probe.tag;
+        // These are written again, since another flow of the batch may have claimed or used the same way.
+        let set = &mut self.sets[probe.set as usize];
+        (set.tags[way as usize], set.kept_until[way as usize]) = (probe.tag, epoch(now));
         let entry = &mut self.entries[probe.slot(way)];
         *entry = FlowEntry::new(flow, now);
-        entry.kept_until = epoch(now);
+        entry.kept_until = epoch(now) as u8;
         way
     }
 
@@ -198,7 +211,7 @@ impl FlowTable {
         let mut candidates = find_equal(&set.tags, EMPTY);
         if candidates == 0 {
             // Shifted so that the latest possible note is the largest signed number, which SSE2 can compare.
-            let shift = 0x7fffu16.wrapping_sub(epoch(now).wrapping_add(MAX_RETENTION));
+            let shift = 0x7fffu16.wrapping_sub(epoch(now).wrapping_add(PROTECTED));
             let least = set
                 .kept_until
                 .iter()
@@ -210,6 +223,17 @@ impl FlowTable {
         set.tags[way as usize] = probe.tag;
         set.kept_until[way as usize] = epoch(now);
         way
+    }
+}
+
+impl Set {
+    #[inline]
+    fn keep(&mut self, way: usize, now: u16, retention: u16) {
+        let is_protected = |note: &u16| (UNPROTECTED + 1..=PROTECTED).contains(&note.wrapping_sub(now));
+        let must_wait = retention == PROTECTED
+            && !is_protected(&self.kept_until[way])
+            && self.kept_until.iter().filter(|note| is_protected(note)).count() >= MAX_PROTECTED_WAYS;
+        self.kept_until[way] = now.wrapping_add(if must_wait { UNPROTECTED } else { retention });
     }
 }
 
@@ -233,104 +257,4 @@ fn epoch(time: Time) -> u16 {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::collections::HashMap;
-
-    use weir_wire::{Decision, Family, Grant, Headers};
-
-    use super::*;
-    use crate::Admission;
-
-    const GRANT: Decision = Decision::Grant(Grant::new(80_000, 3000, 600_000));
-
-    fn table(flows: usize) -> FlowTable {
-        let mut rng = fastrand::Rng::with_seed(1);
-        FlowTable::new(flows, KeyedHash::new(|| rng.u64(..))).unwrap()
-    }
-
-    /// Odd and even flows have the same address bits, in different families.
-    fn flow(n: u32) -> Flow {
-        Flow { family: [Family::V4, Family::V6][n as usize % 2], src: u128::from(n / 2) << 96, dst: 0 }
-    }
-
-    fn grant(table: &mut FlowTable, flow: &Flow, now: Time) -> bool {
-        table.with_known(flow, now, |entry, _| entry.apply(now, &GRANT, None)).is_some()
-    }
-
-    fn admit(table: &mut FlowTable, flows: &[Flow], now: Time) -> Vec<Admission> {
-        let mut probes: Vec<_> = flows.iter().map(|flow| table.locate(flow)).collect();
-        probes.iter_mut().for_each(|probe| _ = table.search(probe));
-        probes.iter_mut().for_each(|probe| table.claim(probe, now));
-        probes
-            .iter()
-            .zip(flows)
-            .map(|(p, flow)| {
-                table.with(p, flow, now, |e, _| {
-                    e.admit(now, &Headers { length: 1000, ..Headers::default() }, true)
-                })
-            })
-            .collect()
-    }
-
-    #[test]
-    fn batches_behave_as_a_map_does_while_there_is_room() {
-        let (mut table, mut model, mut rng) = (table(20_000), HashMap::new(), fastrand::Rng::with_seed(2));
-        for step in 0..5000 {
-            let now = Time(step * 3_000_000);
-            let spread = if step % 2 == 0 { 20 } else { 10_000 };
-            let flows: Vec<_> = (0..64).map(|_| flow(rng.u32(..spread))).collect();
-            let expected: Vec<_> = flows
-                .iter()
-                .map(|f| {
-                    model.entry(*f).or_insert_with(|| FlowEntry::new(f, now)).admit(
-                        now,
-                        &Headers { length: 1000, ..Headers::default() },
-                        true,
-                    )
-                })
-                .collect();
-            assert_eq!(admit(&mut table, &flows, now), expected);
-
-            let decided = flow(rng.u32(..10_000));
-            let known = model.get_mut(&decided).map(|entry| entry.apply(now, &GRANT, None)).is_some();
-            assert_eq!(grant(&mut table, &decided, now), known);
-        }
-        assert_eq!(table.occupancy().0, model.len());
-    }
-
-    #[test]
-    fn a_table_holds_nearly_all_of_its_stated_flows_in_under_128_bytes_each() {
-        let mut table = table(200_000);
-        admit(&mut table, &(0..400_000).step_by(2).map(flow).collect::<Vec<_>>(), Time(0));
-        assert!(table.occupancy().0 > 199_900);
-        assert!(FlowTable::bytes_for(200_000) <= 128 * 200_000);
-    }
-
-    #[test]
-    fn granted_one_packet_sources_replace_each_other_and_not_active_flows_even_as_the_epoch_wraps() {
-        let (mut table, start) = (table(4000), (1 << 48) - 20_000_000_000);
-        let granted: Vec<_> = (0..1000).map(flow).collect();
-        admit(&mut table, &granted, Time(start));
-        assert!(granted.iter().all(|flow| grant(&mut table, flow, Time(start))));
-        admit(&mut table, &granted, Time(start));
-        for batch in 100..4000 {
-            let flood: Vec<_> = (batch * 64..batch * 64 + 64).map(flow).collect();
-            let now = Time(start + u64::from(batch) * 10_000_000);
-            admit(&mut table, &flood, now);
-            flood.iter().for_each(|flow| _ = grant(&mut table, flow, now));
-        }
-        let (used, slots) = table.occupancy();
-        assert_eq!(used, slots);
-        let after = admit(&mut table, &granted, Time(start + 40_000_000_000));
-        assert!(after.iter().all(|&admission| admission == Admission::Budgeted { asks: false }));
-    }
-
-    #[test]
-    fn a_table_full_of_grants_still_takes_a_new_flow() {
-        let mut table = table(1);
-        for n in 0..100 {
-            admit(&mut table, &[flow(n)], Time(0));
-            assert!(grant(&mut table, &flow(n), Time(0)));
-        }
-    }
-}
+mod tests;

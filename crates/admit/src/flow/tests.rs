@@ -1,0 +1,159 @@
+use super::*;
+
+const GRANT: Decision = Decision::Grant(Grant { renew_after_ms: 7000, ..Grant::new(80_000, 3000, 10_000) });
+const BUDGETED: Admission = Admission::Budgeted { asks: false };
+
+const CALM: Conditions = Conditions { enforced: true, phase: Phase::Calm };
+const INDIFFERENT: Conditions = Conditions { enforced: true, phase: Phase::Indifferent };
+
+impl FlowEntry {
+    fn take(&mut self, now: Time, packet: &Headers, conditions: Conditions) -> Admission {
+        self.admit(now, packet, conditions, |_| unreachable!())
+    }
+}
+
+fn pressed(since_ms: u64) -> Conditions {
+    Conditions { enforced: true, phase: Phase::Pressed { since: ms(since_ms) } }
+}
+
+fn ms(millis: u64) -> Time {
+    Time(millis * 1_000_000)
+}
+
+fn packet(length: u32) -> Headers {
+    Headers { length, ..Headers::default() }
+}
+
+fn decided(decision: Decision) -> FlowEntry {
+    let mut entry = FlowEntry::new(&Flow::default(), ms(0));
+    entry.apply(ms(0), &decision, None);
+    entry
+}
+
+fn request(standing: Standing, wait: u8) -> Admission {
+    Admission::Request(Priority::new(standing, wait))
+}
+
+#[test]
+fn a_request_ranks_by_waiting_time_and_keeps_its_rank_for_seven_more_packets() {
+    let mut entry = FlowEntry::new(&Flow::default(), ms(0));
+    for millis in 0..8 {
+        assert_eq!(entry.take(ms(millis), &packet(100), INDIFFERENT), request(Standing::Unproven, 38));
+    }
+    assert_eq!(entry.take(ms(8), &packet(100), INDIFFERENT), request(Standing::Unproven, 29));
+    assert_eq!(entry.take(ms(3008), &packet(100), INDIFFERENT), request(Standing::Unproven, 41));
+}
+
+#[test]
+fn a_granted_flow_gets_its_burst_and_then_its_rate() {
+    let mut entry = decided(GRANT);
+    let passed =
+        (0..5000).filter(|&millis| entry.take(ms(millis), &packet(1000), INDIFFERENT) == BUDGETED).count();
+    assert_eq!(passed, 3 + 49);
+}
+
+#[test]
+fn a_packet_larger_than_the_burst_passes_a_full_budget() {
+    let mut entry = decided(GRANT);
+    assert_eq!(
+        [0, 1].map(|millis| entry.take(ms(millis), &packet(9000), INDIFFERENT)),
+        [BUDGETED, Admission::Refused]
+    );
+}
+
+#[test]
+fn one_packet_a_second_asks_for_renewal_until_the_grant_lapses() {
+    let mut entry = decided(GRANT);
+    let asking =
+        (0..10_000).step_by(10).filter(|&millis| entry.take(ms(millis), &packet(50), CALM) != BUDGETED);
+    assert_eq!(asking.map(|millis| millis / 1000).collect::<Vec<_>>(), [7, 8, 9]);
+    assert_eq!(entry.take(ms(10_100), &packet(50), INDIFFERENT), request(Standing::Established, 38));
+}
+
+#[test]
+fn a_renewal_earns_no_new_burst() {
+    let mut entry = decided(GRANT);
+    assert_eq!(entry.take(ms(0), &packet(3000), INDIFFERENT), BUDGETED);
+    entry.apply(ms(1), &GRANT, None);
+    assert_eq!(entry.take(ms(1), &packet(1000), INDIFFERENT), Admission::Refused);
+}
+
+#[test]
+fn a_decline_holds_for_its_lifetime_and_flooding_meanwhile_costs_rank() {
+    let mut entry = decided(Decision::Decline { lifetime_ms: 2000, revoke: false });
+    let first_request = (0..).map(|millis| (millis, entry.take(ms(millis), &packet(50), INDIFFERENT)));
+    let (millis, admission) = first_request.into_iter().find(|&(_, a)| a != Admission::Declined).unwrap();
+    assert!((2000..2100).contains(&millis));
+    assert_eq!(admission, request(Standing::Unproven, 29));
+}
+
+#[test]
+fn a_declined_flow_may_ask_for_another_service_once_a_second_but_never_outranks_a_new_one() {
+    let other = Headers { dport: 443, ..packet(50) };
+    for (revoke, expected) in [(false, 3), (true, 0)] {
+        let mut entry = decided(Decision::Decline { lifetime_ms: 5000, revoke });
+        assert_eq!(
+            (0..300).filter(|n| entry.take(ms(n * 10), &other, INDIFFERENT) != Admission::Declined).count(),
+            expected
+        );
+        assert_eq!(entry.take(ms(60_000), &other, INDIFFERENT), request(Standing::Unproven, 37));
+    }
+}
+
+#[test]
+fn only_a_revocation_ends_a_grant() {
+    for (revoke, expected) in [(false, BUDGETED), (true, Admission::Declined)] {
+        let mut entry = decided(GRANT);
+        entry.apply(ms(1), &Decision::Decline { lifetime_ms: 2000, revoke }, None);
+        assert_eq!(entry.take(ms(2), &packet(50), INDIFFERENT), expected);
+    }
+}
+
+#[test]
+fn without_enforcement_nothing_is_refused_and_a_flow_asks_once_a_second() {
+    let mut entry = decided(Decision::Decline { lifetime_ms: 60_000, revoke: true });
+    let admissions: Vec<_> = (0..3500)
+        .map(|millis| entry.take(ms(millis), &packet(1500), Conditions { enforced: false, ..CALM }))
+        .collect();
+    let count = |asks| admissions.iter().filter(|&&a| a == Admission::Tolerated { asks }).count();
+    assert_eq!((count(true), count(false)), (4, 3496));
+}
+
+#[test]
+fn only_a_flow_that_used_its_grant_before_the_pressure_is_established() {
+    for (used_at, expected) in
+        [(Some(900), Trust::Established), (Some(1100), Trust::Unproven), (None, Trust::Unproven)]
+    {
+        let mut entry = decided(GRANT);
+        used_at.inspect(|&millis| _ = entry.take(ms(millis), &packet(50), CALM));
+        for millis in [1300, 5000, 11_000] {
+            entry.take(ms(millis), &packet(50), pressed(1000));
+            assert_eq!(entry.trust(), expected);
+        }
+    }
+}
+
+#[test]
+fn a_declined_flow_keeps_only_a_handshake_and_a_banned_one_nothing() {
+    for (trust, revoke, expected) in [
+        (Trust::Retried, false, Trust::Unproven),
+        (Trust::Established, false, Trust::Confirmed),
+        (Trust::Established, true, Trust::Unproven),
+    ] {
+        let mut entry = FlowEntry::new(&Flow::default(), ms(0));
+        entry.raise(ms(0), trust);
+        entry.apply(ms(0), &Decision::Decline { lifetime_ms: 1000, revoke }, None);
+        entry.raise(ms(0), Trust::Repeated);
+        assert_eq!(entry.trust(), expected);
+    }
+}
+
+#[test]
+fn outbound_packets_lift_no_ban_and_only_a_syn_replaces_the_policys_grant() {
+    let with = |basis| Decision::Grant(Grant { basis, ..Grant::new(8000, 100, 1000) });
+    let decline = |revoke| Decision::Decline { lifetime_ms: 1000, revoke };
+    let heeds =
+        |before| [Basis::Solicited, Basis::Opened].map(|basis| decided(before).heeds(ms(1), &with(basis)));
+    assert_eq!([decline(true), GRANT].map(heeds), [[false, false], [false, true]]);
+    assert_eq!([decline(false), with(Basis::Reply)].map(heeds), [[true, true]; 2]);
+}

@@ -1,0 +1,33 @@
+use std::time::Duration;
+
+use bytemuck::{Pod, Zeroable};
+use weir_wire::Time;
+
+use super::MAX_LIFETIME;
+
+/// Units of 67 ms, which wrap after nine years.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(transparent)]
+pub(super) struct Tick(pub(super) u32);
+
+impl Tick {
+    #[inline]
+    pub(super) fn at(time: Time) -> Self {
+        Self((time.0 >> 26) as u32)
+    }
+
+    /// Rounds up, so that no lifetime is cut short.
+    pub(super) fn after(now: Time, millis: u32) -> Self {
+        Self::at(now + Duration::from_millis(millis.into()).min(MAX_LIFETIME)).plus(1)
+    }
+
+    #[inline]
+    pub(super) fn plus(self, ticks: u32) -> Self {
+        Self(self.0.wrapping_add(ticks))
+    }
+
+    #[inline]
+    pub(super) fn reached(self, now: Time) -> bool {
+        Self::at(now).0.wrapping_sub(self.0).cast_signed() >= 0
+    }
+}

@@ -1,0 +1,33 @@
+//! The thread that watches what tenants send out, and has the workers grant the replies.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use rtrb::Producer;
+use weir_engine::{Handoff, Invitation, Outbound};
+use weir_io::ports::Tap;
+use weir_wire::Link;
+
+use super::Shared;
+use crate::keys;
+
+const IDLE_PERIOD: Duration = Duration::from_millis(100);
+
+/// `rings` lead to the workers. A grant that finds no room is lost, and a later packet brings another.
+pub(super) fn watch(shared: &Shared, mut tap: Tap, mut rings: Vec<Producer<Handoff>>) -> Result<()> {
+    let mut outbound = Outbound::new(shared.plan.clone(), &mut keys::random);
+    while !shared.stopping() {
+        let now = shared.now();
+        tap.watch(IDLE_PERIOD, |start, length| {
+            let headers = weir_wire::parse_captured(Link::Raw, start, length).ok().flatten();
+            let invitation = headers.and_then(|headers| outbound.observe(now, &headers));
+            let Some(Invitation { workers, flow, decision }) = invitation else { return };
+            for worker in workers {
+                if rings[worker].push(Handoff::Decision(flow, decision)).is_ok() {
+                    shared.wakers[worker].wake();
+                }
+            }
+        });
+    }
+    Ok(())
+}
