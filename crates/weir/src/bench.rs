@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Subcommand, ValueEnum, value_parser};
-use weir_node::bench::{self, GateOptions};
+use weir_node::bench::{self, GateOptions, Proof};
 
 use crate::output;
 
@@ -37,6 +37,18 @@ pub(crate) enum Args {
         /// Send every packet to TCP port 443
         #[arg(long)]
         web_traffic: bool,
+
+        /// Make every packet a SYN to that port
+        #[arg(long)]
+        syns: bool,
+
+        /// The limit on challenges a second
+        #[arg(long, default_value_t = Proof::default().challenges_per_second, value_name = "N")]
+        challenge_rate: u32,
+
+        /// Treat all sources alike, as algorithm = "gatekeeper" does
+        #[arg(long, conflicts_with = "challenge_rate")]
+        plain: bool,
     },
     /// A Lua policy that looks each source up in a prefix table, with its process on the same core
     Policy {
@@ -66,7 +78,18 @@ pub(crate) enum Traffic {
 
 pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
     match args {
-        Args::Gate { traffic, flows, rules, packets, peacetime, program, web_traffic } => {
+        Args::Gate {
+            traffic,
+            flows,
+            rules,
+            packets,
+            peacetime,
+            program,
+            web_traffic,
+            syns,
+            challenge_rate,
+            plain,
+        } => {
             let (traffic, least_packets) = match traffic {
                 Traffic::Known => (bench::Traffic::Known, flows),
                 Traffic::Churn => (bench::Traffic::Churn, 0),
@@ -80,6 +103,8 @@ pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
                 peacetime,
                 program,
                 web_traffic,
+                syns,
+                proof: (!plain).then_some(Proof { challenges_per_second: challenge_rate }),
             })?;
             output::print(&report, &report, json)
         }

@@ -11,7 +11,7 @@ use weir_engine::{Proof, TenantSettings, Trigger, TunnelSettings};
 use weir_filter::synthetic::Workload;
 use weir_filter::{Filter, Match, Rules};
 use weir_wire::tunnel::{DEFAULT_PORT, Key};
-use weir_wire::{Address, Decision, DscpMap, Grant, Headers, Prefix, ProgramId, Terms};
+use weir_wire::{Address, Decision, DscpMap, Grant, Headers, Prefix, ProgramId, Terms, tcp};
 
 use super::rig::{self, Rig};
 use super::traffic::{self, Bytes};
@@ -49,6 +49,9 @@ pub struct GateOptions {
     pub program: Option<String>,
     /// Sends every packet to TCP port 443, as a program does too, so that the two can be compared.
     pub web_traffic: bool,
+    /// Makes every packet a SYN to that port.
+    pub syns: bool,
+    pub proof: Option<Proof>,
 }
 
 #[derive(Serialize)]
@@ -80,9 +83,11 @@ pub fn gate(options: GateOptions) -> Result<GateReport> {
     daemon::check_memory(&settings(Role::Gate))?;
 
     let filter = Filter::new(&rules, Default::default());
-    let web = options.web_traffic || options.program.is_some();
-    let sample =
-        |rng: &mut _| if web { traffic::to_web_port(workload.sample(rng)) } else { workload.sample(rng) };
+    let web = options.web_traffic || options.syns || options.program.is_some();
+    let flags = if options.syns { tcp::SYN } else { tcp::ACK };
+    let sample = |rng: &mut _| {
+        if web { traffic::to_web_port(workload.sample(rng), flags) } else { workload.sample(rng) }
+    };
     let drawn = match options.traffic {
         Traffic::Known => {
             traffic::draw(sample, &filter, options.flows, |p| (p.src >> 64 | p.dst >> 96) as u64)?
@@ -176,7 +181,7 @@ fn settings(role: Role, options: &GateOptions, prefixes: &[Prefix], rules: &Rule
         },
         operational: Vec::new(),
         policy: Policy::new(&[(Match::default(), Decision::Grant(grant))], 0),
-        proof: Some(Proof::default()),
+        proof: options.proof,
         ipv6_source_length: 64,
         solicited: grant,
         delivery: Delivery::Tunnel(0),

@@ -9,3 +9,4 @@ mod traffic;
 pub use classify::{ClassifyReport, classify};
 pub use gate::{GateOptions, GateReport, Traffic, gate};
 pub use policy::{PolicyReport, policy};
+pub use weir_engine::Proof;

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use foldhash::HashSet;
 use weir_filter::{Filter, Outcome, Verdict};
-use weir_wire::{Family, Headers, Transport, ip, proto, tcp};
+use weir_wire::{Family, Headers, Transport, ip, proto};
 
 /// 64 bytes on the wire, where the last four are the checksum that the NIC removes.
 pub(super) const FRAME_LEN: usize = 60;
@@ -54,8 +54,8 @@ pub(super) fn draw(
     Ok(Drawn { packets, rules_hit: hit.len(), matched })
 }
 
-pub(super) fn to_web_port(headers: Headers) -> Headers {
-    Headers { proto: proto::TCP, transport: Transport::Tcp, dport: 443, tcp_flags: tcp::ACK, ..headers }
+pub(super) fn to_web_port(headers: Headers, tcp_flags: u16) -> Headers {
+    Headers { proto: proto::TCP, transport: Transport::Tcp, dport: 443, tcp_flags, ..headers }
 }
 
 pub(super) fn frame(headers: &Headers) -> Bytes {

@@ -71,6 +71,19 @@ fn classify_names_the_line_of_a_wrong_file() {
 }
 
 #[test]
+fn a_churn_of_syns_is_challenged_up_to_the_limit_unless_all_sources_are_treated_alike() {
+    let challenged = |arguments| {
+        let line = format!(
+            "bench gate --traffic churn --syns {arguments} --flows 4096 --rules 200 --packets 500000 --json"
+        );
+        Desk::new().weir(&line).json()["dropped"]["challenged"].as_u64()
+    };
+    assert!(challenged("--challenge-rate 20000000") > Some(100_000));
+    assert!((Some(100)..Some(120)).contains(&challenged("--challenge-rate 1000")));
+    assert_eq!(challenged("--plain"), None);
+}
+
+#[test]
 fn the_web_program_forwards_web_traffic() {
     assert!(gate("--program web")["forwarded"].as_u64().unwrap() >= 49_500);
     assert!(gate("--program declined")["dropped"]["unwanted"].as_u64().unwrap() >= 49_500);
