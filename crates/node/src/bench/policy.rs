@@ -50,12 +50,10 @@ pub fn policy(prefixes: usize, decisions: usize) -> Result<PolicyReport> {
 
     let random_packet = || {
         let (src, dst) = (Address::v4(rng.u32(..)).bits, Address::v4(0xcb00_7100 | rng.u32(..256)).bits);
-        traffic::frame(&traffic::to_web_port(Headers {
-            src,
-            dst,
-            sport: rng.u16(1024..),
-            ..Headers::default()
-        }))
+        traffic::frame(&traffic::to_web_port(
+            Headers { src, dst, sport: rng.u16(1024..), ..Headers::default() },
+            weir_wire::tcp::ACK,
+        ))
     };
     let frames: Vec<_> = std::iter::repeat_with(random_packet).take(PACKETS.min(decisions)).collect();
     let questions = frames.iter().filter_map(|frame| {
