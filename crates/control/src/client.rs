@@ -1,0 +1,201 @@
+//! Calls a daemon, with a connection for each call.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use hyper::{Method, StatusCode, Uri};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use weir_text::quote;
+
+use crate::api::{Operation, Route};
+use crate::{Refusal, tls};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// As long as the server lets a call take.
+const TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_HEAD_BYTES: u64 = 16 << 10;
+const MAX_ANSWER_BYTES: u64 = 256 << 20;
+
+pub struct Client {
+    target: Target,
+    token: Option<String>,
+}
+
+enum Target {
+    Socket(PathBuf),
+    Tls { authority: String, host: String, port: u16, config: Arc<ClientConfig> },
+}
+
+trait Stream: Read + Write {}
+impl<T: Read + Write> Stream for T {}
+
+impl Client {
+    pub fn local(socket: &Path) -> Self {
+        Self { target: Target::Socket(socket.into()), token: None }
+    }
+
+    /// `url` is `https://HOST:PORT`. Only the certificates in the file `trusted` can vouch for the server.
+    pub fn remote(url: &str, trusted: &Path) -> Result<Self> {
+        let is_plain =
+            |uri: &Uri| uri.scheme_str() == Some("https") && uri.path() == "/" && uri.query().is_none();
+        let uri = url.parse().ok().filter(is_plain).filter(|_| !url.contains('@'));
+        let authority = uri.as_ref().and_then(Uri::authority);
+        let authority = authority.filter(|found| found.port().is_some() || found.host() == found.as_str());
+        let authority = authority.with_context(|| format!("{} is not https://HOST:PORT", quote(url)))?;
+        let target = Target::Tls {
+            authority: authority.to_string(),
+            host: authority.host().trim_matches(['[', ']']).into(),
+            port: authority.port_u16().unwrap_or(443),
+            config: tls::trusting(trusted)?,
+        };
+        Ok(Self { target, token: None })
+    }
+
+    pub fn with_token(self, token: &str) -> Result<Self> {
+        let token = token.trim();
+        ensure!(
+            !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()),
+            "a token is one word"
+        );
+        Ok(Self { token: Some(token.into()), ..self })
+    }
+
+    /// `name` fills the path's `{name}`. If the daemon says no, the error is a [`Refusal`].
+    pub fn call<Q: Serialize, B: Serialize, A: DeserializeOwned>(
+        &self,
+        operation: &Operation<Q, B, A>,
+        name: &str,
+        query: &Q,
+        body: &B,
+    ) -> Result<A> {
+        let Route { method, path, .. } = &operation.route;
+        ensure!(!name.is_empty() || !path.contains(Route::NAME), "the name is empty");
+        let path = path.replace(Route::NAME, &utf8_percent_encode(name, NON_ALPHANUMERIC).to_string());
+        let target = format!("{path}?{}", serde_urlencoded::to_string(query)?);
+        let body =
+            if [Method::POST, Method::PUT].contains(method) { serde_json::to_vec(body)? } else { Vec::new() };
+        let answer = self.send(method.as_str(), target.trim_end_matches('?'), &body)?;
+        serde_json::from_slice(&answer).with_context(|| format!("cannot read the answer of {}", self.place()))
+    }
+
+    /// Sends any request, and returns the body of an answer with the status 200.
+    pub fn send(&self, method: &str, target: &str, body: &[u8]) -> Result<Vec<u8>> {
+        let (stream, host) = self.connect().with_context(|| format!("cannot reach {}", self.place()))?;
+        let mut head = format!("{method} {target} HTTP/1.1\r\nhost: {host}\r\nconnection: close\r\n");
+        if let Some(token) = &self.token {
+            head += &format!("authorization: Bearer {token}\r\n");
+        }
+        if !body.is_empty() {
+            // A refusal then comes in place of the go-ahead, and is not lost behind a broken pipe.
+            head += "expect: 100-continue\r\ncontent-type: application/json\r\n";
+            head += &format!("content-length: {}\r\n", body.len());
+        }
+        let exchanged = exchange(BufReader::new(stream), &(head + "\r\n"), body);
+        let (status, answer) = exchanged.with_context(|| format!("no answer from {}", self.place()))?;
+        if status == StatusCode::OK {
+            return Ok(answer);
+        }
+        let refusal = serde_json::from_slice(&answer).unwrap_or_else(|_| Refusal::new(status, status));
+        Err(Refusal { status, ..refusal }.into())
+    }
+
+    fn place(&self) -> String {
+        match &self.target {
+            Target::Socket(path) => path.display().to_string(),
+            Target::Tls { authority, .. } => format!("https://{authority}"),
+        }
+    }
+
+    fn connect(&self) -> Result<(Box<dyn Stream>, &str)> {
+        match &self.target {
+            Target::Socket(path) => {
+                let stream = UnixStream::connect(path).map_err(explain_socket)?;
+                stream.set_read_timeout(Some(TIMEOUT))?;
+                stream.set_write_timeout(Some(TIMEOUT))?;
+                Ok((Box::new(stream), "localhost"))
+            }
+            Target::Tls { authority, host, port, config } => {
+                let mut tcp = Err(ErrorKind::AddrNotAvailable.into());
+                for address in (host.as_str(), *port).to_socket_addrs()? {
+                    tcp = tcp.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
+                }
+                let mut tcp = tcp?;
+                tcp.set_nodelay(true)?;
+                tcp.set_write_timeout(Some(TIMEOUT))?;
+                tcp.set_read_timeout(Some(CONNECT_TIMEOUT))?;
+                let mut tls = ClientConnection::new(config.clone(), ServerName::try_from(host.clone())?)?;
+                tls.complete_io(&mut tcp).map_err(explain_tls)?;
+                tcp.set_read_timeout(Some(TIMEOUT))?;
+                Ok((Box::new(StreamOwned::new(tls, tcp)), authority))
+            }
+        }
+    }
+}
+
+fn exchange(
+    mut stream: BufReader<Box<dyn Stream>>,
+    head: &str,
+    body: &[u8],
+) -> Result<(StatusCode, Vec<u8>)> {
+    let write = |stream: &mut Box<dyn Stream>, bytes| stream.write_all(bytes).and_then(|()| stream.flush());
+    // A busy server answers and hangs up without reading, so an answer counts for more than a failed write.
+    write(stream.get_mut(), head.as_bytes()).ok();
+    let (mut status, mut length) = read_head(&mut stream)?;
+    if status == StatusCode::CONTINUE {
+        write(stream.get_mut(), body).ok();
+        (status, length) = read_head(&mut stream)?;
+    }
+    ensure!(length <= MAX_ANSWER_BYTES, "the answer is over {} MiB", MAX_ANSWER_BYTES >> 20);
+    let mut answer = vec![0; length as usize];
+    stream.read_exact(&mut answer)?;
+    Ok((status, answer))
+}
+
+/// The status, and the length of the body.
+fn read_head(stream: &mut impl BufRead) -> Result<(StatusCode, u64)> {
+    let (mut stream, mut bytes) = (stream.take(MAX_HEAD_BYTES), Vec::new());
+    loop {
+        match stream.read_until(b'\n', &mut bytes) {
+            Ok(0) => bail!("the connection was closed"),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => bail!("nothing came in {TIMEOUT:?}"),
+            read => read?,
+        };
+        let mut headers = [httparse::EMPTY_HEADER; 64];
+        let mut head = httparse::Response::new(&mut headers);
+        if head.parse(&bytes).context("it does not speak HTTP")?.is_complete() {
+            let length =
+                head.headers.iter().find(|header| header.name.eq_ignore_ascii_case("content-length"));
+            let length = length.map_or(Ok(0), |header| String::from_utf8_lossy(header.value).parse())?;
+            return Ok((StatusCode::from_u16(head.code.unwrap_or_default())?, length));
+        }
+    }
+}
+
+fn explain_socket(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused => anyhow!("no daemon listens there"),
+        ErrorKind::PermissionDenied => {
+            anyhow!("only the daemon's user and the `group` in [control] may use it")
+        }
+        _ => error.into(),
+    }
+}
+
+fn explain_tls(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        ErrorKind::WouldBlock => anyhow!("no TLS handshake came in {CONNECT_TIMEOUT:?}"),
+        _ if error.to_string().contains("CaUsedAsEndEntity") => {
+            anyhow!("the server's own certificate is marked as an authority's: make it with CA:FALSE")
+        }
+        _ => error.into(),
+    }
+}

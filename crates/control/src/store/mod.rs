@@ -1,0 +1,211 @@
+//! Changes made at run time, stored before they count, and the history of who made them.
+//!
+//! The store holds records of any kind, and leaves their meaning to the caller. It is read once, when it opens.
+
+mod database;
+mod file;
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use hyper::StatusCode;
+use parking_lot::Mutex;
+use redb::Database;
+use weir_text::Diagnostic;
+
+use crate::api::Change;
+use crate::{Caller, Refusal};
+use database::Contents;
+use file::StateFile;
+
+/// Older changes leave the history.
+pub const MAX_HISTORY: usize = 10_000;
+
+pub struct Store {
+    path: PathBuf,
+    disk: Mutex<Disk>,
+    history: Mutex<VecDeque<Change>>,
+    /// The kinds and keys of records that have expired. They leave the file with the next change.
+    expired: Mutex<Vec<(String, String)>>,
+    problem: Mutex<Option<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub kind: String,
+    pub key: String,
+    pub value: String,
+    /// Since 1970.
+    pub expires_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Edit {
+    Put { key: String, value: String, expires_ms: Option<u64> },
+    Delete { key: String },
+}
+
+/// What the history says of a change.
+pub struct Note<'a> {
+    pub by: &'a Caller,
+    pub tenant: Option<&'a str>,
+    pub action: &'a str,
+    pub detail: String,
+}
+
+enum Disk {
+    /// The first change makes the file, so a daemon whose API is never used writes nothing.
+    Absent,
+    /// The database is closed until the first change, and after a failed one.
+    Present { file: StateFile, database: Option<Database> },
+    /// The file is never touched again.
+    Unreadable(String),
+}
+
+pub fn now_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64)
+}
+
+impl Store {
+    /// Also returns the records that have not expired. It writes nothing, and fails only if another process has
+    /// the file. A file that cannot be read gives an empty store with a [`Self::problem`], which refuses changes.
+    pub fn open(path: &Path) -> Result<(Self, Vec<Record>), Diagnostic> {
+        let (disk, Contents { records, history }) = match read(path) {
+            Ok(found) => found,
+            Err(file::Error::InUse) => {
+                let cause =
+                    "another process is using this state: stop it, or choose another `state` in [control]";
+                return Err(Diagnostic::of_file(path.display(), cause));
+            }
+            Err(file::Error::Other(cause)) => {
+                let advice = "it is left as it is and no change can be stored: mend or move it, and restart";
+                (Disk::Unreadable(format!("{cause}; {advice}")), Contents::default())
+            }
+        };
+        let problem = match &disk {
+            Disk::Absent => file::check_folder(path).err().map(|error| format!("cannot be made: {error}")),
+            Disk::Present { .. } => None,
+            Disk::Unreadable(cause) => Some(cause.clone()),
+        };
+        let now = now_ms();
+        let (live, expired): (Vec<_>, _) =
+            records.into_iter().partition(|record| record.expires_ms.is_none_or(|expiry| expiry > now));
+        let store = Self {
+            path: path.into(),
+            disk: disk.into(),
+            history: history.into(),
+            expired: Mutex::new(expired.into_iter().map(|record| (record.kind, record.key)).collect()),
+            problem: problem.into(),
+        };
+        Ok((store, live))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Why the last change could not be stored, or the first will not be.
+    pub fn problem(&self) -> Option<String> {
+        self.problem.lock().as_ref().map(|cause| format!("{}: {cause}", self.path.display()))
+    }
+
+    /// Returns when the edits and the note are on the disk. After an error none of them is.
+    pub fn commit(&self, note: Note, kind: &str, edits: &[Edit]) -> Result<(), Refusal> {
+        let mut disk = self.disk.lock();
+        let change = Change {
+            number: self.history.lock().back().map_or(1, |last| last.number + 1),
+            time_ms: now_ms(),
+            by: note.by.name.clone(),
+            tenant: note.tenant.map(String::from),
+            action: note.action.into(),
+            detail: note.detail,
+        };
+        let expired = std::mem::take(&mut *self.expired.lock());
+        let written = disk.write(&self.path, |open| database::write(open, &change, &expired, kind, edits));
+        let before = std::mem::replace(&mut *self.problem.lock(), written.clone().err());
+        if let Err(cause) = written {
+            self.expired.lock().extend(expired);
+            if before.as_ref() != Some(&cause) {
+                tracing::error!("{}: {cause}", self.path.display());
+            }
+            // A tenant has no business with the node's files.
+            let place = if note.by.scope.is_none() {
+                format!(": {}: {cause}", self.path.display())
+            } else {
+                "".into()
+            };
+            return Err(Refusal::new(
+                StatusCode::INSUFFICIENT_STORAGE,
+                format!("the change cannot be stored{place}"),
+            ));
+        }
+        tracing::debug!(by = change.by, tenant = change.tenant, "{}: {}", change.action, change.detail);
+        let mut history = self.history.lock();
+        if history.len() >= MAX_HISTORY {
+            history.pop_front();
+        }
+        history.push_back(change);
+        Ok(())
+    }
+
+    /// For a change that has been made and has nothing to store. The log takes the note if the disk will not.
+    pub fn note(&self, note: Note) {
+        let line = format!("{} by {}: {}", note.action, note.by.name, note.detail);
+        if self.commit(note, "", &[]).is_err() {
+            tracing::warn!("not in the history: {line}");
+        }
+    }
+
+    /// The caller does not put these keys at the same time.
+    pub fn forget_expired(&self, kind: &str, keys: impl Iterator<Item = String>) {
+        self.expired.lock().extend(keys.map(|key| (kind.into(), key)));
+    }
+
+    /// The latest changes, of one tenant or of all, with the oldest first.
+    pub fn history(&self, tenant: Option<&str>, limit: usize) -> Vec<Change> {
+        let wanted = |change: &&Change| {
+            tenant.is_none_or(|name| change.tenant.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name)))
+        };
+        let mut found: Vec<_> =
+            self.history.lock().iter().rev().filter(wanted).take(limit).cloned().collect();
+        found.reverse();
+        found
+    }
+}
+
+impl Disk {
+    fn write(
+        &mut self,
+        path: &Path,
+        write: impl FnOnce(&Database) -> anyhow::Result<()>,
+    ) -> Result<(), String> {
+        match self {
+            Self::Unreadable(cause) => Err(cause.clone()),
+            Self::Absent => {
+                let file = StateFile::create(path, database::initialise);
+                *self = Self::Present {
+                    file: file.map_err(|cause| format!("cannot be made: {cause}"))?,
+                    database: None,
+                };
+                self.write(path, write)
+            }
+            Self::Present { file, database } => {
+                if !file.is_at(path) {
+                    return Err("the file was moved or removed while the daemon ran: restart it".into());
+                }
+                // After a failed write the database must recover, which it does when it opens.
+                let open = database.take().map_or_else(|| database::open(file.clone()), Ok);
+                let written = open.and_then(|open| write(&open).map(|()| open));
+                *database = Some(written.map_err(|cause| cause.to_string())?);
+                Ok(())
+            }
+        }
+    }
+}
+
+fn read(path: &Path) -> Result<(Disk, Contents), file::Error> {
+    let Some(file) = StateFile::open(path)? else { return Ok((Disk::Absent, Contents::default())) };
+    let contents = database::read_copy(&file).map_err(|cause| file::Error::Other(cause.to_string()))?;
+    Ok((Disk::Present { file, database: None }, contents))
+}

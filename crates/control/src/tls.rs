@@ -1,0 +1,67 @@
+//! TLS 1.3 for both ends, from PEM files.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use weir_text::Diagnostic;
+
+const MAX_PEM_BYTES: u64 = 4 << 20;
+
+/// A server's certificate chain and its key.
+#[derive(Clone)]
+pub struct Identity(pub(crate) Arc<ServerConfig>);
+
+impl Identity {
+    pub fn read(certificate_file: &Path, key_file: &Path) -> Result<Self, Diagnostic> {
+        let chain = certificates(certificate_file)?;
+        // The parser's own errors can quote the key.
+        let key = PrivateKeyDer::from_pem_slice(read(key_file)?.as_bytes()).map_err(|_| {
+            Diagnostic::of_file(key_file.display(), "holds no unencrypted private key in PEM")
+        })?;
+        let config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
+        config.map(|config| Self(config.into())).map_err(|error| {
+            let cause = format!("cannot be used with {}: {error}", certificate_file.display());
+            Diagnostic::of_file(key_file.display(), cause)
+        })
+    }
+}
+
+/// For a client that trusts only the certificates in this file.
+pub(crate) fn trusting(file: &Path) -> Result<Arc<ClientConfig>, Diagnostic> {
+    let mut roots = RootCertStore::empty();
+    if roots.add_parsable_certificates(certificates(file)?).0 == 0 {
+        return Err(Diagnostic::of_file(file.display(), "holds no valid certificate"));
+    }
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| Diagnostic::of_file(file.display(), error))?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth().into())
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds far faster than aws-lc")]
+fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, Diagnostic> {
+    let found: Result<Vec<_>, pem::Error> = CertificateDer::pem_slice_iter(read(file)?.as_bytes()).collect();
+    let found = found.ok().filter(|found| !found.is_empty());
+    found.ok_or_else(|| Diagnostic::of_file(file.display(), "holds no certificate in PEM"))
+}
+
+fn read(file: &Path) -> Result<String, Diagnostic> {
+    let mut bytes = Vec::new();
+    let read = File::open(file).and_then(|file| file.take(MAX_PEM_BYTES + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| Diagnostic::of_file(file.display(), error))? as u64 > MAX_PEM_BYTES {
+        return Err(Diagnostic::of_file(file.display(), format!("is over {} MiB", MAX_PEM_BYTES >> 20)));
+    }
+    Ok(weir_text::decode(bytes))
+}

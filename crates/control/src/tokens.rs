@@ -1,0 +1,123 @@
+//! Bearer tokens. A secret is 256 random bits, so a plain hash of it is safe to store.
+
+use std::collections::BTreeMap;
+
+use parking_lot::{Mutex, RwLock};
+use ring::digest::{SHA256, digest};
+use ring::rand::{SecureRandom, SystemRandom};
+use serde::{Deserialize, Serialize};
+use subtle::ConstantTimeEq;
+use weir_text::quote;
+
+use crate::api::{Scope, Token};
+use crate::store::{self, Edit, Note, Record, Store};
+use crate::{Caller, Refusal};
+
+const KIND: &str = "token";
+const MAX_TOKENS: usize = 4096;
+const MAX_NAME_BYTES: usize = 64;
+
+#[derive(Default)]
+pub struct Tokens {
+    by_name: RwLock<BTreeMap<String, Stored>>,
+    /// Held through a change, so that requests are checked while it waits for the disk.
+    changing: Mutex<()>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    token: Token,
+    sha256: [u8; 32],
+}
+
+impl Tokens {
+    pub fn restore(records: &[Record]) -> Self {
+        let own = records.iter().filter(|record| record.kind == KIND);
+        let read = own.filter_map(|record| {
+            let stored = serde_json::from_str(&record.value);
+            stored
+                .inspect_err(|error| tracing::warn!("token {} is not restored: {error}", quote(&record.key)))
+                .ok()
+        });
+        let by_name: BTreeMap<_, _> =
+            read.map(|stored: Stored| (stored.token.name.clone(), stored)).collect();
+        Self { by_name: by_name.into(), ..Self::default() }
+    }
+
+    pub fn list(&self) -> Vec<Token> {
+        self.by_name.read().values().map(|stored| stored.token.clone()).collect()
+    }
+
+    /// Returns the secret. The caller has checked that the scope's tenant exists.
+    pub fn create(&self, store: &Store, by: &Caller, name: &str, scope: Scope) -> Result<String, Refusal> {
+        let name = checked_name(name)?;
+        if scope == Scope::default() {
+            return Err(Refusal::invalid("a token is for one tenant, or read-only, or both"));
+        }
+        let _changing = self.changing.lock();
+        if self.by_name.read().contains_key(&name) {
+            return Err(Refusal::conflict(format!("there is a token {} already", quote(&name))));
+        }
+        if self.by_name.read().len() >= MAX_TOKENS {
+            return Err(Refusal::conflict(format!("there are at most {MAX_TOKENS} tokens")));
+        }
+        let secret = new_secret()?;
+        let token = Token { name: name.clone(), scope, created_ms: store::now_ms() };
+        let stored = Stored { token, sha256: hash(&secret) };
+        let value = serde_json::to_string(&stored).map_err(Refusal::unavailable)?;
+        let edit = Edit::Put { key: name.clone(), value, expires_ms: None };
+        store.commit(note(by, "token create", &stored.token), KIND, &[edit])?;
+        self.by_name.write().insert(name, stored);
+        Ok(secret)
+    }
+
+    pub fn revoke(&self, store: &Store, by: &Caller, name: &str) -> Result<Token, Refusal> {
+        let name = checked_name(name)?;
+        let _changing = self.changing.lock();
+        let token = self.by_name.read().get(&name).map(|stored| stored.token.clone());
+        let token = token.ok_or_else(|| Refusal::not_found(format!("there is no token {}", quote(&name))))?;
+        store.commit(note(by, "token revoke", &token), KIND, &[Edit::Delete { key: name.clone() }])?;
+        self.by_name.write().remove(&name);
+        Ok(token)
+    }
+
+    /// Every token is compared in full, whichever matches.
+    pub(crate) fn find(&self, secret: &str) -> Option<Token> {
+        let (shown, by_name) = (hash(secret), self.by_name.read());
+        let keep = |found, stored| if Stored::matches(stored, &shown) { Some(stored) } else { found };
+        by_name.values().fold(None, keep).map(|stored| stored.token.clone())
+    }
+}
+
+impl Stored {
+    fn matches(&self, shown: &[u8; 32]) -> bool {
+        self.sha256.ct_eq(shown).into()
+    }
+}
+
+fn note<'a>(by: &'a Caller, action: &'a str, token: &'a Token) -> Note<'a> {
+    let detail = format!("{}{}", token.name, if token.scope.read_only { ", read-only" } else { "" });
+    Note { by, tenant: token.scope.tenant.as_deref(), action, detail }
+}
+
+fn new_secret() -> Result<String, Refusal> {
+    let mut bytes = [0u8; 32];
+    SystemRandom::new()
+        .fill(&mut bytes)
+        .map_err(|_| Refusal::unavailable("the kernel gave no random bytes"))?;
+    Ok(bytes.iter().fold("weir_".into(), |text, byte| format!("{text}{byte:02x}")))
+}
+
+fn hash(secret: &str) -> [u8; 32] {
+    let digest = digest(&SHA256, secret.as_bytes());
+    std::array::from_fn(|index| digest.as_ref()[index])
+}
+
+fn checked_name(name: &str) -> Result<String, Refusal> {
+    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    if !plain || !(1..=MAX_NAME_BYTES).contains(&name.len()) {
+        let rule = format!("use 1 to {MAX_NAME_BYTES} letters, digits, `-`, `_` and `.`");
+        return Err(Refusal::invalid(format!("{} is not a token's name: {rule}", quote(name))));
+    }
+    Ok(name.to_ascii_lowercase())
+}

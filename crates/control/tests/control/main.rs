@@ -1,0 +1,7 @@
+//! The server, the client and the store, on temporary sockets, files and loopback.
+
+mod limits;
+mod remote;
+mod rig;
+mod socket;
+mod store;
