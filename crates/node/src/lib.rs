@@ -3,6 +3,7 @@
 
 pub mod bench;
 pub mod config;
+pub mod control;
 pub mod daemon;
 pub mod files;
 pub mod keys;

@@ -21,8 +21,8 @@ use weir_wire::{Address, Headers};
 pub use answer::{Answer, Failure, FailureKind};
 pub use child::serve;
 pub use feed::{
-    FeedChange, FeedItem, MAX_FEED_PREFIXES, MAX_FEED_SIGNATURES, MAX_FEED_TTL, MAX_FEEDS,
-    MAX_SIGNATURE_BYTES,
+    FeedId, FeedItem, FeedUpdate, Ledger, MAX_FEED_PREFIXES, MAX_FEED_SIGNATURES, MAX_FEED_TTL, MAX_FEEDS,
+    MAX_SIGNATURE_BYTES, SharedLedger,
 };
 pub use host::Host;
 

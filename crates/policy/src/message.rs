@@ -9,8 +9,10 @@ use std::time::Duration;
 use weir_text::Diagnostic;
 use weir_wire::{Address, Basis, Decision, Family, Grant, Headers, Prefix, ProgramId, Terms, Transport};
 
-use crate::feed::{Entry, Update};
-use crate::{Answer, Dialect, Failure, FailureKind, FeedItem, MAX_BATCH, MAX_PACKET_BYTES, Question, Spec};
+use crate::{
+    Answer, Dialect, Failure, FailureKind, FeedId, FeedItem, FeedUpdate, MAX_BATCH, MAX_PACKET_BYTES,
+    Question, Spec,
+};
 
 pub(crate) const HEADER_LEN: usize = 5;
 /// A diagnostic's file and cause are each cut to this.
@@ -34,7 +36,7 @@ pub(crate) mod tag {
     pub(crate) const REFUSED: u8 = 6;
     /// To the process: `Question`s. The answers go to the shared memory.
     pub(crate) const ASK: u8 = 7;
-    /// To the process: `Update`s.
+    /// To the process: `FeedUpdate`s.
     pub(crate) const FEED: u8 = 8;
     /// To the host, after `ASK` and `FEED`.
     pub(crate) const DONE: u8 = 9;
@@ -133,7 +135,7 @@ record!(Address: [family bits]);
 record!(ProgramId: [0]);
 record!(Terms: [program secondary_bps params]);
 record!(Grant: [rate_bps burst_bytes lifetime_ms renew_after_ms renew_step_ms terms basis]);
-record!(Update: [entry present]);
+record!(FeedUpdate: [feed item present]);
 // What a policy or a signature can read.
 record!(Headers: [src dst length l3 l4 sport dport tcp_flags icmp_type icmp_code family transport proto ttl tos
     fragment] Headers::default());
@@ -265,22 +267,27 @@ impl Wire<'_> for Answer {
     }
 }
 
-impl Wire<'_> for Entry {
+impl Wire<'_> for FeedId {
     fn put(&self, out: &mut Vec<u8>) {
-        (&*self.feed).put(out);
-        match &self.item {
-            FeedItem::Prefix(prefix) => put!(out, true, prefix.address(), prefix.length()),
-            FeedItem::Signature(text) => put!(out, false, text),
+        put!(out, self.tenant.as_deref(), &*self.name);
+    }
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        Some(Self { tenant: take::<Option<&str>>(input)?.map(Into::into), name: take::<&str>(input)?.into() })
+    }
+}
+
+impl Wire<'_> for FeedItem {
+    fn put(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Prefix(prefix) => put!(out, true, prefix.address(), prefix.length()),
+            Self::Signature(text) => put!(out, false, text),
         }
     }
     fn take(input: &mut &[u8]) -> Option<Self> {
-        let feed = take::<&str>(input)?.into();
-        let item = if take(input)? {
-            FeedItem::Prefix(Prefix::new(take(input)?, take(input)?)?)
-        } else {
-            FeedItem::Signature(take(input)?)
-        };
-        Some(Self { feed, item })
+        Some(match take(input)? {
+            true => Self::Prefix(Prefix::new(take(input)?, take(input)?)?),
+            false => Self::Signature(take(input)?),
+        })
     }
 }
 

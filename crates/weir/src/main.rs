@@ -3,6 +3,7 @@
 
 mod bench;
 mod configure;
+mod ctl;
 mod demo;
 mod output;
 mod policy;
@@ -13,7 +14,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{fmt, reload};
 use weir_node::config::{Config, Purpose};
+use weir_node::control::SetLogLevel;
 
 const BAD_INPUT: u8 = 2;
 
@@ -49,6 +55,8 @@ enum Command {
     },
     /// Run a gate or a grantor until it is told to stop
     Run { config: PathBuf },
+    /// Ask or change a running gate or grantor
+    Ctl(ctl::Args),
     /// Run a capture through the engine, without transmitting anything
     Replay(replay::Args),
     /// Try out policies and write programs
@@ -65,18 +73,13 @@ enum Command {
 
 fn main() -> ExitCode {
     let Cli { command, json } = Cli::parse();
-    let log =
-        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    if matches!(command, Command::Run { .. }) {
-        log.init()
-    } else {
-        log.without_time().init()
-    }
+    let set_log_level = start_log(matches!(command, Command::Run { .. }));
     let outcome = match command {
         Command::Init { file } => configure::init(&file, json),
         Command::Keygen { file } => configure::keygen(&file, json),
         Command::Check { config, strict } => configure::check(&config, strict, json),
-        Command::Run { config } => run(&config, json),
+        Command::Run { config } => run(&config, set_log_level, json),
+        Command::Ctl(args) => ctl::run(args, json),
         Command::Replay(args) => replay::run(&args, json),
         Command::Policy(args) => policy::run(args, json),
         Command::PolicyProcess => Ok(weir_node::scripts::serve()),
@@ -89,9 +92,22 @@ fn main() -> ExitCode {
     })
 }
 
-fn run(config: &Path, json: bool) -> Result<ExitCode> {
+fn start_log(with_time: bool) -> SetLogLevel {
+    let (filter, level) = reload::Layer::new(LevelFilter::INFO);
+    let log = tracing_subscriber::registry().with(filter);
+    let lines = fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    if with_time {
+        log.with(lines).init()
+    } else {
+        log.with(lines.without_time()).init()
+    }
+    // This fails only without a log, and the log lasts as long as the process.
+    Box::new(move |new| level.reload(new).unwrap_or_default())
+}
+
+fn run(config: &Path, set_log_level: SetLogLevel, json: bool) -> Result<ExitCode> {
     let config = Config::load(config, Purpose::Live)?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    let summary = weir_node::daemon::run(config)?;
+    let summary = weir_node::daemon::run(config, set_log_level)?;
     output::print(&summary, &summary.tally, json)
 }

@@ -20,7 +20,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::openapi::Description;
 use super::{PATIENCE, Peer};
-use crate::api::{DESCRIBE, Operation, Route};
+use crate::api::{DESCRIBE, Nothing, Operation, Route};
 use crate::{Caller, MAX_LOCAL_BODY_BYTES, MAX_REMOTE_BODY_BYTES, Refusal, Tokens};
 
 /// For a whole body.
@@ -70,7 +70,7 @@ impl<S: Send + Sync + 'static> Routes<S> {
         self.description.add(operation);
         let state = self.state.clone();
         self.serve(&operation.route, move |Call { caller, name, query, body }| {
-            let query = serde_urlencoded::from_str(&query).map_err(|error| malformed("query", &error))?;
+            let query = parse_query(&query)?;
             let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
             let body = serde_json::from_slice(if text.is_empty() { b"{}" } else { text });
             let body = body.map_err(|error| malformed("body", &error))?;
@@ -83,7 +83,9 @@ impl<S: Send + Sync + 'static> Routes<S> {
     pub(super) fn into_router(mut self, tokens: Arc<Tokens>) -> Router {
         self.description.add(&DESCRIBE);
         let description = std::mem::take(&mut self.description).finish().to_string().into_bytes();
-        self.serve(&DESCRIBE.route, move |_| Ok(description.clone()));
+        self.serve(&DESCRIBE.route, move |call| {
+            parse_query::<Nothing>(&call.query).map(|_| description.clone())
+        });
         let handler = |served: Vec<_>| {
             let (tokens, served) = (tokens.clone(), Arc::<[_]>::from(served));
             move |request: Request| async move { respond(&tokens, &served, request).await }
@@ -185,6 +187,10 @@ async fn read(mut body: Body, max_bytes: usize) -> Result<Vec<u8>, Refusal> {
     }
     let cause = format!("a body holds at most {} MiB: send it in parts", max_bytes >> 20);
     Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, cause))
+}
+
+fn parse_query<Q: DeserializeOwned>(query: &str) -> Result<Q, Refusal> {
+    serde_urlencoded::from_str(query).map_err(|error| malformed("query", &error))
 }
 
 fn malformed(part: &str, error: &dyn std::error::Error) -> Refusal {

@@ -1,5 +1,6 @@
 //! Reads and checks a configuration. `docs/configuration.md` is the reference.
 
+mod control;
 mod policy;
 mod schema;
 mod source;
@@ -9,6 +10,7 @@ mod tunnels;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use control::Control;
 use policy::Policies;
 use source::{Checked, Source, or};
 use tunnels::Tunnels;
@@ -35,6 +37,7 @@ pub struct Config {
     /// The Lua policies that run here, by the numbers in the settings. They have been read but not loaded.
     pub scripts: Vec<Spec>,
     pub network: Network,
+    pub control: Control,
     pub warnings: Vec<Diagnostic>,
     /// The files that it names.
     pub files: Vec<PathBuf>,
@@ -74,6 +77,7 @@ impl Config {
         let role = or(&file.role, Role::Gate, |role| source.word(role, &roles))?;
         let role = if purpose == Purpose::Replay { Role::Gate } else { role };
         let network = network(&source, &file.network, purpose)?;
+        let control = control::read(&source, path, &file.control, purpose)?;
         check_tenant_list(&source, &file.tenant)?;
         let mut tunnels = Tunnels::new(role, purpose);
         let mut policies = Policies::new(&source, &file)?;
@@ -95,7 +99,15 @@ impl Config {
             tenants,
         };
         let (warnings, files) = source.finish();
-        Ok(Self { path: path.into(), settings, scripts: policies.into_scripts(), network, warnings, files })
+        Ok(Self {
+            path: path.into(),
+            settings,
+            scripts: policies.into_scripts(),
+            network,
+            control,
+            warnings,
+            files,
+        })
     }
 
     /// Loads each Lua policy, and lets it go again.

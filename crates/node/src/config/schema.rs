@@ -19,6 +19,8 @@ pub(super) struct File {
     pub(super) admission: Admission,
     pub(super) dscp: Option<Spanned<Dscp>>,
     #[serde(default)]
+    pub(super) control: super::control::Written,
+    #[serde(default)]
     pub(super) programs: BTreeMap<Text, Text>,
     #[serde(default)]
     pub(super) tenant: Vec<Tenant>,

@@ -1,4 +1,4 @@
-//! `weir run`: a thread for each worker, one that follows the kernel's routes, and the caller's for the rest.
+//! `weir run`: a thread for each worker, helpers for routes, policies and the API, and the caller's for the rest.
 
 mod log;
 mod outbound;
@@ -15,17 +15,20 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow, ensure};
 use arc_swap::ArcSwap;
 pub(crate) use log::log_change;
-use policies::Policies;
+pub(crate) use policies::Policies;
+pub(crate) use routing::Inspector;
 use routing::Routing;
 use runner::Runner;
 use serde::Serialize;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use weir_engine::{Counters, FlowTable, Governors, Network, Plan, Programs, Role, Settings, Worker};
+use weir_control::Server;
+use weir_engine::{Counters, FlowTable, Governors, Network, Plan, Programs, Role, Settings, Vouched, Worker};
 use weir_io::netlink::Mirror;
 use weir_io::ports::{self, Endpoint, Options, Ports, Steering, Tap, Waker, WorkerIo};
 use weir_wire::{Address, Family, Time};
 
 use crate::config::Config;
+use crate::control::{Claim, Control, Node, SetLogLevel, Tenants};
 use crate::{Tally, keys};
 
 /// Events beyond this many are lost. A worker repeats those that matter.
@@ -55,22 +58,26 @@ pub struct Decisions {
 }
 
 /// What all threads see.
-struct Shared {
+pub(crate) struct Shared {
     plan: Arc<Plan>,
     network: ArcSwap<Network>,
     programs: ArcSwap<Programs>,
-    wakers: Vec<Waker>,
+    pub vouched: ArcSwap<Vouched>,
+    pub wakers: Vec<Waker>,
     stop: Arc<AtomicBool>,
     started: Instant,
 }
 
 /// Runs until `SIGTERM` or `SIGINT`. `SIGHUP` reloads policies and programs.
-pub fn run(Config { path, mut settings, scripts, network, .. }: Config) -> Result<Summary> {
+pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
+    let Config { path, mut settings, scripts, network, control, .. } = config;
     let [stop, reload] = [(); 2].map(|()| Arc::new(AtomicBool::new(false)));
     for (signal, flag) in [(SIGTERM, &stop), (SIGINT, &stop), (SIGHUP, &reload)] {
         signal_hook::flag::register(signal, flag.clone())?;
     }
     check_memory(&settings)?;
+    let tenants = Tenants::new(&settings);
+    let claim = Claim::new(control, &tenants)?;
     let mirror = Mirror::open(network.route_table).context("cannot read the kernel's routes")?;
     let steering = steering(&mut settings, routing::own_addresses(&mirror))?;
     let workers = network.workers.map_or_else(|| ports::default_workers(&network.ports, network.mode), Ok)?;
@@ -83,7 +90,8 @@ pub fn run(Config { path, mut settings, scripts, network, .. }: Config) -> Resul
 
     // Tables can take seconds to build, so the kernel keeps the traffic until they are there.
     let plan = Arc::new(Plan::new(Settings { workers, ..settings }, &mut keys::random));
-    let (policies, askers) = Policies::start(path, scripts, &plan)?;
+    let (policies, askers) = Policies::start(path, scripts, &plan, claim.ledger())?;
+    let vouched = ArcSwap::new(claim.vouched(&tenants));
     let engines = runner::build_workers(&plan, &network.cpus)?;
     let mut routing = Routing::new(mirror, &network, needed);
     let options = Options { mode: network.mode, workers: Some(workers), held_frames };
@@ -92,14 +100,24 @@ pub fn run(Config { path, mut settings, scripts, network, .. }: Config) -> Resul
     ports.describe().iter().for_each(|port| tracing::info!("{port}"));
 
     let wakers = ios.iter().map(WorkerIo::waker).collect();
-    let shared =
-        Shared { plan, network: ArcSwap::default(), programs, wakers, stop, started: Instant::now() };
+    let shared = Shared {
+        plan,
+        network: ArcSwap::default(),
+        programs,
+        vouched,
+        wakers,
+        stop,
+        started: Instant::now(),
+    };
     routing.publish(&shared);
     let (events, event_receiver) = mpsc::sync_channel(MAX_EVENTS);
     let runners = Runner::connect(engines, ios, askers, &network.cpus, &events);
-    let (following, following_ports, shared) = (&mut routing, &mut ports, &shared);
-    let counters = serve(shared, runners, tap, (&policies, &reload), move || {
-        following.follow(shared, following_ports, &event_receiver)
+    let (inspector, inspections) = Inspector::new();
+    let node = Node { shared, policies, routing: inspector, tenants, io: ports.mode(), set_log_level };
+    let (control, server) = claim.attach(node);
+    let (following, following_ports, shared) = (&mut routing, &mut ports, &control.node.shared);
+    let counters = serve(&control, server, runners, tap, &reload, move || {
+        following.follow(shared, following_ports, &event_receiver, inspections)
     })?;
     let weir_engine::DecisionCounts { granted, declined, solicited, ignored, failed, unenforced } =
         counters.decisions;
@@ -133,12 +151,14 @@ pub(crate) fn check_memory(settings: &Settings) -> Result<()> {
 }
 
 fn serve(
-    shared: &Shared,
+    control: &Arc<Control>,
+    server: Server,
     mut runners: Vec<Runner>,
     tap: Option<Tap>,
-    (policies, reload): (&Policies, &AtomicBool),
+    reload: &AtomicBool,
     follow_routes: impl FnOnce() -> Result<()> + Send,
 ) -> Result<Counters> {
+    let Node { shared, policies, tenants, .. } = &control.node;
     let tap = tap.map(|tap| (tap, runners.iter_mut().map(Runner::add_ring).collect()));
     thread::scope(|scope| {
         let start = |(index, runner): (usize, Runner)| {
@@ -147,7 +167,9 @@ fn serve(
         let runners: Vec<_> = runners.into_iter().enumerate().map(start).collect();
         let mut helpers = vec![
             spawn(scope, shared, "routing".into(), follow_routes),
-            spawn(scope, shared, "reload".into(), || policies.reload_when_told(shared, reload)),
+            spawn(scope, shared, "reload".into(), || control.reload_when_told(reload)),
+            spawn(scope, shared, "control".into(), || control.serve(server)),
+            spawn(scope, shared, "feeds".into(), || control.tend()),
         ];
         let serve =
             |script| spawn(scope, shared, format!("policy-{script}"), move || policies.serve(shared, script));
@@ -160,7 +182,10 @@ fn serve(
         let mut governors = Governors::new(shared.plan.clone());
         while !shared.stopping() {
             thread::sleep(Governors::PERIOD);
-            governors.tick(shared.now(), log_change);
+            governors.tick(shared.now(), |tenant, capacity, change| {
+                tenants.note(tenant, &change);
+                log_change(tenant, capacity, change);
+            });
         }
         shared.wakers.iter().for_each(Waker::wake);
         let stopped: Vec<_> = runners.into_iter().map(join).collect();
@@ -236,11 +261,11 @@ fn source_toward(grantor: Address) -> Result<Address> {
 }
 
 impl Shared {
-    fn now(&self) -> Time {
+    pub(crate) fn now(&self) -> Time {
         Time(0) + self.started.elapsed()
     }
 
-    fn stopping(&self) -> bool {
+    pub(crate) fn stopping(&self) -> bool {
         self.stop.load(Relaxed)
     }
 }

@@ -1,14 +1,14 @@
 //! A thread for each Lua policy, so that no worker ever waits for one, and the reload of policies and programs.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::{FairMutex, Mutex, RwLock};
 use weir_engine::{Answer, Batch, Counters, Plan, Programs, Question, Reason};
-use weir_policy::{MAX_BATCH, Spec};
+use weir_policy::{FeedUpdate, Host, MAX_BATCH, SharedLedger, Spec};
 
 use super::Shared;
 use crate::config::{Config, Purpose};
@@ -18,12 +18,20 @@ use crate::scripts::{self, Script};
 pub(super) const OPEN_QUESTIONS: usize = 1024;
 
 const IDLE_PERIOD: Duration = Duration::from_millis(100);
+/// Questions that wait are decided between two such slices of a change to the feeds.
+const UPDATES_AT_ONCE: usize = 1024;
 
-pub(super) struct Policies {
+pub(crate) struct Policies {
     config: PathBuf,
     running: Vec<Running>,
     /// By worker. Each has room for all the questions that its worker can have open.
     answers: Vec<SyncSender<Answer>>,
+}
+
+/// Policies and programs that have loaded beside those that run.
+pub(crate) struct Loaded {
+    programs: Programs,
+    hosts: Vec<Host>,
 }
 
 /// A worker's way to the policies.
@@ -36,18 +44,27 @@ pub(super) struct Asker {
 
 struct Running {
     file: PathBuf,
-    script: Mutex<Script>,
+    /// Fair, so that neither a flood of questions nor a large change keeps the other out.
+    script: FairMutex<Script>,
+    feeds_read: RwLock<Vec<String>>,
     questions: Mutex<Receiver<Question>>,
 }
 
 impl Policies {
     /// Also returns each worker's end.
-    pub(super) fn start(config: PathBuf, specs: Vec<Spec>, plan: &Arc<Plan>) -> Result<(Self, Vec<Asker>)> {
+    pub(super) fn start(
+        config: PathBuf,
+        specs: Vec<Spec>,
+        plan: &Arc<Plan>,
+        ledger: &SharedLedger,
+    ) -> Result<(Self, Vec<Asker>)> {
         let (mut running, mut senders) = (Vec::new(), Vec::new());
         for spec in specs {
             let (sender, questions) = mpsc::sync_channel(OPEN_QUESTIONS * plan.workers());
-            let (file, script) = (spec.file.clone(), Script::start(spec, plan.clone())?);
-            running.push(Running { file, script: script.into(), questions: questions.into() });
+            let (file, mut script) = (spec.file.clone(), Script::start(spec, plan.clone())?);
+            script.host.follow(ledger);
+            let feeds_read = script.host.feeds_read().to_vec().into();
+            running.push(Running { file, script: script.into(), feeds_read, questions: questions.into() });
             senders.push((sender, 0));
         }
         let ends = (0..plan.workers()).map(|worker| {
@@ -58,17 +75,17 @@ impl Policies {
         Ok((Self { config, running, answers }, askers))
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.running.len()
     }
 
     pub(super) fn serve(&self, shared: &Shared, script: usize) -> Result<()> {
         let Running { script, questions, .. } = &self.running[script];
-        let questions = lock(questions);
+        let questions = questions.lock();
         while !shared.stopping() {
             let first = questions.recv_timeout(IDLE_PERIOD).ok();
             let batch = first.into_iter().chain(questions.try_iter()).take(MAX_BATCH);
-            for answer in lock(script).answer(shared.now(), batch) {
+            for answer in script.lock().answer(shared.now(), batch) {
                 let worker = answer.question.asker;
                 if self.answers[worker].send(answer).is_ok() {
                     shared.wakers[worker].wake();
@@ -78,31 +95,31 @@ impl Policies {
         Ok(())
     }
 
-    pub(super) fn reload_when_told(&self, shared: &Shared, told: &AtomicBool) -> Result<()> {
-        while !shared.stopping() {
-            std::thread::sleep(IDLE_PERIOD);
-            match told.swap(false, Relaxed).then(|| self.reload(shared)) {
-                Some(Ok(())) => {
-                    tracing::info!("policies and programs reloaded; other changes need a restart")
-                }
-                Some(Err(cause)) => tracing::warn!("reload refused, and nothing has changed: {cause:#}"),
-                None => {}
-            }
-        }
-        Ok(())
-    }
-
     /// Counts the requests that were never answered. Call this when all threads have stopped.
     pub(super) fn abandon(&self) -> Counters {
         let left = self.running.iter().flat_map(|running| {
-            let queued: Vec<_> = lock(&running.questions).try_iter().collect();
-            lock(&running.script).abandon().chain(queued)
+            let queued: Vec<_> = running.questions.lock().try_iter().collect();
+            running.script.lock().abandon().chain(queued)
         });
         abandoned(left)
     }
 
-    /// Everything is loaded beside what runs before anything takes over.
-    fn reload(&self, shared: &Shared) -> Result<()> {
+    pub(crate) fn reads(&self, script: usize, feed: &str) -> bool {
+        self.running[script].feeds_read.read().iter().any(|name| name == feed)
+    }
+
+    pub(crate) fn update_feeds(&self, updates: &[FeedUpdate]) {
+        for slice in updates.chunks(UPDATES_AT_ONCE) {
+            for (index, running) in self.running.iter().enumerate() {
+                if slice.iter().any(|update| self.reads(index, &update.feed.name)) {
+                    running.script.lock().host.update_feeds(slice);
+                }
+            }
+        }
+    }
+
+    /// The part of a reload that can fail. It changes nothing.
+    pub(crate) fn load(&self, shared: &Shared) -> Result<Loaded> {
         let Config { settings, scripts, .. } = Config::load(&self.config, Purpose::Live)?;
         let same_files =
             scripts.iter().map(|spec| &spec.file).eq(self.running.iter().map(|running| &running.file));
@@ -112,9 +129,23 @@ impl Policies {
             format!("over {} programs would have been loaded since the start", Programs::MAX)
         })?;
         let hosts = scripts.into_iter().map(scripts::start).collect::<Result<Vec<_>, _>>()?;
+        Ok(Loaded { programs, hosts })
+    }
+
+    /// The ledger must not change meanwhile.
+    pub(crate) fn install(
+        &self,
+        shared: &Shared,
+        Loaded { programs, mut hosts }: Loaded,
+        ledger: &SharedLedger,
+    ) {
+        hosts.iter_mut().for_each(|host| host.follow(ledger));
         shared.programs.store(Arc::new(programs));
-        self.running.iter().zip(hosts).for_each(|(running, host)| lock(&running.script).host.replace(host));
-        Ok(())
+        // The old processes end when `hosts` is dropped, so no decision waits for that.
+        for (running, host) in self.running.iter().zip(&mut hosts) {
+            *running.feeds_read.write() = host.feeds_read().to_vec();
+            std::mem::swap(&mut running.script.lock().host, host);
+        }
     }
 }
 
@@ -152,9 +183,4 @@ fn abandoned(questions: impl Iterator<Item = Question>) -> Counters {
     let mut counters = Counters::default();
     questions.filter(|question| question.is_request).for_each(|_| counters.count_drop(Reason::Shutdown));
     counters
-}
-
-/// A thread that has crashed stops the daemon, which then only counts what is left.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

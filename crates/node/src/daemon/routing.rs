@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -33,6 +33,12 @@ pub(super) struct Routing {
     retired: Arc<Network>,
 }
 
+/// Lets other threads look at the mirror. Each waits for its answer, which bounds the queue.
+pub(crate) struct Inspector(Sender<Inspection>);
+
+/// It also gets the indices of the interfaces that the daemon can send on.
+pub(super) type Inspection = Box<dyn FnOnce(&Mirror, &BTreeSet<u32>) + Send>;
+
 pub(super) fn own_addresses(mirror: &Mirror) -> Vec<Address> {
     mirror.links().flat_map(|link| link.addresses.iter().copied()).collect()
 }
@@ -44,6 +50,23 @@ pub(super) fn needed_prefixes(settings: &Settings) -> Vec<Prefix> {
         _ => tenant.prefixes.clone(),
     });
     needed.collect()
+}
+
+impl Inspector {
+    pub(super) fn new() -> (Self, Receiver<Inspection>) {
+        let (sender, receiver) = mpsc::channel();
+        (Self(sender), receiver)
+    }
+
+    /// `None` if the daemon is stopping.
+    pub(crate) fn ask<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&Mirror, &BTreeSet<u32>) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (sender, answer) = mpsc::channel();
+        self.0.send(Box::new(move |mirror, usable| drop(sender.send(look(mirror, usable))))).ok()?;
+        answer.recv().ok()
+    }
 }
 
 impl Routing {
@@ -67,6 +90,7 @@ impl Routing {
         shared: &Shared,
         ports: &mut Ports,
         events: &Receiver<Event>,
+        inspections: Receiver<Inspection>,
     ) -> Result<()> {
         let mut refresh_at = Instant::now();
         while !shared.stopping() {
@@ -92,6 +116,9 @@ impl Routing {
                     other => log_event(other),
                 }
             }
+            if let Ok(inspect) = inspections.try_recv() {
+                inspect(&self.mirror, &self.usable());
+            }
         }
         Ok(())
     }
@@ -107,10 +134,14 @@ impl Routing {
         shared.wakers.iter().for_each(Waker::wake);
     }
 
+    fn usable(&self) -> BTreeSet<u32> {
+        self.interfaces.iter().map(|interface| interface.index).collect()
+    }
+
     fn rebuild_routes(&mut self) {
         let links: HashMap<_, _> = self.mirror.links().map(|link| (link.index, link)).collect();
         self.interfaces = self.mirror.links().filter_map(|link| self.interface(link, &links)).collect();
-        let usable: BTreeSet<_> = self.interfaces.iter().map(|interface| interface.index).collect();
+        let usable = self.usable();
         let down = |hop: &weir_io::netlink::Hop| links.get(&hop.link).is_none_or(|link| !link.up);
         // Routes come in order of prefix and metric. One whose links are all down gives way to the next.
         let live = self.mirror.routes().filter(|route| route.hops.is_empty() || !route.hops.iter().all(down));

@@ -103,6 +103,7 @@ impl Runner {
         pin(cpu)?;
         let (mut latest, mut network) = (arc_swap::Cache::new(&shared.network), Arc::default());
         let (mut latest_programs, mut programs) = (arc_swap::Cache::new(&shared.programs), Arc::default());
+        let (mut latest_vouched, mut vouched) = (arc_swap::Cache::new(&shared.vouched), Arc::default());
         let (mut frames, mut answers) =
             (Vec::with_capacity(Batch::CAPACITY), Vec::with_capacity(Batch::CAPACITY));
 
@@ -118,6 +119,10 @@ impl Runner {
             if !Arc::ptr_eq(latest_programs.load(), &programs) {
                 programs = latest_programs.load().clone();
                 worker.set_programs(programs.clone());
+            }
+            if !Arc::ptr_eq(latest_vouched.load(), &vouched) {
+                vouched = latest_vouched.load().clone();
+                worker.set_vouched(vouched.clone());
             }
             wiring.asker.collect(&mut answers);
             let mut busy = !frames.is_empty() || !answers.is_empty();

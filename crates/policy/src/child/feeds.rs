@@ -1,22 +1,32 @@
 //! The feeds as a policy reads them.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use weir_filter::{Classifier, Match};
 use weir_wire::{Address, Headers};
 
 use super::prefixes::ChangingMap;
-use crate::feed::{self, Update};
-use crate::{FeedItem, MAX_FEEDS};
+use crate::{FeedItem, FeedUpdate, MAX_FEEDS, feed};
+
+/// Up to this many signatures are tried one by one, which spares each tenant with a few a classifier's memory.
+const FEW_SIGNATURES: usize = 8;
 
 /// Only those that the policy names.
 #[derive(Default)]
 pub(super) struct Feeds(BTreeMap<String, Rc<RefCell<Feed>>>);
 
+/// Tenants can share a policy, so each question meets the node's items and only its own tenant's.
 #[derive(Default)]
 pub(super) struct Feed {
+    of_node: Items,
+    by_tenant: HashMap<Arc<str>, Items>,
+}
+
+#[derive(Default)]
+struct Items {
     prefixes: ChangingMap,
     signatures: BTreeMap<String, Match>,
     classifier: Option<Classifier>,
@@ -35,38 +45,67 @@ impl Feeds {
         self.0.keys().cloned().collect()
     }
 
-    pub(super) fn update(&self, updates: impl Iterator<Item = Update>) {
+    pub(super) fn update(&self, updates: impl Iterator<Item = FeedUpdate>) {
         let mut new_signatures = BTreeSet::new();
-        for Update { entry, present } in updates {
-            let Some(feed) = self.0.get(&*entry.feed) else { continue };
-            let mut feed = feed.borrow_mut();
-            match entry.item {
-                FeedItem::Prefix(prefix) if present => feed.prefixes.insert(prefix, 0),
-                FeedItem::Prefix(prefix) => drop(feed.prefixes.remove(prefix)),
-                FeedItem::Signature(text) => {
-                    match feed::signature(&text) {
-                        Ok(signature) if present => feed.signatures.insert(text, signature),
-                        _ => feed.signatures.remove(&text),
-                    };
-                    new_signatures.insert(entry.feed);
-                }
+        for FeedUpdate { feed: id, item, present } in updates {
+            let Some(feed) = self.0.get(&*id.name) else { continue };
+            let is_signature = item.is_signature();
+            feed.borrow_mut().change(&id.tenant, |items| items.set(item, present));
+            if is_signature {
+                new_signatures.insert(id);
             }
         }
-        for name in new_signatures {
-            let mut feed = self.0[&*name].borrow_mut();
-            feed.classifier =
-                (!feed.signatures.is_empty()).then(|| Classifier::new(feed.signatures.values()));
+        for id in new_signatures {
+            self.0[&*id.name].borrow_mut().change(&id.tenant, Items::classify);
         }
     }
 }
 
 impl Feed {
-    pub(super) fn contains(&self, address: Address) -> bool {
-        self.prefixes.get(address).is_some()
+    pub(super) fn contains(&self, tenant: &str, address: Address) -> bool {
+        self.any(tenant, |items| items.prefixes.get(address).is_some())
     }
 
-    pub(super) fn matches(&self, headers: &Headers) -> bool {
-        self.contains(headers.source())
-            || self.classifier.as_ref().is_some_and(|classifier| classifier.first_match(headers).is_some())
+    pub(super) fn matches(&self, tenant: &str, headers: &Headers) -> bool {
+        self.any(tenant, |items| items.matches(headers))
+    }
+
+    fn any(&self, tenant: &str, holds: impl Fn(&Items) -> bool) -> bool {
+        holds(&self.of_node) || self.by_tenant.get(tenant).is_some_and(holds)
+    }
+
+    fn change(&mut self, tenant: &Option<Arc<str>>, change: impl FnOnce(&mut Items)) {
+        let Some(tenant) = tenant else { return change(&mut self.of_node) };
+        let items = self.by_tenant.entry(tenant.clone()).or_default();
+        change(items);
+        if items.prefixes.entries().len() == 0 && items.signatures.is_empty() {
+            self.by_tenant.remove(tenant);
+        }
+    }
+}
+
+impl Items {
+    fn set(&mut self, item: FeedItem, present: bool) {
+        match item {
+            FeedItem::Prefix(prefix) if present => self.prefixes.insert(prefix, 0),
+            FeedItem::Prefix(prefix) => drop(self.prefixes.remove(prefix)),
+            FeedItem::Signature(text) => match feed::signature(&text) {
+                Ok(signature) if present => drop(self.signatures.insert(text, signature)),
+                _ => drop(self.signatures.remove(&text)),
+            },
+        }
+    }
+
+    fn classify(&mut self) {
+        self.classifier =
+            (self.signatures.len() > FEW_SIGNATURES).then(|| Classifier::new(self.signatures.values()));
+    }
+
+    fn matches(&self, headers: &Headers) -> bool {
+        self.prefixes.get(headers.source()).is_some()
+            || match &self.classifier {
+                Some(classifier) => classifier.first_match(headers).is_some(),
+                None => self.signatures.values().any(|signature| signature.matches(headers)),
+            }
     }
 }

@@ -17,10 +17,9 @@ use std::{io, thread};
 
 use weir_text::Diagnostic;
 
-use crate::feed::Update;
 use crate::message::{Wire, tag};
 use crate::os::{self, Board};
-use crate::{Answer, Dialect, FailureKind, Question, Spec};
+use crate::{Answer, Dialect, FailureKind, FeedUpdate, Question, Spec};
 use link::Link;
 use policy::Policy;
 
@@ -68,7 +67,7 @@ fn run() -> io::Result<()> {
         let (tag, mut input) = (link.receive(&mut body)?, body.as_slice());
         match tag {
             tag::ASK => answer(&policy, input, &mut board),
-            tag::FEED => policy.update_feeds(std::iter::from_fn(|| Update::take(&mut input))),
+            tag::FEED => policy.update_feeds(std::iter::from_fn(|| FeedUpdate::take(&mut input))),
             _ => return Err(io::ErrorKind::InvalidData.into()),
         }
         link.send::<u8>(tag::DONE, &[])?;

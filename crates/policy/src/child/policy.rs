@@ -13,9 +13,8 @@ use super::feeds::Feeds;
 use super::gatekeeper::Gatekeeper;
 use super::link::Link;
 use super::native::Native;
-use crate::feed::Update;
 use crate::message::{Loaded, tag};
-use crate::{Answer, Dialect, Failure, FailureKind, LOAD_LIMIT, Question, Spec, os};
+use crate::{Answer, Dialect, Failure, FailureKind, FeedUpdate, LOAD_LIMIT, Question, Spec, os};
 
 /// For a policy without a function for incomplete fragments. Anyone can forge those, so it ends no grant.
 const FRAGMENT_PENALTY: Decision = Decision::Decline { lifetime_ms: 10_000, revoke: false };
@@ -74,7 +73,7 @@ impl Policy {
         Loaded { lines, feeds: self.context.feeds.borrow().names() }
     }
 
-    pub(super) fn update_feeds(&self, updates: impl Iterator<Item = Update>) {
+    pub(super) fn update_feeds(&self, updates: impl Iterator<Item = FeedUpdate>) {
         self.context.feeds.borrow().update(updates);
     }
 

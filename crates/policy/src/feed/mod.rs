@@ -1,16 +1,19 @@
-//! Feeds as the host keeps them. It alone knows their limits and expiry, and tells the policy process of changes.
+//! Feeds: named tables of prefixes and signatures, each the whole node's or one tenant's.
 
-use std::collections::{BTreeSet, HashMap};
+mod ledger;
+
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use weir_filter::Match;
 use weir_text::quote;
 use weir_wire::Prefix;
 
-/// Feeds that hold anything.
+pub use ledger::{Ledger, SharedLedger};
+
+/// Feeds that hold anything, for the node and for each tenant. Also the most that a policy reads.
 pub const MAX_FEEDS: usize = 64;
 /// In all feeds together.
 pub const MAX_FEED_PREFIXES: usize = 250_000;
@@ -20,12 +23,12 @@ pub const MAX_SIGNATURE_BYTES: usize = 512;
 pub const MAX_FEED_TTL: Duration = Duration::from_secs(30 * 86_400);
 const MAX_NAME_BYTES: usize = 64;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum FeedChange {
-    /// Adding an item again sets its expiry anew.
-    Add { feed: String, item: FeedItem, ttl: Duration },
-    /// Removing what is not there is no error.
-    Remove { feed: String, item: FeedItem },
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FeedId {
+    /// As [`crate::Question::tenant`] spells it. `None` for items that count for every tenant.
+    pub tenant: Option<Arc<str>>,
+    /// In lower case.
+    pub name: Arc<str>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,24 +38,24 @@ pub enum FeedItem {
     Signature(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Entry {
-    pub feed: Arc<str>,
-    pub item: FeedItem,
-}
-
+/// An item has come or gone. A [`Ledger`] makes these, and a [`crate::Host`] passes them to its process.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Update {
-    pub entry: Entry,
+pub struct FeedUpdate {
+    pub feed: FeedId,
+    pub item: FeedItem,
     pub present: bool,
 }
 
-#[derive(Default)]
-pub(crate) struct Ledger {
-    expiry: HashMap<Entry, Instant>,
-    by_expiry: BTreeSet<(Instant, Entry)>,
-    sizes: HashMap<Arc<str>, usize>,
-    signatures: usize,
+impl FeedId {
+    pub fn new(tenant: Option<&str>, name: &str) -> Result<Self, String> {
+        Ok(Self { tenant: tenant.map(Arc::from), name: feed_name(name)?.into() })
+    }
+}
+
+impl FeedItem {
+    pub fn is_signature(&self) -> bool {
+        matches!(self, Self::Signature(_))
+    }
 }
 
 /// A single word is an address or a prefix, and anything else a signature.
@@ -62,7 +65,7 @@ impl FromStr for FeedItem {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
         if text.contains(char::is_whitespace) {
-            return Self::Signature(text.into()).checked();
+            return checked_signature(text).map(Self::Signature);
         }
         text.parse().map(Self::Prefix).map_err(|error| {
             format!("{}: {error} (a signature reads like `proto udp sport 123`)", quote(text))
@@ -79,20 +82,17 @@ impl fmt::Display for FeedItem {
     }
 }
 
-impl FeedItem {
-    /// In one spelling, so that letter case and spacing do not make another item.
-    fn checked(&self) -> Result<Self, String> {
-        let Self::Signature(text) = self else { return Ok(self.clone()) };
-        if text.len() > MAX_SIGNATURE_BYTES {
-            return Err(format!("a signature holds at most {MAX_SIGNATURE_BYTES} bytes"));
-        }
-        let words: Vec<&str> = text.split('#').next().unwrap_or_default().split_whitespace().collect();
-        if words.is_empty() {
-            return Err("an empty signature would match every packet".into());
-        }
-        let text = words.join(" ").to_ascii_lowercase();
-        signature(&text).map(|_| Self::Signature(text))
+/// In one spelling, so that letter case and spacing do not make another item.
+fn checked_signature(text: &str) -> Result<String, String> {
+    if text.len() > MAX_SIGNATURE_BYTES {
+        return Err(format!("a signature holds at most {MAX_SIGNATURE_BYTES} bytes"));
     }
+    let words: Vec<&str> = text.split('#').next().unwrap_or_default().split_whitespace().collect();
+    if words.is_empty() {
+        return Err("an empty signature would match every packet".into());
+    }
+    let text = words.join(" ").to_ascii_lowercase();
+    signature(&text).map(|_| text)
 }
 
 pub(crate) fn signature(text: &str) -> Result<Match, String> {
@@ -110,130 +110,29 @@ pub(crate) fn feed_name(name: &str) -> Result<String, String> {
     Ok(name.to_ascii_lowercase())
 }
 
-impl Ledger {
-    pub(crate) fn apply(&mut self, change: &FeedChange, now: Instant) -> Result<Update, String> {
-        let (FeedChange::Add { feed, item, .. } | FeedChange::Remove { feed, item }) = change;
-        let name = feed_name(feed)?;
-        let feed =
-            self.sizes.get_key_value(name.as_str()).map_or_else(|| name.into(), |(own, _)| own.clone());
-        let entry = Entry { feed, item: item.checked()? };
-        let FeedChange::Add { ttl, .. } = *change else {
-            self.remove(&entry);
-            return Ok(Update { entry, present: false });
-        };
-        if ttl.is_zero() || ttl > MAX_FEED_TTL {
-            let days = MAX_FEED_TTL.as_secs() / 86_400;
-            return Err(format!("an item's time to live is more than zero and at most {days} days"));
-        }
-        if !self.remove(&entry) {
-            self.room_for(&entry)?;
-        }
-        *self.sizes.entry(entry.feed.clone()).or_default() += 1;
-        self.signatures += usize::from(matches!(entry.item, FeedItem::Signature(_)));
-        self.expiry.insert(entry.clone(), now + ttl);
-        self.by_expiry.insert((now + ttl, entry.clone()));
-        Ok(Update { entry, present: true })
-    }
-
-    pub(crate) fn expire(&mut self, now: Instant) -> Vec<Update> {
-        let mut updates = Vec::new();
-        while let Some((_, entry)) = self.by_expiry.first().filter(|(expiry, _)| *expiry <= now).cloned() {
-            self.remove(&entry);
-            updates.push(Update { entry, present: false });
-        }
-        updates
-    }
-
-    /// What brings a new process up to date.
-    pub(crate) fn everything(&self) -> Vec<Update> {
-        self.expiry.keys().map(|entry| Update { entry: entry.clone(), present: true }).collect()
-    }
-
-    fn room_for(&self, entry: &Entry) -> Result<(), String> {
-        let (held, limit, what) = match entry.item {
-            FeedItem::Prefix(_) => (self.expiry.len() - self.signatures, MAX_FEED_PREFIXES, "prefixes"),
-            FeedItem::Signature(_) => (self.signatures, MAX_FEED_SIGNATURES, "signatures"),
-        };
-        if held == limit {
-            return Err(format!("the feeds are full: they hold at most {limit} {what} in all"));
-        }
-        if self.sizes.len() == MAX_FEEDS && !self.sizes.contains_key(&entry.feed) {
-            return Err(format!("there are at most {MAX_FEEDS} feeds"));
-        }
-        Ok(())
-    }
-
-    fn remove(&mut self, entry: &Entry) -> bool {
-        let Some(expiry) = self.expiry.remove(entry) else { return false };
-        self.by_expiry.remove(&(expiry, entry.clone()));
-        self.signatures -= usize::from(matches!(entry.item, FeedItem::Signature(_)));
-        match self.sizes.get_mut(&entry.feed) {
-            Some(size) if *size > 1 => *size -= 1,
-            _ => drop(self.sizes.remove(&entry.feed)),
-        }
-        true
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use weir_wire::Address;
-
     use super::*;
 
-    const SECOND: Duration = Duration::from_secs(1);
-
-    fn add(feed: &str, item: FeedItem, ttl: Duration) -> FeedChange {
-        FeedChange::Add { feed: feed.into(), item, ttl }
-    }
-
-    fn host(number: usize) -> FeedItem {
-        FeedItem::Prefix(Prefix::host(Address::v4(number as u32)))
+    #[test]
+    fn letter_case_and_spacing_make_no_other_item_or_feed() {
+        assert_eq!(" PROTO udp  sport 123".parse(), Ok(FeedItem::Signature("proto udp sport 123".into())));
+        assert_eq!(FeedId::new(None, "IDS"), FeedId::new(None, "ids"));
     }
 
     #[test]
-    fn adding_again_sets_the_expiry_anew() {
-        let (mut ledger, now) = (Ledger::default(), Instant::now());
-        ledger.apply(&add("ids", "proto udp sport 123".parse().unwrap(), SECOND), now).unwrap();
-        ledger
-            .apply(&add("IDS", FeedItem::Signature(" PROTO udp  sport 123".into()), 5 * SECOND), now)
-            .unwrap();
-        assert_eq!(ledger.expire(now + 4 * SECOND), []);
-        assert_eq!(ledger.expire(now + 5 * SECOND).len(), 1);
-        assert!(ledger.everything().is_empty() && ledger.sizes.is_empty());
-    }
-
-    #[test]
-    fn full_feeds_refuse_new_items_but_renew_old_ones() {
-        let signature: fn(usize) -> FeedItem = |port| FeedItem::Signature(format!("sport {port}"));
-        let (mut ledger, now) = (Ledger::default(), Instant::now());
-        for (item, limit) in [(signature, MAX_FEED_SIGNATURES), (host, MAX_FEED_PREFIXES)] {
-            (0..limit).for_each(|n| drop(ledger.apply(&add("ids", item(n), SECOND), now).unwrap()));
-            assert!(ledger.apply(&add("ids", item(limit), SECOND), now).unwrap_err().contains("full"));
-            assert!(ledger.apply(&add("ids", item(0), SECOND), now).is_ok());
-        }
-        ledger.expire(now + SECOND);
-        (0..MAX_FEEDS).for_each(|n| drop(ledger.apply(&add(&n.to_string(), host(0), SECOND), now).unwrap()));
-        assert!(ledger.apply(&add("more", host(0), SECOND), now).unwrap_err().contains("64 feeds"));
-    }
-
-    #[test]
-    fn a_wrong_change_changes_nothing() {
-        let (mut ledger, now) = (Ledger::default(), Instant::now());
-        let signature = |text: &str| add("ids", FeedItem::Signature(text.into()), SECOND);
-        for (change, cause) in [
-            (add("", host(1), SECOND), "not a feed's name"),
-            (add("a b", host(1), SECOND), "not a feed's name"),
-            (add("ids", host(1), Duration::ZERO), "time to live"),
-            (add("ids", host(1), Duration::MAX), "time to live"),
-            (signature(" # nothing"), "every packet"),
-            (signature("src @list.txt"), "cannot name a list"),
-            (signature("drop proto udp"), "`drop` is not a match"),
-            (signature(&"sport 1".repeat(100)), "512 bytes"),
+    fn a_wrong_item_or_name_is_refused_with_its_cause() {
+        for (item, cause) in [
+            ("# nothing", "every packet"),
+            ("src @list.txt", "cannot name a list"),
+            ("drop proto udp", "`drop` is not a match"),
+            (&"sport 1".repeat(100), "512 bytes"),
+            ("192.0.2.0/33", "0 to 32"),
         ] {
-            assert!(ledger.apply(&change, now).unwrap_err().contains(cause), "{cause}");
+            assert!(item.parse::<FeedItem>().unwrap_err().contains(cause), "{cause}");
         }
-        assert_eq!(ledger.everything(), []);
-        assert!("192.0.2.0/33".parse::<FeedItem>().unwrap_err().contains("0 to 32"));
+        for name in ["", "a b", "a/b"] {
+            assert!(FeedId::new(None, name).unwrap_err().contains("not a feed's name"));
+        }
     }
 }

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use weir_text::Diagnostic;
 
-use crate::feed::{Ledger, Update};
 use crate::{
-    Answer, Failure, FailureKind, FeedChange, Launcher, MAX_BATCH, MAX_POLICY_BYTES, Question, Spec,
+    Answer, Failure, FailureKind, FeedUpdate, Launcher, MAX_BATCH, MAX_POLICY_BYTES, Question, SharedLedger,
+    Spec,
 };
 use files::Files;
 use process::Process;
@@ -26,7 +26,6 @@ pub struct Host {
     recipe: Recipe,
     state: State,
     backoff: Duration,
-    feeds: Ledger,
     feeds_read: Vec<String>,
 }
 
@@ -35,11 +34,20 @@ struct Recipe {
     launcher: Launcher,
     spec: Spec,
     files: Files,
+    ledger: SharedLedger,
 }
 
 enum State {
-    Running { process: Process, since: Instant },
-    Restarting { failure: Failure, next: Receiver<Result<Process, Diagnostic>> },
+    Running {
+        process: Process,
+        since: Instant,
+    },
+    /// The next process may have read the ledger before or after any of the `missed` updates.
+    Restarting {
+        failure: Failure,
+        next: Receiver<Result<Process, Diagnostic>>,
+        missed: Vec<FeedUpdate>,
+    },
 }
 
 impl Host {
@@ -50,14 +58,18 @@ impl Host {
                 format!("a policy holds at most {} MiB: move prefixes to lists", MAX_POLICY_BYTES >> 20);
             return Err(Diagnostic::of_file(spec.file.display(), cause));
         }
-        let mut files = Files::default();
-        let process = Process::start(launcher, &spec, &mut files)?;
+        let mut recipe = Recipe {
+            launcher: launcher.clone(),
+            spec,
+            files: Files::default(),
+            ledger: SharedLedger::default(),
+        };
+        let process = recipe.start()?;
         Ok(Self {
-            recipe: Recipe { launcher: launcher.clone(), spec, files },
+            recipe,
             feeds_read: process.loaded.feeds.clone(),
             state: State::Running { process, since: Instant::now() },
             backoff: FIRST_BACKOFF,
-            feeds: Ledger::default(),
         })
     }
 
@@ -67,7 +79,6 @@ impl Host {
     /// and later questions fail at once until another has loaded.
     pub fn decide(&mut self, questions: &[Question], answers: &mut Vec<Answer>) {
         answers.clear();
-        self.expire_feeds();
         self.wait_until_running(Duration::ZERO);
         for batch in questions.chunks(MAX_BATCH) {
             if let State::Running { process, .. } = &mut self.state
@@ -81,37 +92,41 @@ impl Host {
         }
     }
 
-    /// The next question sees the change. An error changes nothing.
-    pub fn feed(&mut self, change: &FeedChange) -> Result<(), String> {
-        self.expire_feeds();
-        let update = self.feeds.apply(change, Instant::now())?;
-        self.update(&[update]);
-        Ok(())
+    /// Gives the policy what the ledger holds, now and after each restart. Call this once, and then pass on
+    /// each of the ledger's updates, in order.
+    pub fn follow(&mut self, ledger: &SharedLedger) {
+        self.recipe.ledger = ledger.clone();
+        let everything = ledger.read().everything(&self.feeds_read);
+        self.update_feeds(&everything);
     }
 
-    /// Whether the policy names this feed. One that it does not name is still kept, for a later policy.
-    pub fn reads_feed(&self, name: &str) -> bool {
-        self.feeds_read.iter().any(|own| own.eq_ignore_ascii_case(name))
+    /// The next question sees the updates.
+    pub fn update_feeds(&mut self, updates: &[FeedUpdate]) {
+        self.wait_until_running(Duration::ZERO);
+        match &mut self.state {
+            State::Running { process, .. } => {
+                if let Err(failure) = process.update(&self.recipe.spec, updates) {
+                    self.restart(&failure.diagnostic);
+                }
+            }
+            State::Restarting { missed, .. } => missed.extend_from_slice(updates),
+        }
     }
 
-    /// Takes over the policy of a host that was just started, and keeps this one's feeds.
-    pub fn replace(&mut self, mut loaded: Self) {
-        let mut updates = loaded.feeds.everything();
-        updates.iter_mut().for_each(|update| update.present = false);
-        updates.extend(self.feeds.everything());
-        loaded.feeds = std::mem::take(&mut self.feeds);
-        *self = loaded;
-        self.update(&updates);
+    /// The feeds that the policy names, in lower case.
+    pub fn feeds_read(&self) -> &[String] {
+        &self.feeds_read
     }
 
     /// Waits for a restart, for callers that would rather be late than have questions fail. True if the policy runs.
     pub fn wait_until_running(&mut self, at_most: Duration) -> bool {
         let start = Instant::now();
-        while let State::Restarting { next, .. } = &self.state {
+        while let State::Restarting { next, missed, .. } = &mut self.state {
             match next.recv_timeout(at_most.saturating_sub(start.elapsed())) {
                 Ok(Ok(process)) => {
+                    let missed = std::mem::take(missed);
                     self.state = State::Running { process, since: Instant::now() };
-                    self.update(&self.feeds.everything());
+                    self.update_feeds(&missed);
                 }
                 Ok(Err(diagnostic)) => self.restart(&diagnostic),
                 Err(RecvTimeoutError::Timeout) => return false,
@@ -127,19 +142,6 @@ impl Host {
         true
     }
 
-    fn expire_feeds(&mut self) {
-        let expired = self.feeds.expire(Instant::now());
-        self.update(&expired);
-    }
-
-    fn update(&mut self, updates: &[Update]) {
-        if let State::Running { process, .. } = &mut self.state
-            && let Err(failure) = process.update(&self.recipe.spec, updates)
-        {
-            self.restart(&failure.diagnostic);
-        }
-    }
-
     fn restart(&mut self, reason: &Diagnostic) {
         if matches!(self.state, State::Running { since, .. } if since.elapsed() >= LASTED) {
             self.backoff = FIRST_BACKOFF;
@@ -149,13 +151,23 @@ impl Host {
         let (sender, next) = mpsc::channel();
         let cause = format!("restarting, because {}", reason.cause);
         let failure = Failure::new(FailureKind::Restarting, Diagnostic { cause, ..reason.clone() });
-        self.state = State::Restarting { failure, next };
+        self.state = State::Restarting { failure, next, missed: Vec::new() };
         let start = move || {
             thread::sleep(backoff);
             // If the host is gone by now, the process is dropped, which ends it.
-            sender.send(Process::start(&recipe.launcher, &recipe.spec, &mut recipe.files)).ok();
+            sender.send(recipe.start()).ok();
         };
         // Without a thread the channel closes, and the next question tries again.
         thread::Builder::new().name("policy-restart".into()).spawn(start).ok();
+    }
+}
+
+impl Recipe {
+    /// The process has its feeds before it takes a question, so filling it holds up none.
+    fn start(&mut self) -> Result<Process, Diagnostic> {
+        let mut process = Process::start(&self.launcher, &self.spec, &mut self.files)?;
+        let everything = self.ledger.read().everything(&process.loaded.feeds);
+        process.update(&self.spec, &everything).map_err(|failure| Diagnostic::clone(&failure.diagnostic))?;
+        Ok(process)
     }
 }

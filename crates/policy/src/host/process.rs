@@ -12,10 +12,9 @@ use std::time::{Duration, Instant};
 use weir_text::Diagnostic;
 
 use super::files::Files;
-use crate::feed::Update;
 use crate::message::{self, BOARD_HEADER_LEN, BOARD_LEN, HEADER_LEN, Loaded, Wire, tag};
 use crate::os::{self, Board};
-use crate::{Answer, Dialect, Failure, FailureKind, LOAD_LIMIT, Launcher, Question, Spec};
+use crate::{Answer, Dialect, Failure, FailureKind, FeedUpdate, LOAD_LIMIT, Launcher, Question, Spec};
 
 /// A decision's limit is processor time, so that a busy machine kills no good policy. One that waits instead of
 /// computing gets this much longer on the clock.
@@ -90,7 +89,7 @@ impl Process {
         Err(failure)
     }
 
-    pub(super) fn update(&mut self, spec: &Spec, updates: &[Update]) -> Result<(), Failure> {
+    pub(super) fn update(&mut self, spec: &Spec, updates: &[FeedUpdate]) -> Result<(), Failure> {
         let sent = updates.chunks(UPDATES_A_FRAME).try_for_each(|updates| {
             let start = Instant::now();
             self.send(tag::FEED, updates)?;

@@ -1,6 +1,4 @@
-use std::time::Duration;
-
-use weir_policy::{FeedChange, HOSTING, Host};
+use weir_policy::{FeedId, FeedUpdate, HOSTING, Host};
 use weir_wire::{Terms, tcp};
 
 use crate::support::*;
@@ -9,8 +7,8 @@ const SERVICES: &str = include_str!("../../../../policies/guide/services.lua");
 const SOURCES: &str = include_str!("../../../../policies/guide/sources.lua");
 
 fn report(host: &mut Host, feed: &str, item: &str) {
-    let (feed, item) = (feed.into(), item.parse().unwrap());
-    host.feed(&FeedChange::Add { feed, item, ttl: Duration::from_secs(600) }).unwrap();
+    let (feed, item) = (FeedId::new(None, feed).unwrap(), item.parse().unwrap());
+    host.update_feeds(&[FeedUpdate { feed, item, present: true }]);
 }
 
 #[test]

@@ -155,12 +155,15 @@ impl Loader {
 
     fn feed(&self, lua: &Lua, name: String) -> mlua::Result<(Function, Function)> {
         let feed = self.context.feeds.borrow_mut().open(&name).map_err(Error::runtime)?;
-        let (same, current) = (feed.clone(), self.current.clone());
+        let (same, current, also_current) = (feed.clone(), self.current.clone(), self.current.clone());
         Ok((
             lua.create_function(move |_, value| {
-                Ok(address(&value)?.is_some_and(|a| feed.borrow().contains(a)))
+                Ok(address(&value)?.is_some_and(|a| feed.borrow().contains(&current.borrow().tenant, a)))
             })?,
-            lua.create_function(move |_, ()| Ok(same.borrow().matches(&current.borrow().headers)))?,
+            lua.create_function(move |_, ()| {
+                let current = also_current.borrow();
+                Ok(same.borrow().matches(&current.tenant, &current.headers))
+            })?,
         ))
     }
 

@@ -1,0 +1,76 @@
+//! The `[control]` table.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use weir_control::Identity;
+use weir_text::quote;
+
+use super::Purpose;
+use super::schema::Text;
+use super::source::{Checked, Source};
+
+const MAX_SOCKET_PATH_BYTES: usize = 107;
+
+pub struct Control {
+    pub socket: PathBuf,
+    /// A daemon runs without a socket that nobody asked for, if it cannot have it.
+    pub socket_is_default: bool,
+    pub group: Option<String>,
+    pub state: PathBuf,
+    pub tcp: Option<(SocketAddr, Identity)>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Written {
+    socket: Option<Text>,
+    group: Option<Text>,
+    state: Option<Text>,
+    listen: Option<Text>,
+    certificate_file: Option<Text>,
+    key_file: Option<Text>,
+}
+
+pub(super) fn read(source: &Source, config: &Path, written: &Written, purpose: Purpose) -> Checked<Control> {
+    let path = |text: &Text| match text.get_ref().trim() {
+        "" => Err(source.error(text, "this needs a file's name")),
+        _ => Ok(source.path(text)),
+    };
+    let socket = written.socket.as_ref().map(path).transpose()?;
+    if let Some((text, socket)) = written.socket.as_ref().zip(socket.as_ref())
+        && socket.as_os_str().len() > MAX_SOCKET_PATH_BYTES
+    {
+        return Err(source.error(text, format!("a socket's path has at most {MAX_SOCKET_PATH_BYTES} bytes")));
+    }
+    Ok(Control {
+        socket: socket.unwrap_or_else(|| weir_control::DEFAULT_SOCKET.into()),
+        socket_is_default: written.socket.is_none() && written.group.is_none(),
+        group: written.group.as_ref().map(|group| group.get_ref().trim().into()),
+        state: written.state.as_ref().map_or_else(|| Ok(config.with_added_extension("state")), path)?,
+        tcp: tcp(source, written, purpose)?,
+    })
+}
+
+fn tcp(source: &Source, written: &Written, purpose: Purpose) -> Checked<Option<(SocketAddr, Identity)>> {
+    let Written { listen, certificate_file, key_file, .. } = written;
+    let Some(listen) = listen else {
+        let misplaced = certificate_file.as_ref().or(key_file.as_ref());
+        return misplaced.map_or(Ok(None), |text| Err(source.error(text, "this needs `listen`")));
+    };
+    let address = listen.get_ref().trim().parse().map_err(|_| {
+        let example = "such as 192.0.2.1:7443 or [2001:db8::1]:7443";
+        source.error(listen, format!("{} is not an address and a port, {example}", quote(listen.get_ref())))
+    })?;
+    let Some((certificate, key)) = certificate_file.as_ref().zip(key_file.as_ref()) else {
+        return Err(
+            source.error(listen, "TCP is served only with TLS: add `certificate_file` and `key_file`")
+        );
+    };
+    if purpose == Purpose::Replay {
+        return Ok(None);
+    }
+    let identity = Identity::read(&source.path(certificate), &source.path(key));
+    Ok(Some((address, identity.map_err(|cause| source.error(listen, cause))?)))
+}

@@ -1,0 +1,80 @@
+//! The calls about the daemon itself.
+
+use tracing::level_filters::LevelFilter;
+use weir_control::api::{self, LogLevel, Nothing, Recent, Scope};
+use weir_control::store::Note;
+use weir_control::{Call, Caller, Refusal};
+use weir_engine::Role;
+use weir_text::quote;
+use weir_wire::Time;
+
+use super::Control;
+
+const DEFAULT_HISTORY: usize = 50;
+const LEVELS: [LevelFilter; 4] =
+    [LevelFilter::ERROR, LevelFilter::WARN, LevelFilter::INFO, LevelFilter::DEBUG];
+
+pub(super) fn status(control: &Control, _: Call<Nothing, Nothing>) -> Result<api::Status, Refusal> {
+    let (node, tenants) = (&control.node, &control.node.tenants);
+    let engaged = tenants.all.iter().filter(|tenant| tenants.is_engaged(tenant));
+    Ok(api::Status {
+        version: env!("CARGO_PKG_VERSION").into(),
+        role: if tenants.role == Role::Gate { "gate" } else { "grantor" }.into(),
+        uptime_ms: (node.shared.now() - Time(0)).as_millis() as u64,
+        io: node.io.into(),
+        workers: node.shared.wakers.len(),
+        tenants: tenants.all.len(),
+        engaged: engaged.map(|tenant| tenant.name.clone()).collect(),
+        feed_items: control.feeds.ledger.read().items(),
+        state: control.store.path().display().to_string(),
+        problems: Vec::from_iter(control.store.problem()),
+    })
+}
+
+pub(super) fn history(control: &Control, call: Call<Recent, Nothing>) -> Result<api::History, Refusal> {
+    let tenant = control.node.tenants.of_call(&call.caller, call.query.tenant.as_deref())?;
+    let limit = call.query.limit.unwrap_or(DEFAULT_HISTORY);
+    Ok(api::History { changes: control.store.history(tenant.map(|tenant| tenant.name.as_str()), limit) })
+}
+
+pub(super) fn reload(control: &Control, by: &Caller) -> Result<api::Reloaded, Refusal> {
+    let (node, _only_one) = (&control.node, control.reloading.lock());
+    let loaded = node.policies.load(&node.shared).map_err(|cause| {
+        let refusal = Refusal::conflict(format!("reload refused, and nothing has changed: {cause:#}"));
+        tracing::warn!("{refusal}");
+        refusal
+    })?;
+    // No change of the feeds may come between filling the new processes and their taking over.
+    let turn = control.feeds.turn(node, &control.store);
+    node.policies.install(&node.shared, loaded, &control.feeds.ledger);
+    drop(turn);
+    control.store.note(Note { by, tenant: None, action: "reload", detail: "policies and programs".into() });
+    tracing::info!("policies and programs reloaded; other changes need a restart");
+    Ok(api::Reloaded { policies: node.policies.len() })
+}
+
+pub(super) fn log_level() -> LogLevel {
+    LogLevel { level: LevelFilter::current().to_string() }
+}
+
+pub(super) fn set_log_level(control: &Control, call: Call<Nothing, LogLevel>) -> Result<LogLevel, Refusal> {
+    let asked = call.body.level.trim();
+    let Some(level) = LEVELS.into_iter().find(|level| level.to_string().eq_ignore_ascii_case(asked)) else {
+        let names = LEVELS.map(|level| level.to_string()).join(", ");
+        return Err(Refusal::invalid(format!("{} is not one of: {names}", quote(asked))));
+    };
+    (control.node.set_log_level)(level);
+    control.store.note(Note {
+        by: &call.caller,
+        tenant: None,
+        action: "log-level",
+        detail: level.to_string(),
+    });
+    Ok(log_level())
+}
+
+pub(super) fn create_token(control: &Control, call: Call<Nothing, Scope>) -> Result<api::Secret, Refusal> {
+    let tenant = control.node.tenants.of_call(&call.caller, call.body.tenant.as_deref())?;
+    let scope = Scope { tenant: tenant.map(|tenant| tenant.name.clone()), read_only: call.body.read_only };
+    Ok(api::Secret { token: control.tokens.create(&control.store, &call.caller, &call.name, scope)? })
+}

@@ -1,0 +1,153 @@
+//! The calls that read and change feeds.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use weir_control::api::{self, Addition, FeedChanged, FeedPlace, Nothing, Owner, PAGE, Removal};
+use weir_control::store::Note;
+use weir_control::{Call, Caller, Refusal};
+use weir_engine::Role;
+use weir_policy::{FeedId, FeedItem, MAX_FEED_PREFIXES, MAX_FEED_SIGNATURES, MAX_FEED_TTL};
+use weir_text::{quote, units};
+
+use super::keeper::VOUCHED;
+use super::{Control, Node};
+
+const DEFAULT_LIFETIME: &str = "1h";
+/// Tenants' tokens and the node share the room equally, in at most this many parts.
+const MAX_SHARES: usize = 128;
+/// The history names this many of a change's items.
+const NAMED_ITEMS: usize = 3;
+
+pub(super) fn list(control: &Control, call: Call<Owner, Nothing>) -> Result<api::FeedList, Refusal> {
+    let tenant = control.node.tenants.of_call(&call.caller, call.query.tenant.as_deref())?;
+    let ledger = control.feeds.ledger.read();
+    let shown = ledger.feeds().filter(|id| tenant.is_none_or(|own| id.tenant.as_deref() == Some(&own.name)));
+    let feeds = shown.map(|id| api::Feed {
+        name: id.name.to_string(),
+        tenant: id.tenant.as_deref().map(String::from),
+        items: ledger.items_in(id),
+        read_by: readers(&control.node, id),
+    });
+    Ok(api::FeedList { feeds: feeds.collect() })
+}
+
+pub(super) fn read(control: &Control, call: Call<FeedPlace, Nothing>) -> Result<api::FeedPage, Refusal> {
+    let id = identify(control, &call, call.query.tenant.as_deref())?;
+    let after = call.query.after.as_deref().map(str::parse).transpose().map_err(Refusal::invalid)?;
+    let (ledger, now) = (control.feeds.ledger.read(), Instant::now());
+    let mut rest = ledger.read(&id, after.as_ref()).filter(|(_, expiry)| **expiry > now);
+    let shown = |(item, expiry): (&FeedItem, &Instant)| api::FeedItem {
+        item: item.to_string(),
+        expires_in_ms: (*expiry - now).as_millis() as u64,
+    };
+    let items: Vec<_> = rest.by_ref().take(PAGE).map(shown).collect();
+    Ok(api::FeedPage { next: rest.next().and(items.last()).map(|last| last.item.clone()), items })
+}
+
+pub(super) fn add(control: &Control, call: Call<Owner, Addition>) -> Result<FeedChanged, Refusal> {
+    let id = identify(control, &call, call.query.tenant.as_deref())?;
+    let lifetime = call.body.lifetime.as_deref().unwrap_or(DEFAULT_LIFETIME);
+    let (ttl, items) = (parse_lifetime(lifetime)?, parse_items(&id, &call.body.items)?);
+    let shares = call.caller.own_tenant().map_or(1, |_| MAX_SHARES.min(control.node.tenants.all.len() + 1));
+    let (count, mut note) = (items.len(), note(&call.caller, "feed add", &id, &items));
+    note.detail += &format!(" for {}", lifetime.split_whitespace().collect::<String>());
+
+    let turn = control.feeds.turn(&control.node, &control.store);
+    if count > 0 {
+        control.feeds.ledger.read().room_for(&id, &items, shares).map_err(Refusal::conflict)?;
+    }
+    let added = turn.add(note, &id, items, ttl)?;
+    let warnings = Vec::from_iter(unread(&control.node, &id));
+    Ok(FeedChanged { added, renewed: count - added, warnings, ..unchanged(control, &id) })
+}
+
+pub(super) fn remove(control: &Control, call: Call<Owner, Removal>) -> Result<FeedChanged, Refusal> {
+    let id = identify(control, &call, call.query.tenant.as_deref())?;
+    let mut items = parse_items(&id, &call.body.items)?;
+    let (count, turn) = (items.len(), control.feeds.turn(&control.node, &control.store));
+    items.retain(|item| control.feeds.ledger.read().holds(&id, item));
+    let removed = turn.remove(note(&call.caller, "feed remove", &id, &items), &id, items)?;
+    Ok(FeedChanged { removed, absent: count - removed, ..unchanged(control, &id) })
+}
+
+pub(super) fn clear(control: &Control, call: Call<Owner, Nothing>) -> Result<FeedChanged, Refusal> {
+    let id = identify(control, &call, call.query.tenant.as_deref())?;
+    let turn = control.feeds.turn(&control.node, &control.store);
+    let items = control.feeds.ledger.read().read(&id, None).map(|(item, _)| item.clone()).collect();
+    let removed = turn.remove(note(&call.caller, "feed clear", &id, &items), &id, items)?;
+    Ok(FeedChanged { removed, ..unchanged(control, &id) })
+}
+
+fn identify<Q, B>(control: &Control, call: &Call<Q, B>, tenant: Option<&str>) -> Result<FeedId, Refusal> {
+    let tenant = control.node.tenants.of_call(&call.caller, tenant)?;
+    FeedId::new(tenant.map(|tenant| tenant.name.as_str()), &call.name).map_err(Refusal::invalid)
+}
+
+fn unchanged(control: &Control, id: &FeedId) -> FeedChanged {
+    FeedChanged { items: control.feeds.ledger.read().items_in(id), ..FeedChanged::default() }
+}
+
+fn parse_lifetime(text: &str) -> Result<Duration, Refusal> {
+    let ttl = units::duration(text).map_err(Refusal::invalid)?;
+    if text.len() > 32 || ttl < Duration::from_millis(1) || ttl > MAX_FEED_TTL {
+        let days = MAX_FEED_TTL.as_secs() / 86_400;
+        return Err(Refusal::invalid(format!("an item lasts from 1ms to {days}d, not {}", quote(text))));
+    }
+    Ok(ttl)
+}
+
+fn parse_items(id: &FeedId, texts: &[String]) -> Result<BTreeSet<FeedItem>, Refusal> {
+    const MAX_ITEMS: usize = MAX_FEED_PREFIXES + MAX_FEED_SIGNATURES;
+    if texts.len() > MAX_ITEMS {
+        return Err(Refusal::invalid(format!("a change has at most {MAX_ITEMS} items")));
+    }
+    let parse = |text: &str| match text.parse()? {
+        FeedItem::Signature(text) if &*id.name == VOUCHED => Err(format!(
+            "{} is a signature, and the feed `{VOUCHED}` holds only addresses and prefixes",
+            quote(&text)
+        )),
+        item => Ok(item),
+    };
+    let numbered = texts.iter().enumerate();
+    numbered
+        .map(|(index, text)| parse(text).map_err(|cause| Refusal::invalid(cause).at_item(index)))
+        .collect()
+}
+
+fn note<'a>(by: &'a Caller, action: &'a str, id: &'a FeedId, items: &BTreeSet<FeedItem>) -> Note<'a> {
+    let named: Vec<_> = items.iter().take(NAMED_ITEMS).map(FeedItem::to_string).collect();
+    let mut detail = format!("{}: {}", id.name, named.join("; "));
+    if items.len() > NAMED_ITEMS {
+        detail += &format!(" and {} more", items.len() - NAMED_ITEMS);
+    }
+    Note { by, tenant: id.tenant.as_deref(), action, detail }
+}
+
+fn readers(node: &Node, id: &FeedId) -> Vec<String> {
+    let by_gate = node.tenants.role == Role::Gate && &*id.name == VOUCHED;
+    let tenants = node.tenants.or_all(id.tenant.as_ref().and_then(|name| node.tenants.find(name)));
+    let by_policy =
+        tenants.iter().filter_map(|tenant| tenant.script).any(|script| node.policies.reads(script, &id.name));
+    [(by_gate, "gate"), (by_policy, "policy")]
+        .iter()
+        .filter(|(reads, _)| *reads)
+        .map(|(_, who)| who.to_string())
+        .collect()
+}
+
+fn unread(node: &Node, id: &FeedId) -> Option<String> {
+    if !readers(node, id).is_empty() {
+        return None;
+    }
+    let tenants = node.tenants.or_all(id.tenant.as_ref().and_then(|name| node.tenants.find(name)));
+    let advice = match node.tenants.role {
+        Role::Grantor if &*id.name == VOUCHED => "fill it on the gate".into(),
+        Role::Gate if tenants.iter().all(|tenant| tenant.grantor.is_some()) => {
+            "policies run on the grantor, so fill it there".into()
+        }
+        _ => format!("a Lua policy would with `weir.feed \"{}\"`", id.name),
+    };
+    let whose = id.tenant.as_ref().map_or(String::new(), |name| format!(" for tenant `{name}`"));
+    Some(format!("nothing on this node reads the feed `{}`{whose}: {advice}", id.name))
+}

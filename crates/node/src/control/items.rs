@@ -1,0 +1,67 @@
+//! Reads the items of a feed from a file.
+
+use std::io::{self, Read};
+use std::path::Path;
+
+use weir_policy::{MAX_FEED_PREFIXES, MAX_FEED_SIGNATURES};
+use weir_text::Diagnostic;
+
+use crate::files;
+
+const MAX_BYTES: u64 = 64 << 20;
+
+/// Each line is a signature, or a line of a prefix list in any of its forms. The file `-` is standard input.
+/// Returns each item with its line. The daemon checks the signatures.
+pub fn read_items(file: &Path) -> Result<Vec<(u32, String)>, Diagnostic> {
+    let text = match file == Path::new("-") {
+        true => read_standard_input(),
+        false => files::read(file, MAX_BYTES),
+    };
+    let text = text.map_err(|cause| Diagnostic::of_file(file.display(), cause))?;
+    parse(&weir_text::decode(text)).map_err(|(line, cause)| Diagnostic::at(file.display(), line, cause))
+}
+
+fn read_standard_input() -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    match io::stdin().take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())? as u64 {
+        ..=MAX_BYTES => Ok(bytes),
+        _ => Err(format!("the input is larger than the limit of {MAX_BYTES} bytes")),
+    }
+}
+
+fn parse(text: &str) -> Result<Vec<(u32, String)>, (u32, String)> {
+    let mut items = Vec::new();
+    for (number, line) in (1..).zip(text.lines()) {
+        let first_word = line.trim().split_once(char::is_whitespace).map(|(word, _)| word);
+        if first_word.is_some_and(|word| word.chars().all(|c| c.is_ascii_alphabetic() || "-_".contains(c))) {
+            items.push((number, line.split('#').next().unwrap_or_default().trim().into()));
+        } else {
+            let prefixes =
+                weir_filter::parse_list("", line, usize::MAX).map_err(|error| (number, error.cause))?;
+            items.extend(prefixes.iter().map(|prefix| (number, prefix.to_string())));
+        }
+        if items.len() > MAX_FEED_PREFIXES + MAX_FEED_SIGNATURES {
+            return Err((number, format!("feeds hold at most {MAX_FEED_PREFIXES} prefixes")));
+        }
+    }
+    Ok(items)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn published_lists_and_signatures_mix() {
+        let text = "; a list\n\n198.18.0.0/24 ; SBL1\ndead::1 # why\n198.18.1.0 - 198.18.1.2\n TCP-flags syn # too\n";
+        let expected = [
+            (3, "198.18.0.0/24"),
+            (4, "dead::1/128"),
+            (5, "198.18.1.0/31"),
+            (5, "198.18.1.2/32"),
+            (6, "TCP-flags syn"),
+        ];
+        assert_eq!(parse(text).unwrap(), expected.map(|(line, item)| (line, item.to_owned())));
+        assert_eq!(parse("198.18.0.1\n198.18.0.2 198.18.0.3\n").unwrap_err().0, 2);
+    }
+}

@@ -1,0 +1,189 @@
+//! `weir ctl`: each command is one operation of the control API.
+
+mod feed;
+mod show;
+mod text;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Subcommand;
+use serde::Serialize;
+use weir_control::Client;
+use weir_control::api::{self, LogLevel, Nothing, Overlapping, Recent, Scope};
+use weir_node::files;
+
+use crate::output;
+
+const TOKEN_VARIABLE: &str = "WEIR_TOKEN";
+const MAX_TOKEN_FILE_BYTES: u64 = 4096;
+const NOTHING: &Nothing = &Nothing {};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+struct Connection {
+    /// The daemon's Unix socket
+    #[arg(long, global = true, value_name = "PATH", default_value = weir_control::DEFAULT_SOCKET)]
+    socket: PathBuf,
+    /// Reach the daemon over TCP, at https://HOST:PORT, with a token
+    #[arg(long, global = true, conflicts_with = "socket")]
+    url: Option<String>,
+    /// With --url, the certificates to trust, in PEM
+    #[arg(long, global = true, value_name = "FILE", default_value = "/etc/ssl/certs/ca-certificates.crt")]
+    ca: PathBuf,
+    /// A file that holds the token [default with --url: the variable WEIR_TOKEN]
+    #[arg(long, global = true, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show how the daemon fares, and exit with status 1 if it has a problem
+    Status,
+    /// List the tenants
+    Tenants,
+    /// Fill the tables that policies and the gate read
+    #[command(subcommand)]
+    Feed(feed::Command),
+    /// Show the latest changes, and who made them
+    History {
+        /// Only this tenant's
+        #[arg(long)]
+        tenant: Option<String>,
+        /// How many [default: 50]
+        #[arg(long)]
+        limit: Option<usize>,
+    },
+    /// Reload policies and programs, or say why not
+    Reload,
+    /// Show or set the least level that is logged
+    LogLevel {
+        /// error, warn, info or debug
+        level: Option<String>,
+    },
+    /// Show the daemon's copy of the kernel's routes
+    Routes {
+        /// Only those that overlap this address or prefix
+        prefix: Option<String>,
+    },
+    /// Show the resolved neighbours on the daemon's interfaces
+    #[command(alias = "neighbors")]
+    Neighbours {
+        /// Only those in this prefix
+        prefix: Option<String>,
+    },
+    /// Make and end tokens, for callers over TCP
+    #[command(subcommand)]
+    Token(Token),
+    /// Print the API's OpenAPI description
+    Openapi,
+}
+
+#[derive(Subcommand)]
+enum Token {
+    /// Make a token, and print its secret this once
+    #[command(group(clap::ArgGroup::new("scope").required(true).multiple(true)))]
+    Create {
+        name: String,
+        /// Confine it to this tenant
+        #[arg(long, group = "scope")]
+        tenant: Option<String>,
+        /// Let it change nothing
+        #[arg(long, group = "scope")]
+        read_only: bool,
+    },
+    /// List the tokens, without their secrets
+    List,
+    /// End a token at once
+    Revoke { name: String },
+}
+
+pub(crate) fn run(Args { command, connection }: Args, json: bool) -> Result<ExitCode> {
+    let client = connection.client()?;
+    match command {
+        Command::Status => {
+            let status = client.call(&api::STATUS, "", NOTHING, NOTHING)?;
+            print(&status, show::status, json)?;
+            Ok(if status.problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        }
+        Command::Tenants => {
+            print(&client.call(&api::LIST_TENANTS, "", NOTHING, NOTHING)?, show::tenants, json)
+        }
+        Command::Feed(command) => feed::run(&client, command, json),
+        Command::History { tenant, limit } => {
+            print(&client.call(&api::HISTORY, "", &Recent { tenant, limit }, NOTHING)?, show::history, json)
+        }
+        Command::Reload => {
+            let text = |_: &_| "Reloaded policies and programs. Other changes need a restart.\n".into();
+            print(&client.call(&api::RELOAD, "", NOTHING, NOTHING)?, text, json)
+        }
+        Command::LogLevel { level } => {
+            let now = match level {
+                Some(level) => client.call(&api::SET_LOG_LEVEL, "", NOTHING, &LogLevel { level })?,
+                None => client.call(&api::READ_LOG_LEVEL, "", NOTHING, NOTHING)?,
+            };
+            print(&now, |now| format!("{}\n", now.level), json)
+        }
+        Command::Routes { prefix } => {
+            print(&client.call(&api::LIST_ROUTES, "", &Overlapping { prefix }, NOTHING)?, show::routes, json)
+        }
+        Command::Neighbours { prefix } => print(
+            &client.call(&api::LIST_NEIGHBOURS, "", &Overlapping { prefix }, NOTHING)?,
+            show::neighbours,
+            json,
+        ),
+        Command::Token(command) => token(&client, command, json),
+        Command::Openapi => {
+            print(&client.call(&api::DESCRIBE, "", NOTHING, NOTHING)?, |all| format!("{all:#}\n"), json)
+        }
+    }
+}
+
+fn token(client: &Client, command: Token, json: bool) -> Result<ExitCode> {
+    match command {
+        Token::Create { name, tenant, read_only } => {
+            let secret = client.call(&api::CREATE_TOKEN, &name, NOTHING, &Scope { tenant, read_only })?;
+            print(&secret, |secret| format!("{}\n", secret.token), json)
+        }
+        Token::List => print(&client.call(&api::LIST_TOKENS, "", NOTHING, NOTHING)?, show::tokens, json),
+        Token::Revoke { name } => {
+            let ended = client.call(&api::REVOKE_TOKEN, &name, NOTHING, NOTHING)?;
+            print(&ended, |ended| format!("Revoked {}.\n", ended.name), json)
+        }
+    }
+}
+
+fn print<T: Serialize>(answer: &T, text: impl Fn(&T) -> String, json: bool) -> Result<ExitCode> {
+    output::print(answer, &if json { String::new() } else { text(answer) }, json)
+}
+
+impl Connection {
+    fn client(self) -> Result<Client> {
+        let client = match &self.url {
+            Some(url) => Client::remote(url, &self.ca)?,
+            None => Client::local(&self.socket),
+        };
+        match (self.token_file, self.url) {
+            (Some(file), _) => {
+                let token = files::read_text(&file, MAX_TOKEN_FILE_BYTES)?;
+                client.with_token(&token).with_context(|| file.display().to_string())
+            }
+            (None, Some(_)) => {
+                let advice = || format!("--url needs a token: give --token-file, or set {TOKEN_VARIABLE}");
+                client
+                    .with_token(&std::env::var(TOKEN_VARIABLE).ok().with_context(advice)?)
+                    .context(TOKEN_VARIABLE)
+            }
+            (None, None) => Ok(client),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Each answer as people read it.
+
+use weir_control::api::{
+    FeedList, FeedPage, History, NeighbourList, RouteList, Status, TenantList, TokenList,
+};
+
+use super::text::{date, or_dash, rate, span, table};
+use crate::output;
+
+pub(super) fn status(status: &Status) -> String {
+    let rows = [
+        ("version", status.version.clone()),
+        ("role", status.role.clone()),
+        ("uptime", span(status.uptime_ms)),
+        ("workers", format!("{} on {}", status.workers, status.io)),
+        ("tenants", status.tenants.to_string()),
+        ("engaged", or_dash(status.engaged.join(", "))),
+        ("feed items", status.feed_items.to_string()),
+        ("state", status.state.clone()),
+    ];
+    let problems = status.problems.iter().map(|problem| ("PROBLEM", problem.clone()));
+    table(None, rows.into_iter().chain(problems).map(|(name, value)| [name.into(), value]))
+}
+
+pub(super) fn tenants(list: &TenantList) -> String {
+    let rows = list.tenants.iter().map(|tenant| {
+        [
+            tenant.name.clone(),
+            rate(tenant.link_bps),
+            tenant.admission.clone(),
+            if tenant.engaged { "yes" } else { "no" }.into(),
+            or_dash(tenant.grantor.clone().unwrap_or_default()),
+            tenant.prefixes.join(" "),
+        ]
+    });
+    table(Some(["TENANT", "LINK", "ADMISSION", "ENGAGED", "GRANTOR", "PREFIXES"]), rows)
+}
+
+pub(super) fn feeds(list: &FeedList) -> String {
+    let rows = list.feeds.iter().map(|feed| {
+        let readers = if feed.read_by.is_empty() { "nothing here".into() } else { feed.read_by.join(", ") };
+        [feed.name.clone(), owner(&feed.tenant), feed.items.to_string(), readers]
+    });
+    table(Some(["FEED", "TENANT", "ITEMS", "READ BY"]), rows)
+}
+
+/// This reads back as a file of items.
+pub(super) fn feed_items(page: &FeedPage) -> String {
+    table(
+        None,
+        page.items.iter().map(|item| [item.item.clone(), format!("# {} left", span(item.expires_in_ms))]),
+    )
+}
+
+pub(super) fn history(history: &History) -> String {
+    let rows = history.changes.iter().map(|change| {
+        let what = format!("{} {}", change.action, change.detail);
+        [change.number.to_string(), date(change.time_ms), change.by.clone(), owner(&change.tenant), what]
+    });
+    table(Some(["#", "TIME", "BY", "TENANT", "CHANGE"]), rows)
+}
+
+pub(super) fn tokens(list: &TokenList) -> String {
+    let rows = list.tokens.iter().map(|token| {
+        let rights = if token.scope.read_only { "read" } else { "read, write" };
+        [token.name.clone(), owner(&token.scope.tenant), rights.into(), date(token.created_ms)]
+    });
+    table(Some(["TOKEN", "TENANT", "MAY", "CREATED"]), rows)
+}
+
+pub(super) fn routes(list: &RouteList) -> String {
+    warn_if_cut(list.routes.len(), list.total);
+    let rows = list.routes.iter().map(|route| {
+        let hops = route.hops.iter().map(|hop| {
+            let via = hop.gateway.as_ref().map_or(String::new(), |gateway| format!("via {gateway} "));
+            let weight = if route.hops.len() > 1 { format!(" weight {}", hop.weight) } else { String::new() };
+            format!("{via}dev {}{weight}{}", hop.interface, if hop.usable { "" } else { " (not usable)" })
+        });
+        let hops = if route.hops.is_empty() { "discard".into() } else { hops.collect::<Vec<_>>().join(", ") };
+        [route.prefix.clone(), route.metric.to_string(), hops]
+    });
+    table(Some(["PREFIX", "METRIC", "NEXT HOPS"]), rows)
+}
+
+pub(super) fn neighbours(list: &NeighbourList) -> String {
+    warn_if_cut(list.neighbours.len(), list.total);
+    let rows = list.neighbours.iter().map(|known| {
+        let state = if known.stale { "stale" } else { "fresh" };
+        [known.address.clone(), known.interface.clone(), known.mac.clone(), state.into()]
+    });
+    table(Some(["ADDRESS", "INTERFACE", "MAC", "STATE"]), rows)
+}
+
+fn owner(tenant: &Option<String>) -> String {
+    tenant.clone().unwrap_or_else(|| "(all)".into())
+}
+
+fn warn_if_cut(shown: usize, total: usize) {
+    if shown < total {
+        output::warn(&format!("these are the first {shown} of {total}: name a prefix to see others"));
+    }
+}

@@ -1,0 +1,6 @@
+mod access;
+mod daemon;
+mod description;
+mod feeds;
+mod rig;
+mod state;

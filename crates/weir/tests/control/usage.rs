@@ -1,0 +1,48 @@
+//! Mistakes that show without a daemon.
+
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::{Run, WEIR};
+
+fn weir(folder: &TempDir, line: &str) -> Run {
+    let mut command = Command::new(WEIR);
+    command.current_dir(folder).env_remove("WEIR_TOKEN");
+    Run::of(command, line, b"")
+}
+
+#[test]
+fn a_wrong_call_has_status_2_and_names_its_cause() {
+    let folder = TempDir::new().unwrap();
+    std::fs::write(folder.path().join("list"), "198.18.0.1\n\n198.18.0.300\n").unwrap();
+    for (line, cause) in [
+        ("status --json", "cannot reach absent.sock: no daemon listens there"),
+        ("feed add ids", "<ITEM>"),
+        ("feed add ids --file list", "list:3: `198.18.0.300`"),
+        ("feed add ids --file absent", "absent: No such file"),
+        ("token create all-powerful", "--tenant"),
+        ("status --token-file list", "list: a token is one word"),
+    ] {
+        weir(&folder, &format!("ctl --socket absent.sock {line}")).refused(cause);
+    }
+    weir(&folder, "ctl --url http://127.0.0.1:1 status").refused("is not https://HOST:PORT");
+}
+
+#[test]
+fn a_wrong_control_table_names_its_line_and_cause() {
+    let folder = TempDir::new().unwrap();
+    let rest = "[network]\nfront = ['absent0']\n[[tenant]]\nname = 'a'\nprefixes = ['198.18.0.0/24']\nlink = '1gbit'\nadmission = 'off'";
+    for (table, cause) in [
+        ("listen = '127.0.0.1:7443'", "TCP is served only with TLS"),
+        ("listen = '7443'", "`7443` is not an address and a port"),
+        ("listen = '[::1]:7443'\ncertificate_file = 'a.crt'\nkey_file = 'a.key'", "a.crt: No such file"),
+        ("key_file = 'a.key'", "this needs `listen`"),
+        (&format!("socket = '{}'", "x".repeat(108)), "a socket's path has at most 107 bytes"),
+        ("state = ''", "this needs a file's name"),
+        ("port = 1", "unknown key `port`"),
+    ] {
+        std::fs::write(folder.path().join("weir.toml"), format!("[control]\n{table}\n{rest}")).unwrap();
+        weir(&folder, "check").refused(&format!("weir.toml:2: {cause}"));
+    }
+}
