@@ -196,6 +196,9 @@ fn explain_tls(error: io::Error) -> anyhow::Error {
         _ if error.to_string().contains("CaUsedAsEndEntity") => {
             anyhow!("the server's own certificate is marked as an authority's: make it with CA:FALSE")
         }
+        _ if error.to_string().contains("UnknownIssuer") => {
+            anyhow!("none of the trusted certificates vouches for the server's ({error})")
+        }
         _ => error.into(),
     }
 }

@@ -100,6 +100,7 @@ pub struct FeedPage {
     pub items: Vec<FeedItem>,
     /// Null on the last page.
     pub next: Option<String>,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -7,7 +7,7 @@ use weir_control::api::{self, Addition, FeedChanged, FeedPlace, Nothing, Owner, 
 use weir_control::store::Note;
 use weir_control::{Call, Caller, Refusal};
 use weir_engine::Role;
-use weir_policy::{FeedId, FeedItem, MAX_FEED_PREFIXES, MAX_FEED_SIGNATURES, MAX_FEED_TTL};
+use weir_policy::{FeedId, FeedItem, Ledger, MAX_FEED_PREFIXES, MAX_FEED_SIGNATURES, MAX_FEED_TTL};
 use weir_text::{quote, units};
 
 use super::keeper::VOUCHED;
@@ -16,7 +16,7 @@ use super::{Control, Node};
 const DEFAULT_LIFETIME: &str = "1h";
 /// Tenants' tokens and the node share the room equally, in at most this many parts.
 const MAX_SHARES: usize = 128;
-/// The history names this many of a change's items.
+/// The history and the warnings name this many of a change's items.
 const NAMED_ITEMS: usize = 3;
 
 pub(super) fn list(control: &Control, call: Call<Owner, Nothing>) -> Result<api::FeedList, Refusal> {
@@ -42,23 +42,30 @@ pub(super) fn read(control: &Control, call: Call<FeedPlace, Nothing>) -> Result<
         expires_in_ms: (*expiry - now).as_millis() as u64,
     };
     let items: Vec<_> = rest.by_ref().take(PAGE).map(shown).collect();
-    Ok(api::FeedPage { next: rest.next().and(items.last()).map(|last| last.item.clone()), items })
+    let next = rest.next().and(items.last()).map(|last| last.item.clone());
+    let warnings = Vec::from_iter(namesakes(&ledger, &call.caller, &id).filter(|_| items.is_empty()));
+    Ok(api::FeedPage { items, next, warnings })
 }
 
 pub(super) fn add(control: &Control, call: Call<Owner, Addition>) -> Result<FeedChanged, Refusal> {
     let id = identify(control, &call, call.query.tenant.as_deref())?;
+    if id.name.parse::<FeedItem>().is_ok() {
+        return Err(Refusal::invalid(format!("`{}` is an address: name the feed before its items", id.name)));
+    }
     let lifetime = call.body.lifetime.as_deref().unwrap_or(DEFAULT_LIFETIME);
     let (ttl, items) = (parse_lifetime(lifetime)?, parse_items(&id, &call.body.items)?);
     let shares = call.caller.own_tenant().map_or(1, |_| MAX_SHARES.min(control.node.tenants.all.len() + 1));
     let (count, mut note) = (items.len(), note(&call.caller, "feed add", &id, &items));
     note.detail += &format!(" for {}", lifetime.split_whitespace().collect::<String>());
+    let useless =
+        items.iter().filter_map(|item| Some(format!("`{item}` can never match: {}", item.never_matches()?)));
+    let warnings = useless.take(NAMED_ITEMS).chain(unread(&control.node, &id)).collect();
 
     let turn = control.feeds.turn(&control.node, &control.store);
     if count > 0 {
         control.feeds.ledger.read().room_for(&id, &items, shares).map_err(Refusal::conflict)?;
     }
     let added = turn.add(note, &id, items, ttl)?;
-    let warnings = Vec::from_iter(unread(&control.node, &id));
     Ok(FeedChanged { added, renewed: count - added, warnings, ..unchanged(control, &id) })
 }
 
@@ -68,7 +75,13 @@ pub(super) fn remove(control: &Control, call: Call<Owner, Removal>) -> Result<Fe
     let (count, turn) = (items.len(), control.feeds.turn(&control.node, &control.store));
     items.retain(|item| control.feeds.ledger.read().holds(&id, item));
     let removed = turn.remove(note(&call.caller, "feed remove", &id, &items), &id, items)?;
-    Ok(FeedChanged { removed, absent: count - removed, ..unchanged(control, &id) })
+    let elsewhere = namesakes(&control.feeds.ledger.read(), &call.caller, &id).filter(|_| removed < count);
+    Ok(FeedChanged {
+        removed,
+        absent: count - removed,
+        warnings: Vec::from_iter(elsewhere),
+        ..unchanged(control, &id)
+    })
 }
 
 pub(super) fn clear(control: &Control, call: Call<Owner, Nothing>) -> Result<FeedChanged, Refusal> {
@@ -76,7 +89,8 @@ pub(super) fn clear(control: &Control, call: Call<Owner, Nothing>) -> Result<Fee
     let turn = control.feeds.turn(&control.node, &control.store);
     let items = control.feeds.ledger.read().read(&id, None).map(|(item, _)| item.clone()).collect();
     let removed = turn.remove(note(&call.caller, "feed clear", &id, &items), &id, items)?;
-    Ok(FeedChanged { removed, ..unchanged(control, &id) })
+    let elsewhere = namesakes(&control.feeds.ledger.read(), &call.caller, &id);
+    Ok(FeedChanged { removed, warnings: Vec::from_iter(elsewhere), ..unchanged(control, &id) })
 }
 
 fn identify<Q, B>(control: &Control, call: &Call<Q, B>, tenant: Option<&str>) -> Result<FeedId, Refusal> {
@@ -122,6 +136,14 @@ fn note<'a>(by: &'a Caller, action: &'a str, id: &'a FeedId, items: &BTreeSet<Fe
         detail += &format!(" and {} more", items.len() - NAMED_ITEMS);
     }
     Note { by, tenant: id.tenant.as_deref(), action, detail }
+}
+
+/// For a caller who may have meant another owner's feed of this name, and may know of it.
+fn namesakes(ledger: &Ledger, caller: &Caller, id: &FeedId) -> Option<String> {
+    let other = ledger.feeds().find(|other| other.name == id.name && other.tenant != id.tenant);
+    let other = other.filter(|_| caller.own_tenant().is_none())?;
+    let owner = other.tenant.as_ref().map_or("the whole node".into(), |name| format!("tenant `{name}`"));
+    Some(format!("{owner} has items in a feed `{}` of its own, which this does not reach", id.name))
 }
 
 fn readers(node: &Node, id: &FeedId) -> Vec<String> {

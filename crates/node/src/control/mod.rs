@@ -62,7 +62,7 @@ pub(crate) struct Control {
 
 impl Claim {
     pub(crate) fn new(config: config::Control, tenants: &Tenants) -> Result<Self> {
-        let (store, records) = Store::open(&config.state)?;
+        let (store, records) = Store::open(&std::path::absolute(config.state)?)?;
         store.problem().inspect(|problem| tracing::error!("{problem}"));
         let socket = match Socket::bind(&config.socket, config.group.as_deref()) {
             Ok(socket) => {

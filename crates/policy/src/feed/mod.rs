@@ -56,6 +56,12 @@ impl FeedItem {
     pub fn is_signature(&self) -> bool {
         matches!(self, Self::Signature(_))
     }
+
+    /// Why no packet can meet this signature, if none can.
+    pub fn never_matches(&self) -> Option<String> {
+        let Self::Signature(text) = self else { return None };
+        Some(signature(text).ok()?.never_matches()?.to_string())
+    }
 }
 
 /// A single word is an address or a prefix, and anything else a signature.

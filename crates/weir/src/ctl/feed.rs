@@ -1,9 +1,10 @@
 //! `weir ctl feed`.
 
-use std::path::PathBuf;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, bail};
 use clap::Subcommand;
 use weir_control::api::{self, Addition, FeedChanged, FeedPage, FeedPlace, Owner, Removal};
 use weir_control::{Client, Refusal};
@@ -46,6 +47,7 @@ pub(super) struct Tenant {
 
 #[derive(clap::Args)]
 pub(super) struct Items {
+    /// The feed's name, as a policy gives it to weir.feed, or vouched
     feed: String,
     /// An address, a prefix, a signature in quotes such as "proto udp sport 123", or - for standard input
     #[arg(value_name = "ITEM", required_unless_present = "files")]
@@ -91,8 +93,10 @@ pub(super) fn run(client: &Client, command: Command, json: bool) -> Result<ExitC
             loop {
                 let page = client.call(&api::READ_FEED, &feed, &place, NOTHING)?;
                 all.items.extend(page.items);
+                all.warnings = page.warnings;
                 place.after = page.next;
                 if place.after.is_none() {
+                    all.warnings.iter().for_each(output::warn);
                     return print(&all, show::feed_items, json);
                 }
             }
@@ -113,6 +117,11 @@ impl Items {
     ) -> Result<FeedChanged> {
         let (dashes, mut items): (Vec<_>, Vec<_>) = self.items.into_iter().partition(|item| item == "-");
         let files: Vec<_> = self.files.into_iter().chain(dashes.first().map(PathBuf::from)).collect();
+        if let Some(name) =
+            items.iter().find(|item| Path::new(item).is_file() && item.parse::<IpAddr>().is_err())
+        {
+            bail!("{name} is a file: give it as --file {name}");
+        }
         let mut places = vec![None; items.len()];
         for file in &files {
             for (line, item) in weir_node::control::read_items(file)? {

@@ -7,7 +7,7 @@ mod text;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::Subcommand;
 use serde::Serialize;
 use weir_control::Client;
@@ -31,11 +31,11 @@ pub(crate) struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 struct Connection {
-    /// The daemon's Unix socket
-    #[arg(long, global = true, value_name = "PATH", default_value = weir_control::DEFAULT_SOCKET)]
-    socket: PathBuf,
+    /// The daemon's Unix socket [default: /run/weir/control.sock]
+    #[arg(long, global = true, value_name = "PATH")]
+    socket: Option<PathBuf>,
     /// Reach the daemon over TCP, at https://HOST:PORT, with a token
-    #[arg(long, global = true, conflicts_with = "socket")]
+    #[arg(long, global = true)]
     url: Option<String>,
     /// With --url, the certificates to trust, in PEM
     #[arg(long, global = true, value_name = "FILE", default_value = "/etc/ssl/certs/ca-certificates.crt")]
@@ -168,9 +168,10 @@ fn print<T: Serialize>(answer: &T, text: impl Fn(&T) -> String, json: bool) -> R
 
 impl Connection {
     fn client(self) -> Result<Client> {
-        let client = match &self.url {
-            Some(url) => Client::remote(url, &self.ca)?,
-            None => Client::local(&self.socket),
+        let client = match (&self.url, self.socket) {
+            (Some(_), Some(_)) => bail!("give either --socket or --url"),
+            (Some(url), None) => Client::remote(url, &self.ca)?,
+            (None, socket) => Client::local(&socket.unwrap_or_else(|| weir_control::DEFAULT_SOCKET.into())),
         };
         match (self.token_file, self.url) {
             (Some(file), _) => {

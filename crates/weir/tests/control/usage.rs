@@ -21,6 +21,8 @@ fn a_wrong_call_has_status_2_and_names_its_cause() {
         ("feed add ids", "<ITEM>"),
         ("feed add ids --file list", "list:3: `198.18.0.300`"),
         ("feed add ids --file absent", "absent: No such file"),
+        ("feed add ids list", "give it as --file list"),
+        ("status --url https://127.0.0.1:1", "either --socket or --url"),
         ("token create all-powerful", "--tenant"),
         ("status --token-file list", "list: a token is one word"),
     ] {

@@ -56,7 +56,8 @@ fn a_tenants_token_neither_reads_nor_touches_another_tenant_or_the_node() {
     }
     let own = |call: &str| rig.json(&format!("{four} {call}"));
     assert_eq!(own("feed remove ids 198.18.9.1 198.18.9.6")["absent"], 2);
-    assert_eq!(own("feed clear ids")["removed"], 0);
+    let cleared = own("feed clear ids");
+    assert_eq!((&cleared["removed"], &cleared["warnings"]), (&json!(0), &json!([])));
     own("feed add ids 198.18.9.4");
     assert_eq!(column(&own("feed list ids")["items"], "item"), ["198.18.9.4/32"]);
     assert_eq!(column(&own("feed list")["feeds"], "tenant"), ["Four"]);

@@ -1,7 +1,11 @@
+use std::path::Path;
+
 use serde_json::json;
-use weir_lab::Family;
+use weir_lab::config::{Delivery, Policy};
+use weir_lab::{Design, Family, Site};
 
 use super::rig::{CLIENTS, POLICY, Rig, column, config, eventually, many};
+use crate::{Run, WEIR};
 
 #[test]
 #[ignore = "needs root"]
@@ -17,7 +21,7 @@ fn an_item_counts_from_the_next_packet_for_its_tenant_or_for_all() {
         (format!("add ids {client}"), [false, false]),
         ("clear ids".into(), [true, false]),
     ] {
-        assert_eq!(rig.ctl(&format!("feed {change}")).stderr, "");
+        rig.json(&format!("feed {change}"));
         assert_eq!(rig.reaches(), expected, "{change}");
     }
     rig.json("feed add ids proto+udp --tenant six --for 300ms");
@@ -96,6 +100,7 @@ fn a_change_with_one_fault_changes_nothing() {
         ("ids 198.18.9.1 --for 31d", "", "from 1ms to 30d"),
         ("ids 198.18.9.1 --for 60", "", "not a duration"),
         ("ids 198.18.9.1 --tenant five", "", "no tenant `five`"),
+        ("198.18.9.1 198.18.9.2", "", "name the feed before its items"),
         ("i/ds 198.18.9.1", "", "not a feed's name"),
     ] {
         rig.weir(&format!("ctl feed add {line} --json"), input).refused(cause);
@@ -121,4 +126,41 @@ fn full_feeds_list_whole_and_reach_the_policy() {
     let removed = rig.weir("ctl feed remove ids - --json", listed.text()).json();
     assert_eq!((&removed["removed"], &removed["items"]), (&json!(250_000), &json!(0)));
     eventually("packets pass", || rig.reaches() == [true; 2]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_call_that_likely_misses_its_aim_gets_a_warning() {
+    let rig = Rig::new("");
+    let _daemon = rig.start();
+    assert_eq!(rig.ctl("feed add ids 198.18.9.1 --tenant six").stderr, "");
+    for (call, warning) in [
+        ("list ids", "tenant `six` has items"),
+        ("remove ids 198.18.9.1", "tenant `six` has items"),
+        ("add ids proto+icmp+dport+80", "`proto icmp dport 80` can never match"),
+        ("clear ids --tenant six", "the whole node has items"),
+    ] {
+        let run = rig.ctl(&format!("feed {call}"));
+        assert!(run.status == Some(0) && run.stderr.contains(warning), "{run:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_separate_grantor_reads_the_policys_feeds_and_its_gate_the_vouched() {
+    weir_lab::acquire_privileges().unwrap();
+    let site = Site::build(Design { delivery: Delivery::Udp, ..Design::default() }).unwrap();
+    let _defence = site.defend(Path::new(WEIR), &site.config_with(Policy::lua(POLICY))).unwrap();
+    let (gate, grantor) = (site.gate(), &site.narrow.far.host);
+    for (host, feed, advice) in [
+        (gate, "vouched", None),
+        (gate, "ids", Some("policies run on the grantor, so fill it there")),
+        (grantor, "vouched", Some("fill it on the gate")),
+        (grantor, "ids", None),
+    ] {
+        let added =
+            Run::of(host.command(WEIR), &format!("ctl feed add {feed} 198.18.9.1 --json"), b"").json();
+        let warning = added["warnings"][0].as_str();
+        assert_eq!(warning.and_then(|text| text.split(": ").nth(1)), advice, "{} {feed}", host.name());
+    }
 }
