@@ -19,7 +19,8 @@ pub(super) const OPEN_QUESTIONS: usize = 1024;
 
 const IDLE_PERIOD: Duration = Duration::from_millis(100);
 /// Questions that wait are decided between two such slices of a change to the feeds.
-const UPDATES_AT_ONCE: usize = 1024;
+const PREFIXES_AT_ONCE: usize = 1024;
+const SIGNATURES_AT_ONCE: usize = 32;
 
 pub(crate) struct Policies {
     config: PathBuf,
@@ -109,7 +110,11 @@ impl Policies {
     }
 
     pub(crate) fn update_feeds(&self, updates: &[FeedUpdate]) {
-        for slice in updates.chunks(UPDATES_AT_ONCE) {
+        let slices = updates.chunks(PREFIXES_AT_ONCE).flat_map(|slice| {
+            let has_signatures = slice.iter().any(|update| update.item.is_signature());
+            slice.chunks(if has_signatures { SIGNATURES_AT_ONCE } else { PREFIXES_AT_ONCE })
+        });
+        for slice in slices {
             for (index, running) in self.running.iter().enumerate() {
                 if slice.iter().any(|update| self.reads(index, &update.feed.name)) {
                     running.script.lock().host.update_feeds(slice);

@@ -1,18 +1,15 @@
 //! The feeds as a policy reads them.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use weir_filter::{Classifier, Match};
 use weir_wire::{Address, Headers};
 
 use super::prefixes::ChangingMap;
+use super::signatures::Signatures;
 use crate::{FeedItem, FeedUpdate, MAX_FEEDS, feed};
-
-/// Up to this many signatures are tried one by one, which spares each tenant with a few a classifier's memory.
-const FEW_SIGNATURES: usize = 8;
 
 /// Only those that the policy names.
 #[derive(Default)]
@@ -28,8 +25,7 @@ pub(super) struct Feed {
 #[derive(Default)]
 struct Items {
     prefixes: ChangingMap,
-    signatures: BTreeMap<String, Match>,
-    classifier: Option<Classifier>,
+    signatures: Signatures,
 }
 
 impl Feeds {
@@ -46,17 +42,10 @@ impl Feeds {
     }
 
     pub(super) fn update(&self, updates: impl Iterator<Item = FeedUpdate>) {
-        let mut new_signatures = BTreeSet::new();
         for FeedUpdate { feed: id, item, present } in updates {
-            let Some(feed) = self.0.get(&*id.name) else { continue };
-            let is_signature = item.is_signature();
-            feed.borrow_mut().change(&id.tenant, |items| items.set(item, present));
-            if is_signature {
-                new_signatures.insert(id);
+            if let Some(feed) = self.0.get(&*id.name) {
+                feed.borrow_mut().set(id.tenant, item, present);
             }
-        }
-        for id in new_signatures {
-            self.0[&*id.name].borrow_mut().change(&id.tenant, Items::classify);
         }
     }
 }
@@ -67,19 +56,21 @@ impl Feed {
     }
 
     pub(super) fn matches(&self, tenant: &str, headers: &Headers) -> bool {
-        self.any(tenant, |items| items.matches(headers))
+        self.any(tenant, |items| {
+            items.prefixes.get(headers.source()).is_some() || items.signatures.matches(headers)
+        })
     }
 
     fn any(&self, tenant: &str, holds: impl Fn(&Items) -> bool) -> bool {
         holds(&self.of_node) || self.by_tenant.get(tenant).is_some_and(holds)
     }
 
-    fn change(&mut self, tenant: &Option<Arc<str>>, change: impl FnOnce(&mut Items)) {
-        let Some(tenant) = tenant else { return change(&mut self.of_node) };
+    fn set(&mut self, tenant: Option<Arc<str>>, item: FeedItem, present: bool) {
+        let Some(tenant) = tenant else { return self.of_node.set(item, present) };
         let items = self.by_tenant.entry(tenant.clone()).or_default();
-        change(items);
+        items.set(item, present);
         if items.prefixes.entries().len() == 0 && items.signatures.is_empty() {
-            self.by_tenant.remove(tenant);
+            self.by_tenant.remove(&tenant);
         }
     }
 }
@@ -90,22 +81,9 @@ impl Items {
             FeedItem::Prefix(prefix) if present => self.prefixes.insert(prefix, 0),
             FeedItem::Prefix(prefix) => drop(self.prefixes.remove(prefix)),
             FeedItem::Signature(text) => match feed::signature(&text) {
-                Ok(signature) if present => drop(self.signatures.insert(text, signature)),
-                _ => drop(self.signatures.remove(&text)),
+                Ok(signature) if present => self.signatures.insert(text, signature),
+                _ => self.signatures.remove(&text),
             },
         }
-    }
-
-    fn classify(&mut self) {
-        self.classifier =
-            (self.signatures.len() > FEW_SIGNATURES).then(|| Classifier::new(self.signatures.values()));
-    }
-
-    fn matches(&self, headers: &Headers) -> bool {
-        self.prefixes.get(headers.source()).is_some()
-            || match &self.classifier {
-                Some(classifier) => classifier.first_match(headers).is_some(),
-                None => self.signatures.values().any(|signature| signature.matches(headers)),
-            }
     }
 }

@@ -7,6 +7,7 @@ mod link;
 mod native;
 mod policy;
 mod prefixes;
+mod signatures;
 
 use std::error::Error;
 use std::os::unix::net::UnixStream;

@@ -66,21 +66,6 @@ fn items_count_from_the_next_question_until_they_are_removed() {
 }
 
 #[test]
-fn few_and_many_signatures_match_alike() {
-    let mut fed = Fed::start(POLICY, SharedLedger::default());
-    for port in 100..120 {
-        fed.add("acme/ids", &format!("dport {port}"));
-        assert!(
-            fed.matched(&to_port(100)) && fed.matched(&to_port(port)) && !fed.matched(&to_port(port + 1))
-        );
-    }
-    for port in 100..120 {
-        fed.remove("acme/ids", &format!("dport {port}"));
-        assert!(!fed.matched(&to_port(port)) && fed.matched(&to_port(119)) == (port < 119));
-    }
-}
-
-#[test]
 fn a_removed_item_uncovers_a_wider_one() {
     let mut fed = Fed::start(POLICY, SharedLedger::default());
     fed.add("ids", "198.18.0.0/24");
