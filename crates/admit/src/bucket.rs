@@ -72,6 +72,12 @@ impl Bucket {
         self.full_at.fetch_update(Relaxed, Relaxed, |full_at| self.pace.charge(full_at, now, units)).is_ok()
     }
 
+    /// Whether [`Self::take`] would succeed.
+    #[inline]
+    pub fn has_tokens(&self, now: Time) -> bool {
+        self.full_at.load(Relaxed).saturating_sub(now.0.wrapping_mul(SCALE)) < self.pace.scaled_burst
+    }
+
     /// As [`Self::take`], but only while less than this many quarters of the burst are spent.
     #[inline]
     pub(crate) fn take_within(&self, now: Time, units: u32, quarters: u64) -> bool {

@@ -12,7 +12,7 @@ mod schedule;
 mod table;
 
 pub use bucket::{Bucket, KeyedBuckets, Pace};
-pub use flow::{Admission, Charge, Conditions, FlowEntry, MAX_LIFETIME, Phase};
+pub use flow::{Admission, Charge, Conditions, FlowEntry, FlowState, MAX_LIFETIME, Phase};
 pub use pressure::{Bins, Change, Governor, Meter, Pressure, Trigger};
 pub use proof::{Cookies, Quotas, Repeats, Trace, Trust};
 pub use schedule::{Backlog, Channels, Queued, Scheduler, Shares, Shed};

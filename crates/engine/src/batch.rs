@@ -9,6 +9,8 @@ use crate::{Note, Packet, Target};
 /// Nothing is moved between stages, because a wide copy of fields that were just written stalls the processor.
 pub struct Batch {
     live: Slots,
+    /// Those that monitor mode lets go on, and that no later stage is to judge.
+    pardoned: Slots,
     frames: [Option<Frame>; Self::CAPACITY],
     pub(crate) headers: [Headers; Self::CAPACITY],
     pub(crate) notes: [Note; Self::CAPACITY],
@@ -51,6 +53,17 @@ impl Batch {
         self.live
     }
 
+    /// The packets that are still to be judged.
+    #[inline]
+    pub(crate) fn open(&self) -> Slots {
+        Slots(self.live.0 & !self.pardoned.0)
+    }
+
+    #[inline]
+    pub(crate) fn pardon(&mut self, index: usize) {
+        self.pardoned.insert(index);
+    }
+
     /// The packets as they are now, in runs that have one target each, so that a stage can look that up once.
     #[inline(always)]
     pub(crate) fn runs(&self) -> Runs {
@@ -64,7 +77,7 @@ impl Batch {
         Runs { starts, left: self.live }
     }
 
-    /// Every packet from the first of these places to the last.
+    /// The packets in these places.
     #[inline(always)]
     pub(crate) fn span(
         &mut self,
@@ -77,6 +90,7 @@ impl Batch {
             .zip(&self.notes[range.clone()]);
         columns
             .zip(range)
+            .filter(move |&(_, index)| slots.contains(index))
             .filter_map(|(((frame, headers), note), index)| Some((index, frame.as_mut()?, headers, note)))
     }
 
@@ -89,6 +103,7 @@ impl Batch {
             *slot = Some(frame);
             count += 1;
         }
+        self.pardoned = Slots::default();
         self.live = Slots(u64::MAX.unbounded_shr(u64::BITS - count));
     }
 
@@ -101,6 +116,7 @@ impl Batch {
     pub(crate) fn put(&mut self, index: usize, Packet { frame, headers, note }: Packet) {
         (self.frames[index], self.headers[index], self.notes[index]) = (Some(frame), headers, note);
         self.live.insert(index);
+        self.pardoned.remove(index);
     }
 
     #[inline(always)]
@@ -125,6 +141,7 @@ impl Default for Batch {
     fn default() -> Self {
         Self {
             live: Slots::default(),
+            pardoned: Slots::default(),
             frames: [const { None }; Self::CAPACITY],
             headers: [Headers::default(); Self::CAPACITY],
             notes: [Note::default(); Self::CAPACITY],
@@ -144,7 +161,7 @@ impl Slots {
     }
 
     #[inline(always)]
-    fn remove(&mut self, index: usize) {
+    pub(crate) fn remove(&mut self, index: usize) {
         self.0 &= !(1 << index);
     }
 

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod batch;
+mod books;
 mod courier;
 mod gate;
 mod grantor;
@@ -22,19 +23,22 @@ mod vouched;
 mod worker;
 
 pub use batch::Batch;
-pub use gate::{Exit, Gate, Governors};
+pub use books::{Fate, Sample, TenantCounters, Volume};
+pub use gate::{Exit, Explanation, FlowReport, Gate, Governors, SavedFlow};
 pub use network::{Interface, Neighbour, Network, NextHop, Route, Routes};
 pub use outbound::{Invitation, Outbound};
 pub use outcome::{Counters, DecisionCounts, Reason};
 pub use outside::{Event, Handoff, Outside};
 pub use packet::{Note, Packet};
-pub use plan::{Destination, Plan, Target};
+pub use plan::{Amendment, Destination, NeedsRestart, Plan, Target, TenantStatus};
 pub use policy::{Answer, Policy, Question};
 pub use programs::Programs;
 pub use reassembly::{Case, Reassembly};
-pub use settings::{Capacity, Delivery, Enforcement, Proof, Role, Settings, TenantSettings, TunnelSettings};
+pub use settings::{
+    Capacity, Delivery, Enforcement, Proof, Role, Settings, TenantSettings, TunnelSettings, WeightedTunnel,
+};
 pub use vouched::Vouched;
-pub use weir_admit::{Change, FlowTable, MAX_LIFETIME, Shares, Trigger};
+pub use weir_admit::{Change, FlowState, FlowTable, MAX_LIFETIME, Shares, Trigger, Trust};
 pub use worker::Worker;
 
 /// Keys that come from the network reach these maps only after they were authenticated or routed.

@@ -34,6 +34,10 @@ impl Outbound {
         Self { plan, granted: vec![0; CELLS].into(), hash: KeyedHash::new(random) }
     }
 
+    pub fn set_plan(&mut self, plan: Arc<Plan>) {
+        self.plan = plan;
+    }
+
     /// Takes a packet that came from the protected side.
     pub fn observe(&mut self, now: Time, packet: &Headers) -> Option<Invitation> {
         let (plan, basis) = (&*self.plan, basis(packet)?);
@@ -46,7 +50,7 @@ impl Outbound {
         let flow = tenant.flow(Flow { family: packet.family, src: packet.dst, dst: packet.src });
         let workers = match (plan.role, tenant.delivery) {
             (Role::Gate, _) => plan.keepers(&flow),
-            (Role::Grantor, Delivery::Tunnel(_)) => 0..plan.workers,
+            (Role::Grantor, Delivery::Tunnel) => 0..plan.workers,
             (Role::Grantor, Delivery::Direct { .. }) => return None,
         };
         let hash = self.hash.pair(flow.src, flow.dst);

@@ -1,6 +1,7 @@
-use weir_wire::{Address, Decision, Flow, Frame, Time};
+use weir_wire::{Address, Decision, Flow, Frame, Headers, Time};
 
-use crate::{Counters, Packet, Question, Reason};
+use crate::books::Books;
+use crate::{Fate, Note, Packet, Question, Reason, Sample};
 
 /// What a worker needs of the world. No method may block.
 pub trait Outside {
@@ -15,6 +16,8 @@ pub trait Outside {
     /// the policy has no room for it.
     fn ask(&mut self, question: Question) -> Option<Question>;
     fn notify(&mut self, event: Event);
+    /// Takes a small share of tenants' packets. See [`Sample::weight`].
+    fn sample(&mut self, _sample: Sample) {}
 }
 
 /// Work that belongs to another worker.
@@ -50,7 +53,7 @@ pub enum Event {
 pub(crate) struct Turn<'a, O> {
     pub(crate) now: Time,
     pub(crate) outside: &'a mut O,
-    pub(crate) counters: &'a mut Counters,
+    pub(crate) books: &'a mut Books,
 }
 
 impl Handoff {
@@ -63,24 +66,49 @@ impl Handoff {
 }
 
 impl<O: Outside> Turn<'_, O> {
+    /// Drops a frame that is no tenant's.
     #[inline]
-    pub(crate) fn drop(&mut self, frame: Frame, reason: Reason) {
-        self.counters.count_drop(reason);
+    pub(crate) fn discard(&mut self, frame: Frame, reason: Reason) {
+        self.books.counters.count_drop(reason);
         self.outside.recycle(frame);
     }
 
     #[inline(always)]
-    pub(crate) fn forward(&mut self, port: u16, frame: Frame) {
+    pub(crate) fn drop_packet(&mut self, Packet { frame, headers, note }: Packet, reason: Reason) {
+        self.enter(&frame, (&headers, &note), Fate::Dropped(reason));
+        self.discard(frame, reason);
+    }
+
+    /// Takes a tenant's packet that is still as it came.
+    #[inline(always)]
+    pub(crate) fn enter(&mut self, frame: &Frame, packet: (&Headers, &Note), fate: Fate) {
+        self.books.enter(
+            self.now,
+            packet,
+            fate,
+            || packet.0.ip(frame.bytes()),
+            |sample| self.outside.sample(sample),
+        );
+    }
+
+    /// Takes a tenant's packet that has been wrapped, and so ends its frame.
+    #[inline(always)]
+    pub(crate) fn forward(&mut self, port: u16, frame: Frame, packet: (&Headers, &Note)) {
+        let ip = || &frame.bytes()[frame.bytes().len().saturating_sub(packet.0.length as usize)..];
+        self.books.enter(self.now, packet, Fate::Forwarded, ip, |sample| self.outside.sample(sample));
         match self.outside.send(port.into(), frame) {
-            Ok(()) => self.counters.forwarded += 1,
-            Err(frame) => self.drop(frame, Reason::Overload),
+            Ok(()) => self.books.counters.forwarded += 1,
+            Err(frame) => {
+                self.books.recall(packet);
+                self.discard(frame, Reason::Overload);
+            }
         }
     }
 
     /// Sends a packet of Weir's own.
     pub(crate) fn originate(&mut self, port: u16, frame: Frame) {
         match self.outside.send(port.into(), frame) {
-            Ok(()) => self.counters.generated += 1,
+            Ok(()) => self.books.counters.generated += 1,
             Err(frame) => self.outside.recycle(frame),
         }
     }
@@ -98,8 +126,8 @@ impl<O: Outside> Turn<'_, O> {
     /// Ends a control message's way.
     pub(crate) fn settle(&mut self, frame: Frame, outcome: Result<(), Reason>) {
         match outcome {
-            Ok(()) => self.counters.consumed += 1,
-            Err(reason) => self.counters.count_drop(reason),
+            Ok(()) => self.books.counters.consumed += 1,
+            Err(reason) => self.books.counters.count_drop(reason),
         }
         self.outside.recycle(frame);
     }
@@ -107,7 +135,7 @@ impl<O: Outside> Turn<'_, O> {
     #[inline]
     pub(crate) fn hand_over(&mut self, worker: usize, handoff: Handoff) {
         if let Err(Some(frame)) = self.outside.hand_over(worker, handoff) {
-            self.drop(frame, Reason::Overload);
+            self.discard(frame, Reason::Overload);
         }
     }
 }

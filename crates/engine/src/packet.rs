@@ -14,11 +14,13 @@ pub struct Packet {
 #[derive(Clone, Copy)]
 pub struct Note {
     pub target: Target,
-    /// The index of the tenant's rule that matched.
+    /// The line of the tenant's rule that matched.
     pub rule: Option<u32>,
     pub(crate) label: Label,
     /// The bytes that it will take on the tenant's link.
     pub(crate) cost: u32,
+    /// Neither rules nor admission apply.
+    pub(crate) exempt: bool,
     /// The length of the frame's Ethernet header and tags.
     pub(crate) link_len: u16,
 }
@@ -46,6 +48,7 @@ impl Default for Note {
             rule: None,
             label: Label::plain(Rank::BestEffort),
             cost: 0,
+            exempt: false,
             link_len: 0,
         }
     }

@@ -49,6 +49,11 @@ impl Policy {
         }
     }
 
+    /// For a tenant whose grantors are elsewhere, and which has no entries to fall back on.
+    pub fn constant(decision: Decision) -> Self {
+        Self { otherwise: decision, ..Self::new(&[], 0) }
+    }
+
     /// `script` is whatever number the caller knows it by.
     pub fn scripted(script: usize, fallback: Decision) -> Self {
         Self { script: Some(script), otherwise: fallback, ..Self::new(&[], 0) }
@@ -98,6 +103,10 @@ impl Policy {
         }
     }
 
+    pub(crate) fn without_script(&self, headers: &Headers) -> Option<Decision> {
+        self.script.is_none().then(|| self.look_up(headers))
+    }
+
     fn look_up(&self, headers: &Headers) -> Decision {
         self.table.first_match(headers).map_or(self.otherwise, |entry| self.decisions[entry as usize])
     }
@@ -125,7 +134,7 @@ impl Answer {
         if !is_request {
             exit.recycle(packet.frame);
         } else if packet.note.label.is_refused_by(&decision) {
-            exit.drop(packet.frame, &packet.note, Reason::Declined);
+            exit.drop(packet.frame, &packet.headers, &packet.note, Reason::Declined);
         } else {
             batch.push_packet(packet);
         }

@@ -26,6 +26,10 @@ impl Programs {
         self.ids.iter().position(|&known| known == id).map(|number| number as u32)
     }
 
+    pub fn id(&self, number: u32) -> ProgramId {
+        self.ids[number as usize]
+    }
+
     #[inline(always)]
     pub fn get(&self, number: u32) -> &Program {
         &self.programs[number as usize]

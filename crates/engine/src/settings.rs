@@ -34,7 +34,7 @@ pub enum Role {
     Grantor,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct TunnelSettings {
     pub grantor: Address,
     /// The UDP port at both ends.
@@ -59,6 +59,10 @@ pub struct TenantSettings {
     /// Keys the fractional rules.
     pub filter_key: [u8; 16],
     pub enforcement: Enforcement,
+    /// Forwards what would be dropped, and counts it.
+    pub monitors: bool,
+    /// Packets from or to these addresses pass the rules and admission by.
+    pub exempt: Vec<Prefix>,
     pub operational: Vec<Match>,
     pub policy: Policy,
     /// `None` treats all sources alike, as the Gatekeeper paper does.
@@ -68,6 +72,16 @@ pub struct TenantSettings {
     /// For the replies to outbound packets.
     pub solicited: Grant,
     pub delivery: Delivery,
+    /// With [`Delivery::Tunnel`], from one to [`Self::MAX_GRANTORS`]. Otherwise none.
+    pub grantors: Vec<WeightedTunnel>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WeightedTunnel {
+    /// An index into [`Settings::tunnels`].
+    pub tunnel: usize,
+    /// Not zero.
+    pub weight: u16,
 }
 
 /// How sources are asked to show that they are real.
@@ -93,11 +107,8 @@ pub enum Enforcement {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Delivery {
-    Direct {
-        mark: bool,
-    },
-    /// An index into [`Settings::tunnels`].
-    Tunnel(usize),
+    Direct { mark: bool },
+    Tunnel,
 }
 
 impl Settings {
@@ -105,10 +116,12 @@ impl Settings {
 
     /// The packets that the workers together remember, in four bytes each, to see which come again.
     pub fn repeats(&self) -> usize {
-        let proves =
-            |tenant: &TenantSettings| tenant.proof.is_some() && tenant.enforcement != Enforcement::Never;
-        if self.role == Role::Gate && self.tenants.iter().any(proves) { self.flows.max(1 << 22) } else { 0 }
+        if self.role == Role::Gate { self.flows.max(1 << 22) } else { 0 }
     }
+}
+
+impl TenantSettings {
+    pub const MAX_GRANTORS: usize = 32;
 }
 
 impl Default for Proof {
@@ -120,6 +133,10 @@ impl Default for Proof {
 impl TunnelSettings {
     pub const DEFAULT_STREAMS: usize = 8;
     pub const MAX_STREAMS: usize = 64;
+
+    pub fn own_end(&self, role: Role) -> Option<Address> {
+        if role == Role::Gate { self.gate } else { Some(self.grantor) }
+    }
 
     /// What the tunnel adds to a packet.
     #[inline]

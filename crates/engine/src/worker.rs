@@ -4,18 +4,19 @@ use weir_table::OutOfMemory;
 use weir_wire::tunnel::Sealed;
 use weir_wire::{Challenge, Frame, Headers, Link, Time};
 
+use crate::books::Books;
 use crate::courier::{Courier, PARKED_FRAMES};
 use crate::grantor::Grantor;
 use crate::outside::Turn;
 use crate::{
-    Answer, Batch, Counters, Destination, Exit, Gate, Handoff, Network, Note, Outside, Packet, Plan,
-    Programs, Question, Reason, Role, Vouched,
+    Answer, Batch, Counters, Destination, Exit, Fate, Gate, Handoff, Network, Note, Outside, Packet, Plan,
+    Programs, Question, Reason, Role, TenantCounters, Vouched,
 };
 
 /// All that one thread runs. Call [`Self::poll`] after each other call, and again at the time that it returns.
 pub struct Worker {
     stages: Box<Stages>,
-    counters: Counters,
+    books: Books,
 }
 
 struct Stages {
@@ -36,6 +37,9 @@ impl Worker {
     /// The frames that a worker holds beyond [`crate::Settings::queued_frames`].
     pub const EXTRA_FRAMES: usize = PARKED_FRAMES + 2 * Batch::CAPACITY;
 
+    /// How many packets a sample stands for, unless [`Self::sample_one_in`] says otherwise.
+    pub const SAMPLE_ONE_IN: u32 = Books::DEFAULT_ONE_IN;
+
     /// `random` yields secret random numbers.
     pub fn new(plan: Arc<Plan>, index: usize, random: &mut impl FnMut() -> u64) -> Result<Self, OutOfMemory> {
         let job = match plan.role {
@@ -43,8 +47,9 @@ impl Worker {
             Role::Grantor => Job::Grantor(Box::new(Grantor::new(plan.clone(), index))),
         };
         let courier = Courier::new(plan.clone(), index, random);
+        let books = Books::new(plan.tenants.len(), random);
         let stages = Box::new(Stages { plan, index, job, batch: Batch::default(), courier });
-        Ok(Self { stages, counters: Counters::default() })
+        Ok(Self { stages, books })
     }
 
     /// Takes Ethernet frames from the ports.
@@ -54,16 +59,19 @@ impl Worker {
         mut frames: impl ExactSizeIterator<Item = Frame>,
         outside: &mut impl Outside,
     ) {
-        self.counters.packets += frames.len() as u64;
-        self.stages.run(&mut Turn { now, outside, counters: &mut self.counters }, &mut frames);
+        self.books.counters.packets += frames.len() as u64;
+        self.stages.run(&mut Turn { now, outside, books: &mut self.books }, &mut frames);
     }
 
-    /// Takes what other workers handed over.
+    /// Takes what other workers handed over. If they may have a later plan, set that first.
     pub fn adopt(&mut self, now: Time, handoffs: impl Iterator<Item = Handoff>, outside: &mut impl Outside) {
-        let (stages, turn) = (&mut self.stages, &mut Turn { now, outside, counters: &mut self.counters });
+        let (stages, turn) = (&mut self.stages, &mut Turn { now, outside, books: &mut self.books });
         for handoff in handoffs {
             match (handoff, &mut stages.job) {
-                (Handoff::Packet(packet), _) => stages.batch.push_packet(packet),
+                (Handoff::Packet(packet), _) if stages.plan.knows(packet.note.target) => {
+                    stages.batch.push_packet(packet)
+                }
+                (Handoff::Packet(packet), _) => turn.discard(packet.frame, Reason::NoTenant),
                 (Handoff::Message(frame), _) => {
                     stages.run_filtered(turn);
                     stages.run(turn, &mut std::iter::once(frame));
@@ -83,7 +91,7 @@ impl Worker {
     /// Takes the answers to this worker's questions.
     pub fn answer(&mut self, now: Time, answers: impl Iterator<Item = Answer>, outside: &mut impl Outside) {
         let Stages { job, batch, courier, .. } = &mut *self.stages;
-        let turn = &mut Turn { now, outside, counters: &mut self.counters };
+        let turn = &mut Turn { now, outside, books: &mut self.books };
         for answer in answers {
             match job {
                 Job::Gate(gate) => gate.answer(now, answer, batch, turn),
@@ -94,6 +102,21 @@ impl Worker {
             }
         }
         courier.deliver(turn, batch);
+    }
+
+    /// The plan must follow from the one in use. Flows, queued packets and sessions stay as they are.
+    pub fn set_plan(&mut self, plan: Arc<Plan>) {
+        self.books.tenants.resize(plan.tenants.len(), TenantCounters::default());
+        match &mut self.stages.job {
+            Job::Gate(gate) => gate.set_plan(plan.clone()),
+            Job::Grantor(grantor) => grantor.set_plan(plan.clone()),
+        }
+        self.stages.courier.set_plan(plan.clone());
+        self.stages.plan = plan;
+    }
+
+    pub fn sample_one_in(&mut self, packets: u32) {
+        self.books.draw_one_in(packets);
     }
 
     /// These must have been made by [`Programs::extended`] from the ones in use. Flows keep their memory.
@@ -116,7 +139,7 @@ impl Worker {
     /// Sends what is due, and returns when to call again if nothing arrives before. That may be now.
     pub fn poll(&mut self, now: Time, outside: &mut impl Outside) -> Time {
         let Stages { job, batch, courier, .. } = &mut *self.stages;
-        let turn = &mut Turn { now, outside, counters: &mut self.counters };
+        let turn = &mut Turn { now, outside, books: &mut self.books };
         let due = match job {
             Job::Gate(gate) => gate.poll(now, batch, turn),
             Job::Grantor(grantor) => grantor.poll(turn, courier),
@@ -124,30 +147,47 @@ impl Worker {
         if !batch.live().is_empty() {
             courier.deliver(turn, batch);
         }
-        due.min(courier.poll(turn, batch))
+        let due = due.min(courier.poll(turn, batch));
+        if let (Some(dead), Job::Gate(gate)) = (courier.take_news_of_dead(), job) {
+            gate.set_dead(dead);
+        }
+        due
     }
 
     pub fn counters(&self) -> Counters {
-        let mut counters = self.counters.clone();
+        let mut counters = self.books.counters.clone();
         if let Some(gate) = self.gate() {
             counters.decisions += gate.decisions();
         }
         counters
     }
 
+    /// By the tenants' indices. What was lost between workers, or that a grantor could not open, is no tenant's.
+    pub fn tenant_counters(&self) -> &[TenantCounters] {
+        &self.books.tenants
+    }
+
+    /// Whether each tunnel's grantor has stopped answering this worker. Empty in a grantor.
+    pub fn dead_grantors(&self) -> &[bool] {
+        self.stages.courier.dead()
+    }
+
+    pub fn gate_mut(&mut self) -> Option<&mut Gate> {
+        if let Job::Gate(gate) = &mut self.stages.job { Some(gate) } else { None }
+    }
+
     pub fn gate(&self) -> Option<&Gate> {
         if let Job::Gate(gate) = &self.stages.job { Some(gate) } else { None }
     }
 
-    /// Drops what is still queued, and returns the final counts.
-    pub fn stop(self, now: Time, outside: &mut impl Outside) -> Counters {
-        let mut counters = self.counters();
-        let turn = &mut Turn { now, outside, counters: &mut counters };
-        if let Job::Gate(gate) = self.stages.job {
-            gate.abandon().for_each(|packet| turn.drop(packet.frame, Reason::Shutdown));
+    /// Drops what is still queued, and returns the final counts. The flows stay, to be saved.
+    pub fn stop(&mut self, now: Time, outside: &mut impl Outside) -> Counters {
+        let turn = &mut Turn { now, outside, books: &mut self.books };
+        if let Job::Gate(gate) = &mut self.stages.job {
+            gate.abandon().for_each(|packet| turn.drop_packet(packet, Reason::Shutdown));
         }
         self.stages.courier.abandon(turn);
-        counters
+        self.counters()
     }
 }
 
@@ -192,7 +232,7 @@ impl Stages {
                 },
             };
             if let Some(frame) = self.batch.take_frame(index) {
-                turn.drop(frame, refusal);
+                turn.discard(frame, refusal);
             }
         }
     }
@@ -208,7 +248,7 @@ impl Stages {
 
     fn hear_grantor(&mut self, turn: &mut Turn<impl Outside>, frame: Frame, outer: &Headers) {
         let (Job::Gate(gate), Some(sealed)) = (&mut self.job, Sealed::in_udp(frame.bytes(), outer)) else {
-            return turn.drop(frame, Reason::Forged);
+            return turn.discard(frame, Reason::Forged);
         };
         let (plan, owner) = (&*self.plan, sealed.header.receiver.worker());
         if owner != self.index && owner < plan.workers {
@@ -218,7 +258,7 @@ impl Stages {
             let Some((decisions, tunnel)) = heard else { return };
             for (flow, decision) in decisions {
                 let Some(target) = plan.target_through(tunnel, flow.destination()) else {
-                    turn.counters.decisions.ignored += 1;
+                    turn.books.counters.decisions.ignored += 1;
                     continue;
                 };
                 // A udp session belongs to the worker that asked. An ipip packet does not say who sent it,
@@ -242,13 +282,19 @@ impl Stages {
 
 impl<O: Outside> Exit for Turn<'_, O> {
     #[inline(always)]
-    fn drop(&mut self, frame: Frame, _: &Note, reason: Reason) {
-        Turn::drop(self, frame, reason);
+    fn drop(&mut self, frame: Frame, headers: &Headers, note: &Note, reason: Reason) {
+        self.enter(&frame, (headers, note), Fate::Dropped(reason));
+        self.discard(frame, reason);
+    }
+
+    fn pardon(&mut self, frame: &Frame, headers: &Headers, note: &Note, reason: Reason) {
+        self.enter(frame, (headers, note), Fate::Pardoned(reason));
     }
 
     #[inline]
-    fn challenge(&mut self, mut frame: Frame, headers: &Headers, _: &Note, challenge: Challenge) {
-        self.counters.count_drop(Reason::Challenged);
+    fn challenge(&mut self, mut frame: Frame, headers: &Headers, note: &Note, challenge: Challenge) {
+        self.enter(&frame, (headers, note), Fate::Dropped(Reason::Challenged));
+        self.books.counters.count_drop(Reason::Challenged);
         match challenge.write(&mut frame, headers) {
             Some(()) => self.originate(frame.origin as u16, frame),
             None => self.outside.recycle(frame),

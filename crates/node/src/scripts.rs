@@ -1,7 +1,7 @@
 //! Lua policies, between the engine's questions and the processes that run them.
 
 use std::path::Path;
-use std::sync::Arc;
+
 use std::time::{Duration, Instant};
 
 use weir_engine::{Answer, Case, Plan, Question, Reassembly};
@@ -23,7 +23,6 @@ const LOG_PERIOD: Duration = Duration::from_secs(5);
 /// A running policy, with the fragments that wait for it.
 pub(crate) struct Script {
     pub(crate) host: Host,
-    plan: Arc<Plan>,
     reassembly: Reassembly,
     logged_at: Option<Instant>,
 }
@@ -48,19 +47,24 @@ pub(crate) fn start(spec: Spec) -> Result<Host, Diagnostic> {
 }
 
 impl Script {
-    pub(crate) fn start(spec: Spec, plan: Arc<Plan>) -> Result<Self, Diagnostic> {
-        Ok(Self { host: start(spec)?, plan, reassembly: Reassembly::default(), logged_at: None })
+    pub(crate) fn start(spec: Spec) -> Result<Self, Diagnostic> {
+        Ok(Self { host: start(spec)?, reassembly: Reassembly::default(), logged_at: None })
     }
 
     /// Fragments may be answered in a later call.
-    pub(crate) fn answer(&mut self, now: Time, questions: impl Iterator<Item = Question>) -> Vec<Answer> {
+    pub(crate) fn answer(
+        &mut self,
+        plan: &Plan,
+        now: Time,
+        questions: impl Iterator<Item = Question>,
+    ) -> Vec<Answer> {
         let mut cases = Vec::new();
         questions.for_each(|question| self.reassembly.push(now, question, &mut cases));
         self.reassembly.expire(now, &mut cases);
         if cases.is_empty() {
             return Vec::new();
         }
-        let asked: Vec<_> = cases.iter().map(|case| put(&self.plan, case)).collect();
+        let asked: Vec<_> = cases.iter().map(|case| put(plan, case)).collect();
         let mut rulings = Vec::new();
         self.host.decide(&asked, &mut rulings);
 

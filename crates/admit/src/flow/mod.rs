@@ -1,12 +1,14 @@
 //! One flow's state: waiting for a decision, granted or declined.
 
 mod familiar;
+mod saved;
 mod tenure;
 mod tick;
 
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
+pub use saved::FlowState;
 use tick::Tick;
 use weir_wire::{Basis, Decision, Flow, Grant, Headers, Priority, Standing, Time};
 
@@ -59,6 +61,8 @@ pub struct Conditions {
     /// Otherwise flows are only learned.
     pub enforced: bool,
     pub phase: Phase,
+    /// No grantor could renew a grant, so none expires.
+    pub orphaned: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,7 +135,7 @@ mod flag {
 
 impl FlowEntry {
     #[inline]
-    pub(crate) fn new(flow: &Flow, now: Time) -> Self {
+    pub fn new(flow: &Flow, now: Time) -> Self {
         Self {
             src: flow.src,
             dst: flow.dst,
@@ -159,11 +163,13 @@ impl FlowEntry {
         &mut self,
         now: Time,
         packet: &Headers,
-        Conditions { enforced, phase }: Conditions,
+        Conditions { enforced, phase, orphaned }: Conditions,
         program: impl FnOnce(u32) -> Charge,
     ) -> Admission {
         self.settle_tenure(now, phase);
-        self.expire(now);
+        if !(orphaned && self.is_granted()) {
+            self.expire(now);
+        }
         if !self.is_granted() {
             return self.request(now, packet, enforced);
         }
@@ -194,6 +200,11 @@ impl FlowEntry {
     #[inline]
     pub fn is_granted(&self) -> bool {
         self.state >= state::GRANTED
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.state == state::EMPTY
     }
 
     /// Whether the flow was granted as one that may be a reply.

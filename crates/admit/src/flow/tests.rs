@@ -3,8 +3,8 @@ use super::*;
 const GRANT: Decision = Decision::Grant(Grant { renew_after_ms: 7000, ..Grant::new(80_000, 3000, 10_000) });
 const BUDGETED: Admission = Admission::Budgeted { asks: false };
 
-const CALM: Conditions = Conditions { enforced: true, phase: Phase::Calm };
-const INDIFFERENT: Conditions = Conditions { enforced: true, phase: Phase::Indifferent };
+const CALM: Conditions = Conditions { enforced: true, orphaned: false, phase: Phase::Calm };
+const INDIFFERENT: Conditions = Conditions { enforced: true, orphaned: false, phase: Phase::Indifferent };
 
 impl FlowEntry {
     fn take(&mut self, now: Time, packet: &Headers, conditions: Conditions) -> Admission {
@@ -13,7 +13,7 @@ impl FlowEntry {
 }
 
 fn pressed(since_ms: u64) -> Conditions {
-    Conditions { enforced: true, phase: Phase::Pressed { since: ms(since_ms) } }
+    Conditions { enforced: true, orphaned: false, phase: Phase::Pressed { since: ms(since_ms) } }
 }
 
 fn ms(millis: u64) -> Time {
@@ -156,4 +156,23 @@ fn outbound_packets_lift_no_ban_and_only_a_syn_replaces_the_policys_grant() {
         |before| [Basis::Solicited, Basis::Opened].map(|basis| decided(before).heeds(ms(1), &with(basis)));
     assert_eq!([decline(true), GRANT].map(heeds), [[false, false], [false, true]]);
     assert_eq!([decline(false), with(Basis::Reply)].map(heeds), [[true, true]; 2]);
+}
+
+#[test]
+fn a_saved_flow_has_its_documented_layout_and_comes_back_whole() {
+    let mut entry = FlowEntry::new(&Flow { src: 1 << 120, dst: 2, ..Flow::default() }, ms(0));
+    entry.apply(ms(0), &GRANT, None);
+    entry.take(ms(1), &Headers { sport: 1, ttl: 64, ..packet(3000) }, CALM);
+    let saved = entry.save();
+    assert_eq!(
+        (saved[0], saved[31], &saved[52..56], &saved[60..]),
+        (1, 2, &3000u32.to_be_bytes()[..], &[0x52, 5, 15][..])
+    );
+    let mut restored = FlowEntry::restore(&saved, ms(2), None).unwrap();
+    assert_eq!((restored.save(), restored.take(ms(2), &packet(1000), CALM)), (saved, Admission::Refused));
+    for (at, byte) in [(60, 0x70), (61, 0), (61, 8)] {
+        let mut damaged = saved;
+        damaged[at] = byte;
+        assert!(FlowEntry::restore(&damaged, ms(2), None).is_none());
+    }
 }

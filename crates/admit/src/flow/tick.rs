@@ -26,6 +26,11 @@ impl Tick {
         Self(self.0.wrapping_add(ticks))
     }
 
+    /// The tick must not have been reached.
+    pub(super) fn ahead_of(self, now: Time) -> Duration {
+        Duration::from_nanos(u64::from(self.0.wrapping_sub(Self::at(now).0)) << 26)
+    }
+
     #[inline]
     pub(super) fn reached(self, now: Time) -> bool {
         Self::at(now).0.wrapping_sub(self.0).cast_signed() >= 0

@@ -73,9 +73,13 @@ impl Governor {
     /// How often [`Self::tick`] should run. Meters must report several times as often.
     pub const PERIOD: Duration = Duration::from_millis(100);
 
-    pub fn new(rate_bps: u64, trigger: Trigger) -> Self {
-        let (last_tick, watch_until, calm_at) = Default::default();
+    pub fn new(rate_bps: u64, trigger: Trigger, now: Time) -> Self {
+        let [last_tick, watch_until, calm_at] = [now; 3];
         Self { rate_bps, trigger, last_tick, watch_until, calm_at, excess: Excess(0.0), bins: Vec::new() }
+    }
+
+    pub fn retune(&mut self, rate_bps: u64, trigger: Trigger) {
+        (self.rate_bps, self.trigger) = (rate_bps, trigger);
     }
 
     pub fn tick(&mut self, pressure: &Pressure, now: Time) -> Option<Change> {

@@ -17,7 +17,7 @@ impl Link {
         let mut rng = fastrand::Rng::with_seed(3);
         let pressure = Pressure::new(65_536, KeyedHash::new(|| rng.u64(..)));
         let trigger = Trigger { threshold: 1.15, hold: Duration::from_secs(5) };
-        let (meter, governor) = (Meter::new(&pressure), Governor::new(80_000_000, trigger));
+        let (meter, governor) = (Meter::new(&pressure), Governor::new(80_000_000, trigger, Time(0)));
         Self { pressure, meter, governor, now: Time(0), changes: Vec::new() }
     }
 

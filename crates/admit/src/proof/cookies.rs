@@ -6,6 +6,7 @@ const PERIOD_SHIFT: u32 = 32;
 
 /// Makes and checks the numbers that challenges carry. Each is the lowest bit of its period, under 31 bits of a
 /// MAC of that period and the connection.
+#[derive(Clone)]
 pub struct Cookies {
     mac: SipHasher13,
 }

@@ -23,6 +23,10 @@ impl<T> Backlog<T> {
         }
     }
 
+    pub fn held(&self) -> usize {
+        self.packets.len() - self.free.len()
+    }
+
     pub fn into_packets(self) -> impl Iterator<Item = T> {
         self.packets.into_iter().flatten()
     }

@@ -62,6 +62,10 @@ impl GrantedQueues {
         }
     }
 
+    pub(super) fn retune(&mut self, bytes_per_second: f64) {
+        self.red_start_bytes = (bytes_per_second * RED_START_SECONDS) as f32;
+    }
+
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.packets == 0

@@ -29,7 +29,7 @@ pub struct Channels {
 }
 
 /// Fractions of a link.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Shares {
     pub request: f64,
     pub operational: f64,
@@ -130,6 +130,13 @@ impl Scheduler {
             requests: RequestQueue::new(channels.requests.bytes_per_second),
             granted: GrantedQueues::new(channels.data.bytes_per_second, seed),
         }
+    }
+
+    /// Goes on with other channels, and keeps what is queued.
+    pub fn retune(&mut self, channels: &Channels) {
+        (self.data, self.request_lease) = Default::default();
+        self.requests.retune(channels.requests.bytes_per_second);
+        self.granted.retune(channels.data.bytes_per_second);
     }
 
     #[inline]

@@ -22,9 +22,13 @@ impl RequestQueue {
             occupied: Default::default(),
             packets: 0,
             bytes: 0,
-            max_bytes: ((bytes_per_second * DEPTH_SECONDS) as u64).max(8 * u64::from(FULL_FRAME_BYTES)),
+            max_bytes: max_bytes(bytes_per_second),
             levels: Box::new([List::EMPTY; Priority::LEVELS]),
         }
+    }
+
+    pub(super) fn retune(&mut self, bytes_per_second: f64) {
+        self.max_bytes = max_bytes(bytes_per_second);
     }
 
     #[inline]
@@ -83,4 +87,8 @@ impl RequestQueue {
         self.bytes -= u64::from(packet.cost());
         Some(packet)
     }
+}
+
+fn max_bytes(bytes_per_second: f64) -> u64 {
+    ((bytes_per_second * DEPTH_SECONDS) as u64).max(8 * u64::from(FULL_FRAME_BYTES))
 }

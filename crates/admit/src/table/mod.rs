@@ -5,6 +5,8 @@
 //! A look-up reads one line of tags and one entry. It goes in steps, so that a caller can take a whole batch
 //! through each step while the memory for the next is on its way.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 use weir_table::{HugeArray, KeyedHash, OutOfMemory, find_equal, prefetch};
 use weir_wire::{Flow, Time};
@@ -149,9 +151,39 @@ impl FlowTable {
         self.with(&mut self.locate(flow), flow, now, update)
     }
 
-    pub fn get(&self, flow: &Flow) -> Option<&FlowEntry> {
+    /// The flow's entry and its slot's number. This does not count as a use.
+    pub fn find_entry(&self, flow: &Flow) -> Option<(usize, &FlowEntry)> {
         let probe = self.locate(flow);
-        self.find(&probe, flow).map(|way| &self.entries[probe.slot(way)])
+        self.find(&probe, flow).map(|way| (probe.slot(way), &self.entries[probe.slot(way)]))
+    }
+
+    /// The flows in these slots, with their slots' numbers.
+    pub fn entries(&self, slots: Range<usize>) -> impl Iterator<Item = (usize, &FlowEntry)> {
+        let used = |&slot: &usize| self.sets[slot / WAYS].tags[slot % WAYS] != EMPTY;
+        let slots = (slots.start..slots.end.min(self.slots())).filter(used);
+        slots.map(|slot| (slot, &self.entries[slot])).filter(|(_, entry)| !entry.is_empty())
+    }
+
+    /// Empties those of the slots whose flows are `chosen`, and returns how many.
+    pub fn forget(&mut self, slots: Range<usize>, chosen: impl Fn(&Flow) -> bool) -> usize {
+        let mut count = 0;
+        for slot in slots.start..slots.end.min(self.slots()) {
+            let (set, entry) = (&mut self.sets[slot / WAYS], &mut self.entries[slot]);
+            if set.tags[slot % WAYS] != EMPTY && chosen(&entry.flow()) {
+                (set.tags[slot % WAYS], set.kept_until[slot % WAYS]) =
+                    (EMPTY, set.kept_until[slot % WAYS].wrapping_sub(PROTECTED));
+                (*entry, count) = (FlowEntry::zeroed(), count + 1);
+            }
+        }
+        count
+    }
+
+    /// Puts a saved flow in the table, and returns its slot's number.
+    pub fn restore(&mut self, saved: FlowEntry, now: Time) -> usize {
+        self.with_flow(&saved.flow(), now, |entry, slot| {
+            (*entry, entry.kept_until) = (saved, epoch(now) as u8);
+            slot
+        })
     }
 
     fn sets_for(flows: usize) -> usize {

@@ -1,5 +1,4 @@
 use std::collections::HashMap;
-use std::ops::Range;
 
 use weir_wire::{Decision, Family, Grant, Headers};
 
@@ -21,7 +20,7 @@ fn flow(n: u32) -> Flow {
 
 fn take(entry: &mut FlowEntry, now: Time, phase: Phase) -> Admission {
     let packet = Headers { length: 1000, ..Headers::default() };
-    entry.admit(now, &packet, Conditions { enforced: true, phase }, |_| unreachable!())
+    entry.admit(now, &packet, Conditions { enforced: true, orphaned: false, phase }, |_| unreachable!())
 }
 
 fn admit(table: &mut FlowTable, flows: &[Flow], now: Time, phase: Phase) -> Vec<Admission> {
@@ -44,7 +43,7 @@ fn arrive(table: &mut FlowTable, numbers: Range<u32>, now: Time, phase: Phase) -
 }
 
 fn kept(table: &FlowTable, flows: &[Flow]) -> usize {
-    flows.iter().filter(|flow| table.get(flow).is_some_and(FlowEntry::is_granted)).count()
+    flows.iter().filter(|flow| table.find_entry(flow).is_some_and(|(_, entry)| entry.is_granted())).count()
 }
 
 #[test]

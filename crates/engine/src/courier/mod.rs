@@ -34,6 +34,8 @@ pub(crate) struct Courier {
     reports: bool,
     hello_at: Time,
     hello_body: Vec<u8>,
+    /// Whether a grantor has died or come back since that was last asked.
+    dead_changed: bool,
 }
 
 impl Courier {
@@ -41,14 +43,28 @@ impl Courier {
         let tunnels = if plan.role == Role::Gate { plan.tunnels.len() } else { 0 };
         let uplinks = (0..tunnels).map(|tunnel| Uplink::new(&plan, worker, tunnel)).collect();
         Self {
-            ways: Ways { plan, network: Arc::default(), uplinks },
+            ways: Ways { plan, network: Arc::default(), dead: vec![false; tunnels], uplinks },
             wrapped: [Ok(0); Batch::CAPACITY],
             parking: Parking::new(KeyedHash::new(&mut *random)),
             errors: Errors::new(KeyedHash::new(random)),
             reports: worker == 0,
             hello_at: Time(0),
+            dead_changed: false,
             hello_body: Vec::with_capacity(Hello::MAX_LEN),
         }
+    }
+
+    pub(crate) fn set_plan(&mut self, plan: Arc<Plan>) {
+        self.ways.plan = plan;
+    }
+
+    /// By tunnel.
+    pub(crate) fn dead(&self) -> &[bool] {
+        &self.ways.dead
+    }
+
+    pub(crate) fn take_news_of_dead(&mut self) -> Option<&[bool]> {
+        std::mem::take(&mut self.dead_changed).then_some(&self.ways.dead)
     }
 
     pub(crate) fn set_network(&mut self, network: Arc<Network>) {
@@ -66,7 +82,11 @@ impl Courier {
         self.ways.wrap_all(batch, &mut self.wrapped);
         for index in batch.live() {
             match self.wrapped[index] {
-                Ok(port) => batch.take_frame(index).into_iter().for_each(|frame| turn.forward(port, frame)),
+                Ok(port) => {
+                    if let Some(frame) = batch.take_frame(index) {
+                        turn.forward(port, frame, (&batch.headers[index], &batch.notes[index]));
+                    }
+                }
                 Err(obstacle) => self.divert(turn, batch, index, obstacle),
             }
         }
@@ -94,6 +114,7 @@ impl Courier {
                 }
                 uplink.update_outlets();
                 self.hello_at = self.hello_at.min(uplink.hello_at);
+                self.take_pulse(now, tunnel);
                 Ok(None)
             }
             Kind::Packet(_) | Kind::Hello => Err(Reason::Forged),
@@ -112,7 +133,7 @@ impl Courier {
         self.parking.expire(turn).min(self.hello_at)
     }
 
-    pub(crate) fn abandon(self, turn: &mut Turn<impl Outside>) {
+    pub(crate) fn abandon(&mut self, turn: &mut Turn<impl Outside>) {
         self.parking.abandon(turn);
     }
 
@@ -123,22 +144,21 @@ impl Courier {
             packet.headers.family == Family::V4 && packet.headers.fragment & fragment::DONT == 0;
         match obstacle {
             Obstacle::Ttl => self.refuse(turn, packet, icmp::Error::TimeExceeded, Reason::TtlExpired),
-            Obstacle::Mtu(mtu) if may_fragment => {
-                let outcome = self.split(turn, (batch, index), &packet, mtu);
-                outcome.unwrap_or_else(|reason| turn.counters.count_drop(reason));
-                turn.outside.recycle(packet.frame);
-            }
+            Obstacle::Mtu(mtu) if may_fragment => match self.split(turn, (batch, index), &packet, mtu) {
+                Ok(()) => turn.outside.recycle(packet.frame),
+                Err(reason) => turn.drop_packet(packet, reason),
+            },
             Obstacle::Mtu(mtu) => self.refuse(turn, packet, icmp::Error::TooBig { mtu }, Reason::TooBig),
-            Obstacle::Path(NoPath::Route) => turn.drop(packet.frame, Reason::NoRoute),
+            Obstacle::Path(NoPath::Route) => turn.drop_packet(packet, Reason::NoRoute),
             Obstacle::Path(NoPath::Neighbour { interface, address }) => {
                 if self.parking.resolve(turn, Some(packet.note.target), interface, address) {
                     self.parking.park(turn, packet, Reason::NoNeighbour);
                 } else {
-                    turn.drop(packet.frame, Reason::NoNeighbour);
+                    turn.drop_packet(packet, Reason::NoNeighbour);
                 }
             }
             Obstacle::Session => self.parking.park(turn, packet, Reason::NoSession),
-            Obstacle::Headroom => turn.drop(packet.frame, Reason::Overload),
+            Obstacle::Headroom => turn.drop_packet(packet, Reason::Overload),
         }
     }
 
@@ -157,13 +177,14 @@ impl Courier {
         for piece in 0..fragments.count() {
             let length = fragments.length(piece);
             let mut frame = turn.spare(length).ok_or(Reason::Overload)?;
+            frame.origin = packet.frame.origin;
             fragments.write(piece, frame.bytes_mut());
             let headers = Headers { length: length as u32, ..whole.unframed() };
             batch.put(index, Packet { frame, headers, note: *note });
-            self.ways.wrap(batch, place, self.ways.delivery(note), &mut self.wrapped);
+            self.ways.wrap(batch, place, note.target, &mut self.wrapped);
             let frame = batch.take_frame(index).ok_or(Reason::Overload)?;
             match self.wrapped[index] {
-                Ok(port) if piece + 1 == fragments.count() => turn.forward(port, frame),
+                Ok(port) if piece + 1 == fragments.count() => turn.forward(port, frame, (&headers, note)),
                 Ok(port) => turn.originate(port, frame),
                 Err(_) => {
                     turn.outside.recycle(frame);
@@ -178,7 +199,7 @@ impl Courier {
         if let Some(answer) = self.errors.answer(&self.ways.network, turn, &packet, error) {
             turn.originate(packet.frame.origin as u16, answer);
         }
-        turn.drop(packet.frame, reason);
+        turn.drop_packet(packet, reason);
     }
 
     fn greet(&mut self, turn: &mut Turn<impl Outside>) {
@@ -189,6 +210,15 @@ impl Courier {
             uplink.news(now).filter(|_| self.reports).for_each(|event| turn.outside.notify(event));
         }
         self.hello_at = uplinks.iter().map(|uplink| uplink.hello_at).min().unwrap_or(Time::NEVER);
+        (0..uplinks.len()).for_each(|tunnel| self.take_pulse(now, tunnel));
+    }
+
+    fn take_pulse(&mut self, now: Time, tunnel: usize) {
+        let dead = self.ways.uplinks[tunnel].answers(now) == Some(false);
+        if std::mem::replace(&mut self.ways.dead[tunnel], dead) != dead {
+            self.dead_changed = true;
+            self.parking.stir();
+        }
     }
 }
 

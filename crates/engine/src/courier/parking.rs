@@ -69,13 +69,13 @@ impl Parking {
         if self.parked.len() == CAPACITY
             && let Some(oldest) = self.parked.pop_front()
         {
-            turn.drop(oldest.packet.frame, oldest.reason);
+            turn.drop_packet(oldest.packet, oldest.reason);
         }
         self.parked.push_back(Parked { packet, since: turn.now, reason });
     }
 
-    pub(super) fn abandon(self, turn: &mut Turn<impl Outside>) {
-        self.parked.into_iter().for_each(|parked| turn.drop(parked.packet.frame, Reason::Shutdown));
+    pub(super) fn abandon(&mut self, turn: &mut Turn<impl Outside>) {
+        self.parked.drain(..).for_each(|parked| turn.drop_packet(parked.packet, Reason::Shutdown));
     }
 
     /// Returns whether the neighbour has been asked for, now or just before. `target` is `None` for a message.
@@ -106,7 +106,7 @@ impl Parking {
     /// Drops what has waited too long, and returns when the next will have.
     pub(super) fn expire(&mut self, turn: &mut Turn<impl Outside>) -> Time {
         while let Some(late) = self.parked.pop_front_if(|parked| parked.since + PATIENCE <= turn.now) {
-            turn.drop(late.packet.frame, late.reason);
+            turn.drop_packet(late.packet, late.reason);
         }
         self.parked.front().map_or(Time::NEVER, |parked| parked.since + PATIENCE)
     }

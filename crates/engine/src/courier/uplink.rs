@@ -13,10 +13,12 @@ use super::ways::Obstacle;
 use crate::network::{NoPath, Path};
 use crate::{Event, Network, Plan, Reason, TunnelSettings};
 
-const HELLO_PERIOD: Duration = Duration::from_millis(250);
+const HELLO_PERIOD: Duration = Duration::from_millis(150);
 /// The period in the first seconds, when packets may be waiting.
 const EAGER_HELLO_PERIOD: Duration = Duration::from_millis(25);
-/// An answer that echoes an older time is refused, and a grantor that is silent this long is reported.
+/// A grantor that has answered is dead when three rounds of hellos get no welcome.
+const DEAD_ROUNDS: u8 = 3;
+/// An answer that echoes an older time is refused, and a grantor that has never answered is given this long.
 const FRESH: Duration = Duration::from_secs(3);
 
 const FIRST_SOURCE_PORT: u16 = 49_152;
@@ -32,6 +34,9 @@ pub(crate) struct Uplink {
     welcome_context: Context,
     control_tos: u8,
     heard_at: Option<Time>,
+    first_hello_at: Option<Time>,
+    /// Rounds are counted instead of time, so that a worker that was itself held up blames no grantor.
+    unanswered_rounds: u8,
     /// What was last reported: whether the grantor answers, and the inner MTU.
     reported: (Option<bool>, usize),
 }
@@ -101,6 +106,8 @@ impl Uplink {
             welcome_context: settings.key.context(Epochs { gate: plan.epoch, grantor: 0 }),
             control_tos: plan.dscp.operational << 2,
             heard_at: None,
+            first_hello_at: None,
+            unanswered_rounds: 0,
             reported: (None, 0),
             settings,
         }
@@ -139,7 +146,9 @@ impl Uplink {
         body: &mut Vec<u8>,
         mut send: impl FnMut(Result<(&Path, &Letter), NoPath>),
     ) {
-        let eager = self.heard_at.is_none() && now < Time(0) + FRESH;
+        self.first_hello_at.get_or_insert(now);
+        self.unanswered_rounds = self.unanswered_rounds.saturating_add(1);
+        let eager = self.answers(now).is_none();
         self.hello_at = now + if eager { EAGER_HELLO_PERIOD } else { HELLO_PERIOD };
         let answering = self.heard_at.is_some_and(|heard| now - heard < 2 * HELLO_PERIOD);
         if !answering {
@@ -177,13 +186,18 @@ impl Uplink {
         }
     }
 
+    /// `None` while it is too early to tell.
+    pub(super) fn answers(&self, now: Time) -> Option<bool> {
+        match self.heard_at {
+            Some(_) => Some(self.unanswered_rounds <= DEAD_ROUNDS),
+            None => self.first_hello_at.filter(|&first| now >= first + FRESH).map(|_| false),
+        }
+    }
+
     /// What has changed since this was last called.
     pub(super) fn news(&mut self, now: Time) -> impl Iterator<Item = Event> + use<> {
         let grantor = self.settings.grantor;
-        let answers = match self.heard_at {
-            Some(heard) => Some(now - heard < FRESH),
-            None => (now >= Time(0) + FRESH).then_some(false),
-        };
+        let answers = self.answers(now);
         let outer_mtu = self.route_mtu().map(|mtu| usize::from(self.mtu.within(mtu)));
         let inner_mtu = outer_mtu.map_or(self.reported.1, |mtu| mtu.saturating_sub(self.settings.overhead()));
         let before = std::mem::replace(&mut self.reported, (answers, inner_mtu));
@@ -204,7 +218,7 @@ impl Uplink {
             return Err(Reason::Replayed);
         }
         stream.welcomed = welcome.echo;
-        self.heard_at = Some(now);
+        (self.heard_at, self.unanswered_rounds) = (Some(now), 0);
         if let Some(route_mtu) = route_mtu.filter(|_| welcome.length > 0) {
             self.mtu.answered(now, welcome.length, route_mtu);
         }

@@ -10,7 +10,7 @@ use super::uplink::{Stream, Uplink};
 use crate::batch::Slots;
 use crate::network::{NoPath, Path};
 use crate::packet::set_tos;
-use crate::{Batch, Delivery, Network, Note, Packet, Plan, Role};
+use crate::{Batch, Delivery, Network, Note, Packet, Plan, Role, Target};
 
 /// The most that delivery writes before an IP packet.
 const FRONT: usize = Path::ROOM + Family::V6.header_len() + tunnel::OVERHEAD;
@@ -20,6 +20,7 @@ pub(super) struct Ways {
     pub(super) network: Arc<Network>,
     /// By tunnel. Empty in a grantor.
     pub(super) uplinks: Vec<Uplink>,
+    pub(super) dead: Vec<bool>,
 }
 
 /// A packet that meets an obstacle is left as it was.
@@ -34,25 +35,48 @@ pub(super) enum Obstacle {
 
 pub(super) type Wrapped = [Result<u16, Obstacle>; Batch::CAPACITY];
 
+/// How one packet is delivered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Way {
+    Direct { mark: bool },
+    Tunnel(usize),
+}
+
 impl Ways {
     /// Neighbours in the batch that go the same way are wrapped together, whichever tenant they are for.
     pub(super) fn wrap_all(&mut self, batch: &mut Batch, wrapped: &mut Wrapped) {
         let mut runs = batch.runs().peekable();
         while let Some((first, mut run)) = runs.next() {
-            let delivery = self.delivery(&batch.notes[first]);
+            let target = batch.notes[first].target;
+            let way = self.only_way(target);
             while let Some((_, more)) =
-                runs.next_if(|&(next, _)| self.delivery(&batch.notes[next]) == delivery)
+                runs.next_if(|&(next, _)| way.is_some() && self.only_way(batch.notes[next].target) == way)
             {
                 run = run.with(more);
             }
-            self.wrap(batch, run, delivery, wrapped);
+            self.wrap(batch, run, target, wrapped);
         }
     }
 
-    pub(super) fn wrap(&mut self, batch: &mut Batch, run: Slots, delivery: Delivery, wrapped: &mut Wrapped) {
-        let tunnel = match delivery {
-            Delivery::Tunnel(tunnel) => tunnel,
-            Delivery::Direct { mark } => {
+    /// All of the packets must be delivered as those for `target` are.
+    pub(super) fn wrap(&mut self, batch: &mut Batch, mut run: Slots, target: Target, wrapped: &mut Wrapped) {
+        if let Some(way) = self.only_way(target) {
+            return self.wrap_for(way, batch, run, wrapped);
+        }
+        let mut ways = [Way::Tunnel(0); Batch::CAPACITY];
+        batch.span(run).for_each(|(index, frame, headers, _)| ways[index] = self.way(target, frame, headers));
+        while let Some(first) = run.clone().next() {
+            let mut alike = Slots::default();
+            run.filter(|&index| ways[index] == ways[first]).for_each(|index| alike.insert(index));
+            alike.for_each(|index| run.remove(index));
+            self.wrap_for(ways[first], batch, alike, wrapped);
+        }
+    }
+
+    fn wrap_for(&mut self, way: Way, batch: &mut Batch, run: Slots, wrapped: &mut Wrapped) {
+        let tunnel = match way {
+            Way::Tunnel(tunnel) => tunnel,
+            Way::Direct { mark } => {
                 for (index, frame, headers, note) in batch.span(run) {
                     wrapped[index] = self.route(frame, headers, note, mark);
                 }
@@ -69,23 +93,44 @@ impl Ways {
         }
     }
 
-    pub(super) fn delivery(&self, note: &Note) -> Delivery {
-        match self.plan.role {
-            Role::Gate => self.plan.tenant(note.target).delivery,
-            Role::Grantor => Delivery::Direct { mark: false },
+    /// `None` if the way depends on the packet.
+    #[inline]
+    fn only_way(&self, target: Target) -> Option<Way> {
+        let tenant = self.plan.tenant(target);
+        match (self.plan.role, tenant.delivery, tenant.grantors.tunnels()) {
+            (Role::Grantor, ..) => Some(Way::Direct { mark: false }),
+            (_, Delivery::Direct { mark }, _) => Some(Way::Direct { mark }),
+            (_, Delivery::Tunnel, &[tunnel]) if !self.dead[tunnel] => Some(Way::Tunnel(tunnel)),
+            _ => None,
         }
     }
 
-    /// Whether the packet still lacks a neighbour or a session.
-    pub(super) fn must_wait(&self, Packet { headers, note, .. }: &Packet) -> bool {
-        let obstacle = match self.delivery(note) {
-            Delivery::Direct { .. } => self.path(headers).err().map(Obstacle::Path),
-            Delivery::Tunnel(tunnel) => {
-                let streams = &self.uplinks[tunnel].streams;
-                let stream = &streams[stream_for(&self.plan, headers, streams.len())];
-                stream.outlet.is_none().then(|| stream.obstacle())
-            }
+    /// With no grantor left, a packet is routed on, unless that would send it back the way it came, or nowhere.
+    #[inline]
+    fn way(&self, target: Target, frame: &Frame, headers: &Headers) -> Way {
+        let (grantors, hash) =
+            (&self.plan.tenant(target).grantors, self.plan.spread.pair(headers.src, headers.dst));
+        let is_routed = || match self.path(headers) {
+            Ok((path, _)) => u32::from(path.port) != frame.origin,
+            Err(why) => why != NoPath::Route,
         };
+        let living = grantors.for_flow(hash).find(|&tunnel| !self.dead[tunnel]);
+        living
+            .or_else(|| grantors.for_flow(hash).next().filter(|_| !is_routed()))
+            .map_or(Way::Direct { mark: false }, Way::Tunnel)
+    }
+
+    /// Whether the packet still lacks a neighbour or a session.
+    pub(super) fn must_wait(&self, Packet { frame, headers, note }: &Packet) -> bool {
+        let obstacle =
+            match self.only_way(note.target).unwrap_or_else(|| self.way(note.target, frame, headers)) {
+                Way::Direct { .. } => self.path(headers).err().map(Obstacle::Path),
+                Way::Tunnel(tunnel) => {
+                    let streams = &self.uplinks[tunnel].streams;
+                    let stream = &streams[stream_for(&self.plan, headers, streams.len())];
+                    stream.outlet.is_none().then(|| stream.obstacle())
+                }
+            };
         matches!(obstacle, Some(Obstacle::Session | Obstacle::Path(NoPath::Neighbour { .. })))
     }
 

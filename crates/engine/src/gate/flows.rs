@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use weir_admit::{Admission, Charge, Conditions, FlowTable, Phase, Probe, Trust};
-use weir_enforce::State;
+use weir_admit::{Admission, Charge, Conditions, FlowEntry, FlowTable, Phase, Probe, Trust};
+use weir_enforce::{Program, State};
 use weir_table::{HugeArray, KeyedHash, OutOfMemory, prefetch};
 use weir_wire::{Decision, Flow, Frame, Headers, Label, Rank, Time};
 
 use super::proof::rank_under_pressure;
 use super::siege::Siege;
-use super::{Exit, drop_from};
+use super::{Exit, refuse};
 use crate::batch::Slots;
 use crate::plan::Tenant;
 use crate::{Batch, DecisionCounts, Delivery, Note, Plan, Programs, Reason};
@@ -19,7 +19,7 @@ pub(super) struct Flows {
     pub(super) decisions: DecisionCounts,
     pub(super) programs: Arc<Programs>,
     /// The programs' memory, by slot. It takes pages only as flows get programs.
-    states: HugeArray<State>,
+    pub(super) states: HugeArray<State>,
     any_state: bool,
 }
 
@@ -63,51 +63,55 @@ impl Flows {
         self.table.with(probe, &siege.tenant.flow(headers.flow()), now, |flow, slot| {
             let mut refusal = Reason::OverBudget;
             let admission = flow.admit(now, headers, conditions, |number| {
-                let state = &mut self.states[slot];
-                // The first word is the primary budget's clock.
-                let clock = state[0];
-                let verdict = self.programs.get(number).run(now, headers, headers.ip(frame.bytes()), state);
-                let Some(reason) = Reason::of(verdict) else { return Charge::Paid };
-                refusal = reason;
-                match reason {
-                    Reason::OverBudget if state[0] != clock => Charge::Owed,
-                    Reason::OverBudget => Charge::Exceeded,
-                    _ => Charge::Refused,
-                }
+                run_program(
+                    self.programs.get(number),
+                    now,
+                    (headers, frame.bytes()),
+                    &mut self.states[slot],
+                    &mut refusal,
+                )
             });
-            note.label = match (admission, conditions.phase) {
-                (Admission::Budgeted { asks }, Phase::Pressed { .. }) => {
-                    Label { rank: rank_under_pressure(flow.trust()), asks }
-                }
-                (Admission::Budgeted { asks }, _) => Label { rank: Rank::Budgeted, asks },
-                (Admission::Tolerated { asks }, _) => Label { rank: Rank::BestEffort, asks },
-                (Admission::Request(priority), _) => Label { rank: Rank::Request(priority), asks: true },
-                (Admission::Refused, _) => return Err(refusal),
-                (Admission::Unfamiliar, _) => return Err(Reason::Unfamiliar),
-                (Admission::Declined, _) => return Err(Reason::Declined),
-            };
+            note.label = label(admission, conditions.phase, flow.trust(), refusal)?;
             Ok(flow.trust())
         })
     }
 
-    /// A tenant without a tunnel has its grantor right here, behind the channels.
+    /// A tenant without a tunnel has its grantor right here, behind the channels. So has one that is `orphaned`,
+    /// whose grants then stay as they are.
     #[inline(always)]
     pub(super) fn depart(
         &mut self,
         now: Time,
-        tenant: &Tenant,
+        (tenant, orphaned): (&Tenant, bool),
         batch: &mut Batch,
         index: usize,
         exit: &mut impl Exit,
     ) {
-        if batch.notes[index].label.asks
-            && matches!(tenant.delivery, Delivery::Direct { .. })
+        let label = &mut batch.notes[index].label;
+        if !label.asks {
+            return;
+        }
+        let asked = *label;
+        if tenant.monitors && label.is_request() {
+            // As a request, it would wait for a script, and a grantor would drop it with its decline.
+            label.rank = Rank::BestEffort;
+        }
+        let flow = tenant.flow(batch.headers[index].flow());
+        let is_open = || self.table.find_entry(&flow).is_none_or(|(_, entry)| !entry.is_granted());
+        if (tenant.delivery != Delivery::Tunnel || (orphaned && is_open()))
             && let Some(decision) = tenant.policy.consult(batch, index, None, &mut self.decisions, exit)
         {
-            self.apply(now, &tenant.flow(batch.headers[index].flow()), &decision);
-            if batch.notes[index].label.is_refused_by(&decision) {
-                drop_from(batch, index, Reason::Declined, exit);
+            self.apply(now, &flow, &decision);
+            if asked.is_refused_by(&decision) {
+                refuse(tenant, batch, index, Reason::Declined, exit);
             }
+        }
+    }
+
+    pub(super) fn restore(&mut self, now: Time, entry: FlowEntry, state: Option<State>) {
+        let slot = self.table.restore(entry, now);
+        if entry.has_state() {
+            (self.states[slot], self.any_state) = (state.unwrap_or_default(), true);
         }
     }
 
@@ -134,5 +138,47 @@ impl Flows {
             }
             entry.apply(now, decision, accepted);
         });
+    }
+}
+
+/// If the program drops the packet, `refusal` says why.
+#[inline(always)]
+pub(super) fn run_program(
+    program: &Program,
+    now: Time,
+    (headers, frame): (&Headers, &[u8]),
+    state: &mut State,
+    refusal: &mut Reason,
+) -> Charge {
+    // The first word is the primary budget's clock.
+    let clock = state[0];
+    let Some(reason) = Reason::of(program.run(now, headers, headers.ip(frame), state)) else {
+        return Charge::Paid;
+    };
+    *refusal = reason;
+    match reason {
+        Reason::OverBudget if state[0] != clock => Charge::Owed,
+        Reason::OverBudget => Charge::Exceeded,
+        _ => Charge::Refused,
+    }
+}
+
+#[inline(always)]
+pub(super) fn label(
+    admission: Admission,
+    phase: Phase,
+    trust: Trust,
+    refusal: Reason,
+) -> Result<Label, Reason> {
+    match (admission, phase) {
+        (Admission::Budgeted { asks }, Phase::Pressed { .. }) => {
+            Ok(Label { rank: rank_under_pressure(trust), asks })
+        }
+        (Admission::Budgeted { asks }, _) => Ok(Label { rank: Rank::Budgeted, asks }),
+        (Admission::Tolerated { asks }, _) => Ok(Label { rank: Rank::BestEffort, asks }),
+        (Admission::Request(priority), _) => Ok(Label { rank: Rank::Request(priority), asks: true }),
+        (Admission::Refused, _) => Err(refusal),
+        (Admission::Unfamiliar, _) => Err(Reason::Unfamiliar),
+        (Admission::Declined, _) => Err(Reason::Declined),
     }
 }

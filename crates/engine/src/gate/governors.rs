@@ -9,37 +9,46 @@ use crate::{Enforcement, Plan};
 /// Engages and releases admission for all of a plan's bottlenecks. One thread runs it, off the packet path.
 pub struct Governors {
     plan: Arc<Plan>,
-    /// With the bottleneck's index, and whether it was last reported as challenging.
-    governors: Vec<(usize, Governor, bool)>,
+    /// By bottleneck, with whether it was last reported as challenging.
+    governors: Vec<(Governor, bool)>,
 }
 
 impl Governors {
     pub const PERIOD: Duration = Governor::PERIOD;
 
-    pub fn new(plan: Arc<Plan>) -> Self {
-        let governors = plan.bottlenecks.iter().enumerate().filter_map(|(index, bottleneck)| {
-            let trigger = match plan.tenants[bottleneck.tenant as usize].enforcement {
-                Enforcement::Never => return None,
+    pub fn new(plan: Arc<Plan>, now: Time) -> Self {
+        let mut governors = Self { plan: plan.clone(), governors: Vec::new() };
+        governors.set_plan(plan, now);
+        governors
+    }
+
+    /// The plan must follow from the one in use. Whatever is engaged stays so.
+    pub fn set_plan(&mut self, plan: Arc<Plan>, now: Time) {
+        if Arc::ptr_eq(&self.plan, &plan) && !self.governors.is_empty() {
+            return;
+        }
+        for (index, bottleneck) in plan.bottlenecks.iter().enumerate() {
+            let trigger = match plan.tenant(bottleneck.target).enforcement {
                 Enforcement::UnderPressure(trigger) => trigger,
-                // Pressure then decides only which flows are established.
-                Enforcement::Always => Trigger::default(),
+                // Pressure then decides no more than which flows are established.
+                Enforcement::Always | Enforcement::Never => Trigger::default(),
             };
-            Some((index, Governor::new(bottleneck.rate_bps, trigger), false))
-        });
-        Self { governors: governors.collect(), plan }
+            match self.governors.get_mut(index) {
+                Some((governor, _)) => governor.retune(bottleneck.rate_bps, trigger),
+                None => self.governors.push((Governor::new(bottleneck.rate_bps, trigger, now), false)),
+            }
+        }
+        self.plan = plan;
     }
 
     /// Reports each change with its tenant's name, and the prefix if it concerns a capacity and not the link.
     pub fn tick(&mut self, now: Time, mut report: impl FnMut(&str, Option<Prefix>, Change)) {
-        for (index, governor, reported) in &mut self.governors {
-            let bottleneck = &self.plan.bottlenecks[*index];
-            let tenant = &self.plan.tenants[bottleneck.tenant as usize];
+        for ((governor, reported), bottleneck) in self.governors.iter_mut().zip(&self.plan.bottlenecks) {
+            let tenant = self.plan.tenant(bottleneck.target);
             let engagement = governor
                 .tick(&bottleneck.pressure, now)
                 .filter(|_| tenant.enforcement != Enforcement::Always);
-            let challenging = tenant.challenges.is_some()
-                && bottleneck.contended()
-                && bottleneck.quotas.strained_since(now).is_some();
+            let challenging = self.plan.is_challenging(bottleneck, now);
             let challenges = (std::mem::replace(reported, challenging) != challenging)
                 .then_some(Change::Challenges(challenging));
             engagement

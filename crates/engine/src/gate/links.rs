@@ -1,11 +1,13 @@
 //! One worker's side of every bottleneck: its meters and its queues.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use weir_admit::{Backlog, Bins, Channels, Meter, Scheduler, Shed};
 use weir_wire::{Address, Time};
 
 use super::Exit;
+use crate::plan::Bottleneck;
 use crate::{Batch, Note, Packet, Plan, Reason, Target};
 
 const REPORT_PERIOD: Duration = Duration::from_millis(10);
@@ -17,6 +19,7 @@ pub(super) struct Links {
     waiting: Vec<u32>,
     metered: Vec<u32>,
     report_at: Time,
+    seeds: fastrand::Rng,
 }
 
 /// Where a destination stands with the bottlenecks on its path.
@@ -39,28 +42,47 @@ struct Link {
 
 impl Links {
     pub(super) fn new(plan: &Plan, random: &mut impl FnMut() -> u64) -> Self {
-        let links = plan.bottlenecks.iter().map(|bottleneck| Link {
+        let mut links = Self {
+            links: Vec::new(),
+            backlog: Backlog::new(plan.queued_frames),
+            waiting: Vec::new(),
+            metered: Vec::new(),
+            report_at: Time::NEVER,
+            seeds: fastrand::Rng::with_seed(random()),
+        };
+        links.follow(&[], plan);
+        links
+    }
+
+    /// Goes on from the bottlenecks of an earlier plan to those of this one.
+    pub(super) fn follow(&mut self, earlier: &[Bottleneck], plan: &Plan) {
+        for ((link, earlier), bottleneck) in self.links.iter_mut().zip(earlier).zip(&plan.bottlenecks) {
+            if !Arc::ptr_eq(&earlier.channels, &bottleneck.channels) {
+                link.scheduler.retune(&bottleneck.channels);
+            }
+        }
+        self.links.extend(plan.bottlenecks[earlier.len()..].iter().map(|bottleneck| Link {
             meter: Meter::new(&bottleneck.pressure),
-            scheduler: Scheduler::new(&bottleneck.channels, random()),
+            scheduler: Scheduler::new(&bottleneck.channels, self.seeds.u64(..)),
             waiting: false,
             metered: false,
-        });
-        Self {
-            links: links.collect(),
-            backlog: Backlog::new(plan.queued_frames),
-            waiting: Vec::with_capacity(plan.bottlenecks.len()),
-            metered: Vec::with_capacity(plan.bottlenecks.len()),
-            report_at: Time::NEVER,
+        }));
+        for list in [&mut self.waiting, &mut self.metered] {
+            list.reserve(self.links.len() - list.len());
         }
+    }
+
+    pub(super) fn queued(&self) -> usize {
+        self.backlog.held()
     }
 
     #[inline(always)]
     pub(super) fn passage(plan: &Plan, target: Target) -> Passage<'_> {
         let contended = |index: u32| {
             let bottleneck = &plan.bottlenecks[index as usize];
-            bottleneck.contended().then_some((index, &bottleneck.channels))
+            bottleneck.contended().then_some((index, &*bottleneck.channels))
         };
-        [target.capacity().and_then(contended), contended(target.tenant)]
+        [target.capacity().and_then(contended), contended(target.link)]
     }
 
     #[inline(always)]
@@ -70,7 +92,7 @@ impl Links {
             let bins = pressure.bins(destination);
             (bins, pressure.engaged(bins))
         };
-        let (link, capacity) = (read(target.tenant), target.capacity().map_or((None, false), read));
+        let (link, capacity) = (read(target.link), target.capacity().map_or((None, false), read));
         Gauge { engaged: link.1 || capacity.1, link: link.0, capacity: capacity.0 }
     }
 
@@ -83,7 +105,7 @@ impl Links {
         gauge: &Gauge,
         passed: bool,
     ) {
-        self.meter(now, note.target.tenant).record(destination, gauge.link, note.cost, passed);
+        self.meter(now, note.target.link).record(destination, gauge.link, note.cost, passed);
         if let Some(capacity) = note.target.capacity() {
             self.meter(now, capacity).record(destination, gauge.capacity, note.cost, passed);
         }
@@ -102,13 +124,10 @@ impl Links {
         None
     }
 
-    /// The reason to drop a packet at once, if it stands no chance in this bottleneck's queue.
+    /// Whether the packet stands no chance in this bottleneck's queue.
     #[inline(always)]
-    pub(super) fn refusal(&self, note: &Note, index: u32) -> Option<Reason> {
-        self.links[index as usize]
-            .scheduler
-            .refuses(&self.backlog, note.label.rank)
-            .then_some(Reason::RequestChannel)
+    pub(super) fn refuses(&self, note: &Note, index: u32) -> bool {
+        self.links[index as usize].scheduler.refuses(&self.backlog, note.label.rank)
     }
 
     pub(super) fn enqueue(&mut self, now: Time, packet: Packet, index: u32, exit: &mut impl Exit) {
@@ -117,8 +136,12 @@ impl Links {
             self.waiting.push(index);
         }
         match link.scheduler.enqueue(&mut self.backlog, now, packet) {
-            Some(Shed::Request(shed)) => exit.drop(shed.frame, &shed.note, Reason::RequestChannel),
-            Some(Shed::Granted(shed)) => exit.drop(shed.frame, &shed.note, Reason::GrantedChannel),
+            Some(Shed::Request(shed)) => {
+                exit.drop(shed.frame, &shed.headers, &shed.note, Reason::RequestChannel)
+            }
+            Some(Shed::Granted(shed)) => {
+                exit.drop(shed.frame, &shed.headers, &shed.note, Reason::GrantedChannel)
+            }
             None => {}
         }
     }
@@ -159,8 +182,10 @@ impl Links {
         next.min(self.report_at)
     }
 
-    pub(super) fn abandon(self) -> impl Iterator<Item = Packet> {
-        self.backlog.into_packets()
+    /// Nothing may be queued afterwards.
+    pub(super) fn abandon(&mut self) -> impl Iterator<Item = Packet> {
+        self.waiting.clear();
+        std::mem::replace(&mut self.backlog, Backlog::new(0)).into_packets()
     }
 
     #[inline(always)]

@@ -2,6 +2,7 @@
 
 mod flows;
 mod governors;
+mod inspect;
 mod limits;
 mod links;
 mod proof;
@@ -11,16 +12,18 @@ use std::sync::Arc;
 
 use flows::Flows;
 pub use governors::Governors;
+pub use inspect::{Explanation, FlowReport, SavedFlow};
 pub(crate) use limits::Limits;
 use links::{Gauge, Links, Passage};
 use proof::{Case, Examiner, Finding};
-use siege::Siege;
-use weir_admit::{FlowTable, Phase, Probe, Trust};
+use siege::{Siege, is_orphaned};
+use weir_admit::{Channels, FlowTable, Phase, Probe, Trust};
 use weir_filter::{Outcome, Verdict};
 use weir_table::OutOfMemory;
 use weir_wire::{Challenge, Decision, Flow, Frame, Headers, Label, Rank, Time, icmp};
 
 use crate::batch::{Runs, Slots};
+use crate::plan::{Rulebook, Tenant};
 use crate::{
     Answer, Batch, DecisionCounts, Destination, Enforcement, Note, Packet, Plan, Programs, Question, Reason,
     Vouched,
@@ -33,6 +36,10 @@ pub struct Gate {
     flows: Flows,
     links: Links,
     examiner: Examiner,
+    /// By tenant and rule.
+    hits: Vec<Box<[u64]>>,
+    /// By tunnel, or empty if every grantor answers.
+    dead: Vec<bool>,
     verdicts: [Verdict; Batch::CAPACITY],
     probes: [Probe; Batch::CAPACITY],
     /// For each packet that waits for the examiner: its gauge, and why its flow refused it.
@@ -41,7 +48,9 @@ pub struct Gate {
 
 /// Where packets go that the gate takes out of a batch and does not queue.
 pub trait Exit {
-    fn drop(&mut self, frame: Frame, note: &Note, reason: Reason);
+    fn drop(&mut self, frame: Frame, headers: &Headers, note: &Note, reason: Reason);
+    /// Tells of a packet that monitor mode leaves in the batch.
+    fn pardon(&mut self, frame: &Frame, headers: &Headers, note: &Note, reason: Reason);
     /// Drops a packet as [`Reason::Challenged`], and sends the challenge back the way that it came.
     fn challenge(&mut self, frame: Frame, headers: &Headers, note: &Note, challenge: Challenge);
     /// Never called in a plan with one worker.
@@ -64,6 +73,8 @@ impl Gate {
             flows: Flows::new(&plan, random)?,
             links: Links::new(&plan, random),
             examiner: Examiner::new(&plan, random)?,
+            hits: plan.tenants.iter().map(no_hits).collect(),
+            dead: Vec::new(),
             doubts: [Default::default(); Batch::CAPACITY],
             verdicts: [Verdict::default(); Batch::CAPACITY],
             probes: [Probe::default(); Batch::CAPACITY],
@@ -83,7 +94,7 @@ impl Gate {
         let due = self.links.poll(&self.plan, now, batch, exit);
         for index in batch.live() {
             let tenant = self.plan.tenant(batch.notes[index].target);
-            self.flows.depart(now, tenant, batch, index, exit);
+            self.flows.depart(now, (tenant, is_orphaned(tenant, &self.dead)), batch, index, exit);
         }
         due
     }
@@ -94,6 +105,22 @@ impl Gate {
         if let Some(decision) = answer.settle(&self.plan, batch, &mut self.flows.decisions, exit) {
             self.apply(now, &flow, &decision);
         }
+    }
+
+    pub(crate) fn set_plan(&mut self, plan: Arc<Plan>) {
+        self.links.follow(&self.plan.bottlenecks, &plan);
+        for ((hits, earlier), tenant) in self.hits.iter_mut().zip(&self.plan.tenants).zip(&plan.tenants) {
+            if !Arc::ptr_eq(&earlier.rules, &tenant.rules) {
+                *hits = no_hits(tenant);
+            }
+        }
+        self.hits.extend(plan.tenants[self.plan.tenants.len()..].iter().map(no_hits));
+        self.plan = plan;
+    }
+
+    pub(crate) fn set_dead(&mut self, dead: &[bool]) {
+        self.dead.clear();
+        self.dead.extend_from_slice(if dead.contains(&true) { dead } else { &[] });
     }
 
     /// These must have been made by [`Programs::extended`] from the ones in use.
@@ -119,7 +146,7 @@ impl Gate {
         }
     }
 
-    pub(crate) fn abandon(self) -> impl Iterator<Item = Packet> {
+    pub(crate) fn abandon(&mut self) -> impl Iterator<Item = Packet> {
         self.links.abandon()
     }
 
@@ -127,14 +154,14 @@ impl Gate {
     #[inline(never)]
     pub(crate) fn admit(&mut self, now: Time, batch: &mut Batch, runs: Runs, exit: &mut impl Exit) {
         let tracked = self.locate(now, batch, runs, exit);
-        let Self { plan, flows, links, probes, examiner, doubts, .. } = self;
+        let Self { plan, flows, links, probes, examiner, doubts, dead, .. } = self;
         flows.prepare(now, tracked, probes);
         let mut doubted = Slots::default();
         for (first, run) in runs {
             let target = batch.notes[first].target;
-            let (siege, passage) = (Siege::of(plan, target, now), Links::passage(plan, target));
+            let (siege, passage) = (Siege::of(plan, target, now, dead), Links::passage(plan, target));
             let mut requested_bytes = 0u32;
-            for index in run.within(batch.live()) {
+            for index in run.within(batch.open()) {
                 if let Some((frame, headers, note)) = batch.get(index).filter(|_| tracked.contains(index)) {
                     let gauge = Links::gauge(plan, target, headers.destination());
                     let conditions = siege.conditions(gauge.engaged);
@@ -152,7 +179,7 @@ impl Gate {
                     }
                     links.record(now, headers.destination(), note, &gauge, admitted.is_ok() && !is_request);
                     if let Err(reason) = admitted {
-                        drop_from(batch, index, reason, exit);
+                        refuse(siege.tenant, batch, index, reason, exit);
                         continue;
                     }
                 }
@@ -176,11 +203,11 @@ impl Gate {
         (runs, doubted): (Runs, Slots),
         exit: &mut impl Exit,
     ) {
-        let Self { plan, flows, links, probes, examiner, doubts, .. } = self;
+        let Self { plan, flows, links, probes, examiner, doubts, dead, .. } = self;
         doubted.for_each(|index| examiner.fetch(index));
         for (first, run) in runs.filter(|(_, run)| !run.within(doubted).is_empty()) {
             let target = batch.notes[first].target;
-            let (siege, passage) = (Siege::of(plan, target, now), Links::passage(plan, target));
+            let (siege, passage) = (Siege::of(plan, target, now, dead), Links::passage(plan, target));
             for index in run.within(doubted) {
                 let Some((frame, headers, note)) = batch.get(index) else { continue };
                 let (gauge, refusal) = &doubts[index];
@@ -193,7 +220,10 @@ impl Gate {
                 links.record(now, headers.destination(), note, gauge, passed);
                 match finding {
                     Finding::Pass => schedule(&siege, &passage, (links, flows), batch, index, exit),
-                    Finding::Drop(reason) => drop_from(batch, index, reason, exit),
+                    Finding::Drop(reason) => refuse(siege.tenant, batch, index, reason, exit),
+                    Finding::Challenge(_) if siege.tenant.monitors => {
+                        refuse(siege.tenant, batch, index, Reason::Challenged, exit)
+                    }
                     Finding::Challenge(challenge) => {
                         if let Some(frame) = batch.take_frame(index) {
                             exit.challenge(frame, &batch.headers[index], &batch.notes[index], challenge);
@@ -207,17 +237,26 @@ impl Gate {
     #[inline(never)]
     fn filter(&mut self, now: Time, batch: &mut Batch, runs: Runs, exit: &mut impl Exit) {
         for (first, run) in runs {
-            let tenant = self.plan.tenant(batch.notes[first].target);
+            let target = batch.notes[first].target;
+            let (tenant, hits) = (self.plan.tenant(target), &mut self.hits[target.tenant()][..]);
+            let Rulebook { filter, limits, .. } = &*tenant.rules;
             // Empty places within the run get verdicts that nobody reads.
-            tenant.filter.judge(&batch.headers[run.range()], &mut self.verdicts[run.range()]);
+            filter.judge(&batch.headers[run.range()], &mut self.verdicts[run.range()]);
             for index in run {
-                let Verdict { rule, outcome } = self.verdicts[index];
-                batch.notes[index].rule = rule;
+                let (Verdict { rule, outcome }, note) = (self.verdicts[index], &mut batch.notes[index]);
+                if tenant.exempts(&batch.headers[index]) {
+                    note.exempt = true;
+                    continue;
+                }
+                if let Some(rule) = rule {
+                    hits[rule as usize] += 1;
+                    note.rule = Some(filter.line(rule));
+                }
                 match outcome {
                     Outcome::Allow => {}
-                    Outcome::Drop => drop_from(batch, index, Reason::Rule, exit),
-                    Outcome::Limit(limit) if tenant.limits.take(limit, now, &batch.headers[index]) => {}
-                    Outcome::Limit(_) => drop_from(batch, index, Reason::Limit, exit),
+                    Outcome::Drop => refuse(tenant, batch, index, Reason::Rule, exit),
+                    Outcome::Limit(limit) if limits.take(limit, now, &batch.headers[index]) => {}
+                    Outcome::Limit(_) => refuse(tenant, batch, index, Reason::Limit, exit),
                 }
             }
         }
@@ -233,11 +272,13 @@ impl Gate {
                 continue;
             }
             let names_operational = !tenant.operational.is_empty();
-            for index in run.within(batch.live()) {
+            for index in run.within(batch.open()) {
                 let (headers, note) = (&batch.headers[index], &mut batch.notes[index]);
                 let flow = tenant.flow(headers.flow());
                 note.cost = headers.length + tenant.overhead_bytes;
-                if (names_operational || icmp::is_too_big(headers))
+                if note.exempt {
+                    note.label = Label::plain(Rank::Newcomer);
+                } else if (names_operational || icmp::is_too_big(headers))
                     && is_operational(plan, now, headers, note)
                 {
                     note.label = Label::plain(Rank::Operational);
@@ -256,6 +297,10 @@ impl Gate {
     }
 }
 
+fn no_hits(tenant: &Tenant) -> Box<[u64]> {
+    vec![0; tenant.rules.len].into()
+}
+
 /// Whether proof could change what becomes of a packet to a destination under pressure.
 #[inline(always)]
 fn is_in_doubt(siege: &Siege, headers: &Headers, admitted: Result<Trust, Reason>, is_request: bool) -> bool {
@@ -271,39 +316,49 @@ fn is_in_doubt(siege: &Siege, headers: &Headers, admitted: Result<Trust, Reason>
 /// Leaves a packet in the batch if it can go now, and otherwise queues or drops it.
 #[inline(always)]
 fn schedule(
-    &Siege { now, tenant, .. }: &Siege,
+    &Siege { now, tenant, orphaned, .. }: &Siege,
     passage: &Passage,
     (links, flows): (&mut Links, &mut Flows),
     batch: &mut Batch,
     index: usize,
     exit: &mut impl Exit,
 ) {
-    let Some(blocked) = links.advance(now, passage, &batch.notes[index]) else {
-        return flows.depart(now, tenant, batch, index, exit);
+    let note = &batch.notes[index];
+    let Some(blocked) = links.advance(now, passage, note) else {
+        return flows.depart(now, (tenant, orphaned), batch, index, exit);
     };
-    if let Some(reason) = links.refusal(&batch.notes[index], blocked) {
-        drop_from(batch, index, reason, exit);
+    // Monitor mode may delay nothing, so it takes a packet that would have to wait for one that would be dropped.
+    let full = if note.label.is_request() { Reason::RequestChannel } else { Reason::GrantedChannel };
+    if tenant.monitors || links.refuses(note, blocked) {
+        refuse(tenant, batch, index, full, exit);
     } else if let Some(packet) = batch.take(index) {
         links.enqueue(now, packet, blocked, exit);
     }
 }
 
+/// Drops a packet, or in monitor mode lets it go on without a rank.
 #[inline(always)]
-fn drop_from(batch: &mut Batch, index: usize, reason: Reason, exit: &mut impl Exit) {
-    if let Some(frame) = batch.take_frame(index) {
-        exit.drop(frame, &batch.notes[index], reason);
+fn refuse(tenant: &Tenant, batch: &mut Batch, index: usize, reason: Reason, exit: &mut impl Exit) {
+    if !tenant.monitors {
+        if let Some(frame) = batch.take_frame(index) {
+            exit.drop(frame, &batch.headers[index], &batch.notes[index], reason);
+        }
+    } else if let Some((frame, headers, note)) = batch.get(index) {
+        exit.pardon(frame, headers, note, reason);
+        note.label = Label::plain(Rank::BestEffort);
+        batch.pardon(index);
     }
+}
+
+fn looks_operational(tenant: &Tenant, headers: &Headers) -> bool {
+    icmp::is_too_big(headers) || tenant.operational.iter().any(|named| named.matches(headers))
 }
 
 /// Pays for the packet from the operational share. What exceeds the share is admitted like any other.
 fn is_operational(plan: &Plan, now: Time, headers: &Headers, &Note { target, cost, .. }: &Note) -> bool {
     let mut contended = Links::passage(plan, target).into_iter().flatten().peekable();
-    if contended.peek().is_none() {
-        false
-    } else if icmp::is_too_big(headers) {
-        contended.all(|(_, channels)| channels.take_too_big(now, cost))
-    } else {
-        plan.tenant(target).operational.iter().any(|named| named.matches(headers))
-            && contended.all(|(_, channels)| channels.take_operational(now, cost))
-    }
+    let take = if icmp::is_too_big(headers) { Channels::take_too_big } else { Channels::take_operational };
+    contended.peek().is_some()
+        && looks_operational(plan.tenant(target), headers)
+        && contended.all(|(_, channels)| take(channels, now, cost))
 }

@@ -4,7 +4,7 @@ use weir_admit::{Bucket, Conditions, Phase, Quotas};
 use weir_wire::{Address, Headers, Time};
 
 use crate::plan::{Bottleneck, Tenant};
-use crate::{Enforcement, Plan, Target};
+use crate::{Delivery, Enforcement, Plan, Target};
 
 /// Beside the kinds of proof, in the keys of [`Plan::allowances`].
 const REPLIES: u8 = u8::MAX;
@@ -18,17 +18,20 @@ pub(super) struct Siege<'a> {
     pub(super) strained: bool,
     /// The limit on challenges, while there may be any.
     pub(super) challenges: Option<&'a Bucket>,
-    target: Target,
+    /// Whether the tenant has grantors elsewhere, and none answers.
+    pub(super) orphaned: bool,
+    pub(super) target: Target,
     /// The destination's own capacity and the tenant's link, each only if it is contended.
     contended: [Option<&'a Bottleneck>; 2],
     since: Time,
 }
 
 impl<'a> Siege<'a> {
+    /// `dead` is by tunnel, and may be empty if none is.
     #[inline(always)]
-    pub(super) fn of(plan: &'a Plan, target: Target, now: Time) -> Self {
+    pub(super) fn of(plan: &'a Plan, target: Target, now: Time, dead: &[bool]) -> Self {
         let tenant = plan.tenant(target);
-        let contended = [target.capacity(), Some(target.tenant)].map(|index| {
+        let contended = [target.capacity(), Some(target.link)].map(|index| {
             Some(&plan.bottlenecks[index? as usize]).filter(|bottleneck| bottleneck.contended())
         });
         let (mut strained, mut since) = (false, now);
@@ -38,7 +41,8 @@ impl<'a> Siege<'a> {
             since = since.min(strain.unwrap_or(now)).min(bottleneck.pressure.since().unwrap_or(now));
         }
         let challenges = tenant.challenges.as_deref().filter(|_| strained);
-        Self { plan, now, tenant, strained, challenges, target, contended, since }
+        let orphaned = is_orphaned(tenant, dead);
+        Self { plan, now, tenant, strained, challenges, orphaned, target, contended, since }
     }
 
     /// `engaged` says that the destination is under pressure.
@@ -50,12 +54,12 @@ impl<'a> Siege<'a> {
             true if engaged || (enforced && self.strained) => Phase::Pressed { since: self.since },
             true => Phase::Calm,
         };
-        Conditions { enforced, phase }
+        Conditions { enforced, phase, orphaned: self.orphaned }
     }
 
     #[inline(always)]
     pub(super) fn quotas(&self) -> impl Iterator<Item = &'a Quotas> {
-        self.contended.into_iter().flatten().map(|bottleneck| &bottleneck.quotas)
+        self.contended.into_iter().flatten().map(|bottleneck| &*bottleneck.quotas)
     }
 
     /// Pays for what may be a reply from its destination's budget for those.
@@ -75,4 +79,11 @@ impl<'a> Siege<'a> {
         let kind = u128::from(self.target.tenant) << 16 | u128::from(allowance) << 8 | address.family as u128;
         self.plan.allowance_hash.pair(address.bits, kind)
     }
+}
+
+#[inline(always)]
+pub(super) fn is_orphaned(tenant: &Tenant, dead: &[bool]) -> bool {
+    !dead.is_empty()
+        && tenant.delivery == Delivery::Tunnel
+        && tenant.grantors.tunnels().iter().all(|&tunnel| dead[tunnel])
 }

@@ -48,6 +48,10 @@ impl Grantor {
         Self { plan, worker, sessions, owing: Vec::new(), send_at: Time::NEVER, welcome_body: Vec::new() }
     }
 
+    pub(crate) fn set_plan(&mut self, plan: Arc<Plan>) {
+        self.plan = plan;
+    }
+
     /// Takes a packet of the batch that is addressed to a tunnel's end. If the packet inside is to be
     /// delivered, that stays in its place.
     pub(crate) fn receive(
@@ -82,7 +86,10 @@ impl Grantor {
                         if !label.asks || !self.decide(turn, courier, (batch, index), session) {
                             return;
                         }
-                        Err(Reason::Declined)
+                        return batch
+                            .take(index)
+                            .into_iter()
+                            .for_each(|packet| turn.drop_packet(packet, Reason::Declined));
                     }
                 }
             }
@@ -104,7 +111,7 @@ impl Grantor {
         let (flow, via) = (answer.question.packet.headers.flow(), answer.question.via);
         let mut counts = DecisionCounts::default();
         let decision = answer.settle(&self.plan, batch, &mut counts, turn);
-        turn.counters.decisions += counts;
+        turn.books.counters.decisions += counts;
         if let (Some(decision), Some((session, _))) = (decision, via) {
             self.owe(turn, courier, session, &flow, decision);
         }
@@ -244,7 +251,7 @@ impl Grantor {
         let (policy, mut counts) =
             (&self.plan.tenant(batch.notes[index].target).policy, DecisionCounts::default());
         let decision = policy.consult(batch, index, via, &mut counts, turn);
-        turn.counters.decisions += counts;
+        turn.books.counters.decisions += counts;
         decision.is_some_and(|decision| {
             self.owe(turn, courier, id, &batch.headers[index].flow(), decision);
             batch.notes[index].label.is_refused_by(&decision)
@@ -260,7 +267,7 @@ impl Grantor {
         decision: Decision,
     ) {
         let Some(session) = self.sessions.get(id) else { return };
-        turn.counters.decisions.count(&decision);
+        turn.books.counters.decisions.count(&decision);
         if session.decisions.is_empty() {
             self.owing.push(id);
             self.send_at = self.send_at.min(turn.now + BATCH_DELAY);

@@ -20,7 +20,8 @@ pub(crate) struct Node {
     pub(crate) now: Time,
     pub(crate) world: World,
     pub(crate) changes: Vec<(String, Option<Prefix>, Change)>,
-    workers: Vec<Worker>,
+    pub(crate) plan: Arc<Plan>,
+    pub(crate) workers: Vec<Worker>,
     governors: Governors,
     outbound: Outbound,
     tick_at: Time,
@@ -32,12 +33,16 @@ pub(crate) struct World {
     pub(crate) sent: Vec<(usize, Vec<u8>)>,
     pub(crate) events: Vec<Event>,
     pub(crate) ports_full: bool,
+    /// Each sample's fate, weight, rule and IP packet.
+    pub(crate) samples: Vec<Taken>,
     /// At most eight wait, each with the worker that asked.
     pub(crate) questions: Vec<(usize, Question)>,
     running: usize,
     handoffs: VecDeque<(usize, Handoff)>,
     frames_out: i64,
 }
+
+pub(crate) type Taken = (Fate, Option<u32>, Option<u32>, Vec<u8>);
 
 /// A gate and a grantor, and the path between them.
 pub(crate) struct Pair {
@@ -75,12 +80,15 @@ pub(crate) fn tenant(n: u8, enforcement: Enforcement) -> TenantSettings {
         rules: Rules::default(),
         filter_key: [0; 16],
         enforcement,
+        monitors: false,
+        exempt: Vec::new(),
         operational: Vec::new(),
         policy: Policy::new(&[(matches("dport 80"), Decision::Grant(grant))], 5000),
         proof: Some(Proof::default()),
         ipv6_source_length: 64,
         solicited: Grant::new(8_000_000, 100_000, 20_000),
         delivery: Delivery::Direct { mark: false },
+        grantors: Vec::new(),
     }
 }
 
@@ -109,7 +117,11 @@ pub(crate) fn tunnelled(role: Role, workers: usize, (gate, grantor): (&str, &str
         ipip,
         streams: 4,
     };
-    let tenant = TenantSettings { delivery: Delivery::Tunnel(0), ..tenant(1, Enforcement::Always) };
+    let tenant = TenantSettings {
+        delivery: Delivery::Tunnel,
+        grantors: vec![WeightedTunnel { tunnel: 0, weight: 1 }],
+        ..tenant(1, Enforcement::Always)
+    };
     Settings { role, tunnels: vec![tunnel], ..settings(workers, vec![tenant]) }
 }
 
@@ -138,7 +150,8 @@ impl Node {
             changes: Vec::new(),
             workers: (0..count).map(|index| Worker::new(plan.clone(), index, random).unwrap()).collect(),
             outbound: Outbound::new(plan.clone(), random),
-            governors: Governors::new(plan),
+            governors: Governors::new(plan.clone(), Time(0)),
+            plan,
             tick_at: Time(0) + Governors::PERIOD,
             next_queue: 0,
         };
@@ -179,6 +192,18 @@ impl Node {
 
     pub(crate) fn set_programs(&mut self, programs: &Arc<Programs>) {
         self.workers.iter_mut().for_each(|worker| worker.set_programs(programs.clone()));
+    }
+
+    pub(crate) fn set_plan(&mut self, plan: Plan) {
+        self.plan = Arc::new(plan);
+        self.workers.iter_mut().for_each(|worker| worker.set_plan(self.plan.clone()));
+        self.governors.set_plan(self.plan.clone(), self.now);
+    }
+
+    pub(crate) fn tenant_counters(&self, tenant: usize) -> TenantCounters {
+        let mut sum = TenantCounters::default();
+        self.workers.iter().for_each(|worker| sum += &worker.tenant_counters()[tenant]);
+        sum
     }
 
     pub(crate) fn set_vouched(&mut self, vouched: Vouched) {
@@ -238,7 +263,7 @@ impl Node {
     /// Stops the node, checks that it accounts for every packet and frame, and returns every reason for a drop.
     pub(crate) fn stop(mut self) -> Vec<(&'static str, u64)> {
         let mut sum = Counters::default();
-        self.workers.into_iter().for_each(|worker| sum += &worker.stop(self.now, &mut self.world));
+        self.workers.iter_mut().for_each(|worker| sum += &worker.stop(self.now, &mut self.world));
         assert_eq!((sum.unaccounted(), self.world.frames_out), (0, 0));
         sum.dropped().map(|(reason, count)| (reason.name(), count)).collect()
     }
@@ -296,6 +321,10 @@ impl Outside for World {
         }
         self.questions.push((self.running, question));
         None
+    }
+
+    fn sample(&mut self, sample: Sample) {
+        self.samples.push((sample.fate, sample.weight, sample.rule, sample.packet.into()));
     }
 
     fn notify(&mut self, event: Event) {

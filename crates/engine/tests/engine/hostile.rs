@@ -119,7 +119,8 @@ fn a_grantor_unwraps_only_for_the_tenants_of_that_tunnel() {
     for (ends, ipip) in tunnels() {
         let [mut gate, mut grantor] = [Role::Gate, Role::Grantor].map(|role| tunnelled(role, 1, ends, ipip));
         let via = |tunnel, n| TenantSettings {
-            delivery: Delivery::Tunnel(tunnel),
+            delivery: Delivery::Tunnel,
+            grantors: vec![weir_engine::WeightedTunnel { tunnel, weight: 1 }],
             ..tenant(n, Enforcement::Never)
         };
         gate.tenants.extend([via(0, 3), via(0, 4)]);
@@ -138,7 +139,8 @@ fn a_grantor_cannot_decide_for_a_tenant_that_is_not_its_own() {
     let revoke = weir_wire::Decision::Decline { lifetime_ms: 60_000, revoke: true };
     let policy = weir_engine::Policy::new(&[(matches(""), revoke)], 0);
     grantor.tenants.push(TenantSettings {
-        delivery: Delivery::Tunnel(0),
+        delivery: Delivery::Tunnel,
+        grantors: vec![weir_engine::WeightedTunnel { tunnel: 0, weight: 1 }],
         policy,
         ..tenant(3, Enforcement::Always)
     });

@@ -3,9 +3,11 @@
 mod admission;
 mod challenges;
 mod delivery;
+mod failover;
 mod forgery;
 mod harness;
 mod hostile;
+mod operation;
 mod packets;
 mod pressure;
 mod programs;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result};
 use serde::Serialize;
 use weir_engine::{Batch, Delivery, Enforcement, FlowTable, Policy, Role, Settings, Shares};
-use weir_engine::{Proof, TenantSettings, Trigger, TunnelSettings};
+use weir_engine::{Proof, TenantSettings, Trigger, TunnelSettings, WeightedTunnel};
 use weir_filter::synthetic::Workload;
 use weir_filter::{Filter, Match, Rules};
 use weir_wire::tunnel::{DEFAULT_PORT, Key};
@@ -179,12 +179,15 @@ fn settings(role: Role, options: &GateOptions, prefixes: &[Prefix], rules: &Rule
             true => Enforcement::UnderPressure(Trigger::default()),
             false => Enforcement::Always,
         },
+        monitors: false,
+        exempt: Vec::new(),
         operational: Vec::new(),
         policy: Policy::new(&[(Match::default(), Decision::Grant(grant))], 0),
         proof: options.proof,
         ipv6_source_length: 64,
         solicited: grant,
-        delivery: Delivery::Tunnel(0),
+        delivery: Delivery::Tunnel,
+        grantors: vec![WeightedTunnel { tunnel: 0, weight: 1 }],
     };
     Settings {
         role,

@@ -49,7 +49,7 @@ impl Rig {
         let mut rig = Self {
             gate: Worker::new(plan.clone(), 0, random)?,
             grantor: Worker::new(grantor_plan, 0, random)?,
-            governors: Governors::new(plan),
+            governors: Governors::new(plan, Time(0)),
             nic: Nic { sent: Vec::with_capacity(free.len()), free },
             ring: Vec::with_capacity(RING_FRAMES),
             now_ps: 0,

@@ -95,6 +95,7 @@ impl Policies {
                     let known = self.scripts.iter().position(|spec| spec.file == default.file);
                     Ok(Policy::scripted(known.unwrap_or_else(|| self.add(default)), fallback))
                 }
+                None if is_default && !runs_here => Ok(Policy::constant(fallback)),
                 None => table(source, tenant, &self.catalogue),
             };
         };
@@ -109,7 +110,7 @@ impl Policies {
             |text: &_| source.quantity(text, units::bytes, "16MiB", "64GiB").map(|bytes| bytes as usize);
         let memory_bytes = or(&tenant.policy_memory, scripts::MEMORY_BYTES, memory)?;
         if !runs_here {
-            return Ok(Policy::new(&[], 0));
+            return Ok(Policy::constant(fallback));
         }
         // Tenants that name one file share its process.
         let path = source.path(file);

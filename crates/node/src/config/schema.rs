@@ -74,6 +74,8 @@ pub(super) struct Tenant {
     pub(super) rules: Option<Text>,
     pub(super) rules_key_file: Option<Text>,
     pub(super) admission: Option<Text>,
+    #[serde(default)]
+    pub(super) monitor: bool,
     pub(super) threshold: Option<Text>,
     pub(super) hold: Option<Text>,
     pub(super) request_share: Option<Text>,
@@ -94,6 +96,8 @@ pub(super) struct Tenant {
     pub(super) delivery: Option<Text>,
     pub(super) mark: Option<Spanned<bool>>,
     pub(super) grantor: Option<Text>,
+    #[serde(default)]
+    pub(super) grantors: Vec<Grantor>,
     pub(super) key_file: Option<Text>,
     pub(super) source: Option<Text>,
     pub(super) streams: Option<Number>,
@@ -101,6 +105,13 @@ pub(super) struct Tenant {
     pub(super) capacity: Vec<Capacity>,
     #[serde(default)]
     pub(super) policy: Vec<Spanned<PolicyEntry>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Grantor {
+    pub(super) address: Text,
+    pub(super) weight: Option<Number>,
 }
 
 #[derive(Deserialize)]

@@ -5,7 +5,7 @@ use weir_wire::Prefix;
 
 use super::policy::Policies;
 use super::source::{Checked, Source, or};
-use super::tunnels::{Tunnels, read_key};
+use super::tunnels::{Tunnels, Way, read_key};
 use super::{Purpose, schema};
 use crate::{files, keys};
 
@@ -42,7 +42,7 @@ pub(super) fn read(
         );
     }
     let link_bps = source.rate(&tenant.link)?;
-    let (delivery, tunnel_bytes) = tunnels.delivery(source, tenant)?;
+    let Way { delivery, grantors, overhead_bytes: tunnel_bytes } = tunnels.way(source, tenant)?;
     let framing =
         or(&tenant.framing, FRAMING_BYTES, |text| source.quantity(text, units::bytes, "0B", "256B"))?;
     let enforcement = enforcement(source, tenant)?;
@@ -63,12 +63,15 @@ pub(super) fn read(
         rules,
         filter_key,
         enforcement,
+        monitors: tenant.monitor,
+        exempt: Vec::new(),
         operational: tenant.operational.iter().map(|text| source.matches(text)).collect::<Checked<_>>()?,
         policy,
         proof: proof(source, tenant)?,
         ipv6_source_length: or(&tenant.ipv6_source_length, 64, |length| source.number(length, 32..=128))?,
         solicited: policies.solicited(source, tenant, link_bps)?,
         delivery,
+        grantors,
     })
 }
 

@@ -1,7 +1,5 @@
 use std::fs;
 
-use weir_engine::Delivery;
-
 use super::*;
 
 const BASE: &str = r#"[network]
@@ -112,6 +110,15 @@ fn each_fault_is_named_with_its_file_and_line() {
             ":9: 203.0.113.128/25 overlaps 203.0.113.0/24 of tenant `web` on line 5",
         ),
         ("algorithm = \"plain\"", "weir.toml:7: `plain` is not one of: weir, gatekeeper"),
+        (
+            "key_file = \"a.key\"\ngrantors = [{ address = \"192.0.2.1\" }, { address = \"192.0.2.1:7474\" }]",
+            "weir.toml:8: this grantor is listed twice",
+        ),
+        ("key_file = \"a.key\"\ngrantors = [{ address = \"192.0.2.1\", weight = 0 }]", "weir.toml:8: "),
+        (
+            "grantor = \"192.0.2.2\"\nkey_file = \"a.key\"\ngrantors = [{ address = \"192.0.2.1\" }]",
+            "weir.toml:7: a tenant has either one",
+        ),
         ("challenge_rate = -1", "weir.toml:7: "),
         ("ipv6_source_length = 16", "weir.toml:7: "),
         ("unproven_share = \"101%\"", "weir.toml:7: `101%` is not from"),
@@ -154,11 +161,8 @@ fn tenants_of_one_grantor_share_a_tunnel_and_must_agree_on_its_key() {
     let other = tenant("c", "2001:db8::/48", &via("[2001:db8:1::1]:9", "b.key"));
     let settings = load(&format!("{first}{same}{other}")).unwrap().settings;
     let deliveries: Vec<_> =
-        settings.tenants.iter().map(|tenant| (tenant.delivery, tenant.overhead_bytes)).collect();
-    assert_eq!(
-        deliveries,
-        [(Delivery::Tunnel(0), 90), (Delivery::Tunnel(0), 90), (Delivery::Tunnel(1), 110)]
-    );
+        settings.tenants.iter().map(|tenant| (tenant.grantors[0].tunnel, tenant.overhead_bytes)).collect();
+    assert_eq!(deliveries, [(0, 90), (0, 90), (1, 110)]);
 
     let clash = tenant("b", "198.51.100.0/24", &via("192.0.2.1", "b.key"));
     assert!(

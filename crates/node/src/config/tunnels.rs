@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 
-use weir_engine::{Delivery, Role, TunnelSettings};
+use weir_engine::{Delivery, Role, TenantSettings, TunnelSettings, WeightedTunnel};
 use weir_io::ports::MAX_ENDPOINTS;
 use weir_text::quote;
 use weir_wire::Address;
@@ -20,8 +20,15 @@ pub(super) struct Tunnels {
     known: Vec<(TunnelSettings, Secret, u32)>,
 }
 
+pub(super) struct Way {
+    pub(super) delivery: Delivery,
+    pub(super) grantors: Vec<WeightedTunnel>,
+    /// The most that delivery adds to a packet.
+    pub(super) overhead_bytes: u32,
+}
+
 #[derive(Clone, Copy, PartialEq)]
-enum Way {
+enum Kind {
     Direct,
     Ipip,
     Udp,
@@ -36,48 +43,69 @@ impl Tunnels {
         self.known.into_iter().map(|known| known.0).collect()
     }
 
-    /// Also returns the bytes that delivery adds to each packet.
-    pub(super) fn delivery(&mut self, source: &Source, tenant: &schema::Tenant) -> Checked<(Delivery, u32)> {
-        let ways = [("direct", Way::Direct), ("ipip", Way::Ipip), ("udp", Way::Udp)];
-        let default = if tenant.grantor.is_some() { Way::Udp } else { Way::Direct };
-        let way = or(&tenant.delivery, default, |text| source.word(text, &ways))?;
-        if way == Way::Direct {
-            return self.direct(source, tenant).map(|delivery| (delivery, 0));
+    pub(super) fn way(&mut self, source: &Source, tenant: &schema::Tenant) -> Checked<Way> {
+        let listed = tenant.grantors.iter().map(|grantor| (&grantor.address, &grantor.weight));
+        let named: Vec<_> = tenant.grantor.iter().map(|address| (address, &None)).chain(listed).collect();
+        let kinds = [("direct", Kind::Direct), ("ipip", Kind::Ipip), ("udp", Kind::Udp)];
+        let default = if named.is_empty() { Kind::Direct } else { Kind::Udp };
+        let kind = or(&tenant.delivery, default, |text| source.word(text, &kinds))?;
+        let mut way =
+            Way { delivery: Delivery::Direct { mark: false }, grantors: Vec::new(), overhead_bytes: 0 };
+        if kind == Kind::Direct {
+            return Ok(Way { delivery: self.direct(source, tenant)?, ..way });
         }
         if let Some(mark) = &tenant.mark {
             return Err(
                 source.error(mark, "`mark` is for direct delivery: a tunnel's outer header is always marked")
             );
         }
-        let place = tenant.delivery.as_ref().or(tenant.grantor.as_ref()).unwrap_or(&tenant.name);
-        let (Some(grantor), Some(key_file)) = (&tenant.grantor, &tenant.key_file) else {
+        let place = tenant.delivery.as_ref().or(named.first().map(|first| first.0)).unwrap_or(&tenant.name);
+        let Some(key_file) = tenant.key_file.as_ref().filter(|_| !named.is_empty()) else {
             return Err(
                 source.error(place, "a tunnel needs `grantor` and `key_file`; `weir keygen` makes a key")
             );
         };
-        let (address, port) = endpoint(source, grantor)?;
+        if let Some(both) = tenant.grantor.as_ref().filter(|_| named.len() > 1) {
+            return Err(source.error(both, "a tenant has either one `grantor` or a list of `grantors`"));
+        }
+        if let Some((extra, _)) = named.get(TenantSettings::MAX_GRANTORS) {
+            return Err(source.error(
+                extra,
+                format!("a tenant can have at most {} grantors", TenantSettings::MAX_GRANTORS),
+            ));
+        }
+        let ends = named.iter().map(|(address, _)| endpoint(source, address)).collect::<Checked<Vec<_>>>()?;
         let secret =
             if self.purpose == Purpose::Live { read_key(source, key_file)? } else { Secret::default() };
-        let most_streams = TunnelSettings::MAX_STREAMS as i64;
-        let tunnel = TunnelSettings {
-            grantor: address,
-            port,
-            gate: or(&tenant.source, None, |text| gate_address(source, text, address).map(Some))?,
-            key: Key::new(&secret),
-            ipip: way == Way::Ipip,
-            streams: or(&tenant.streams, TunnelSettings::DEFAULT_STREAMS, |streams| {
-                source.number(streams, 1..=most_streams)
-            })?,
-        };
-        let overhead = tunnel.overhead() as u32;
-        Ok(match self.purpose {
-            Purpose::Live => (Delivery::Tunnel(self.share(source, grantor, tunnel, secret)?), overhead),
-            Purpose::Replay => (Delivery::Direct { mark: false }, overhead),
-        })
+        for (index, (&(place, weight), &(address, port))) in named.iter().zip(&ends).enumerate() {
+            if ends[..index].contains(&(address, port)) {
+                return Err(source.error(place, "this grantor is listed twice"));
+            }
+            let most_streams = TunnelSettings::MAX_STREAMS as i64;
+            let tunnel = TunnelSettings {
+                grantor: address,
+                port,
+                gate: or(&tenant.source, None, |text| gate_address(source, text, address).map(Some))?,
+                key: Key::new(&secret),
+                ipip: kind == Kind::Ipip,
+                streams: or(&tenant.streams, TunnelSettings::DEFAULT_STREAMS, |streams| {
+                    source.number(streams, 1..=most_streams)
+                })?,
+            };
+            let weight = or(weight, 1, |weight| source.number(weight, 1..=1000))?;
+            way.overhead_bytes = way.overhead_bytes.max(tunnel.overhead() as u32);
+            if self.purpose == Purpose::Live {
+                way.delivery = Delivery::Tunnel;
+                way.grantors
+                    .push(WeightedTunnel { tunnel: self.share(source, place, tunnel, secret)?, weight });
+            }
+        }
+        Ok(way)
     }
 
     fn direct(&self, source: &Source, tenant: &schema::Tenant) -> Checked<Delivery> {
         let texts = [&tenant.grantor, &tenant.key_file, &tenant.source].into_iter().flatten();
+        let texts = texts.chain(tenant.grantors.iter().map(|grantor| &grantor.address));
         let cause =
             "this needs delivery \"udp\" or \"ipip\": with direct delivery the gate is its own grantor";
         let mut misplaced = texts.map(|text| source.error(text, cause));

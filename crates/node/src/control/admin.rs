@@ -6,7 +6,6 @@ use weir_control::store::Note;
 use weir_control::{Call, Caller, Refusal};
 use weir_engine::Role;
 use weir_text::quote;
-use weir_wire::Time;
 
 use super::Control;
 
@@ -20,7 +19,7 @@ pub(super) fn status(control: &Control, _: Call<Nothing, Nothing>) -> Result<api
     Ok(api::Status {
         version: env!("CARGO_PKG_VERSION").into(),
         role: if tenants.role == Role::Gate { "gate" } else { "grantor" }.into(),
-        uptime_ms: (node.shared.now() - Time(0)).as_millis() as u64,
+        uptime_ms: node.shared.started.elapsed().as_millis() as u64,
         io: node.io.into(),
         workers: node.shared.wakers.len(),
         tenants: tenants.all.len(),

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use weir_control::api::{self, Nothing};
 use weir_control::{Call, Caller, Refusal};
-use weir_engine::{Change, Delivery, Enforcement, Role, Settings};
+use weir_engine::{Change, Enforcement, Role, Settings};
 use weir_text::quote;
 use weir_wire::{Address, Prefix};
 
@@ -36,10 +36,7 @@ impl Tenants {
         let all = settings.tenants.iter().map(|tenant| Tenant {
             name: tenant.name.clone(),
             script: tenant.policy.script(),
-            grantor: match tenant.delivery {
-                Delivery::Tunnel(tunnel) => Some(settings.tunnels[tunnel].grantor),
-                Delivery::Direct { .. } => None,
-            },
+            grantor: tenant.grantors.first().map(|first| settings.tunnels[first.tunnel].grantor),
             prefixes: tenant.prefixes.clone(),
             link_bps: tenant.link_bps,
             enforcement: tenant.enforcement,

@@ -1,10 +1,12 @@
 //! `weir run`: a thread for each worker, helpers for routes, policies and the API, and the caller's for the rest.
 
+mod errands;
 mod log;
 mod outbound;
 mod policies;
 mod routing;
 mod runner;
+mod snapshot;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -21,8 +23,11 @@ use routing::Routing;
 use runner::Runner;
 use serde::Serialize;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use snapshot::Snapshot;
 use weir_control::Server;
-use weir_engine::{Counters, FlowTable, Governors, Network, Plan, Programs, Role, Settings, Vouched, Worker};
+use weir_engine::{
+    Counters, FlowTable, Governors, Network, Plan, Programs, Role, Settings, TunnelSettings, Vouched, Worker,
+};
 use weir_io::netlink::Mirror;
 use weir_io::ports::{self, Endpoint, Options, Ports, Steering, Tap, Waker, WorkerIo};
 use weir_wire::{Address, Family, Time};
@@ -59,13 +64,16 @@ pub struct Decisions {
 
 /// What all threads see.
 pub(crate) struct Shared {
-    plan: Arc<Plan>,
+    pub plan: ArcSwap<Plan>,
     network: ArcSwap<Network>,
     programs: ArcSwap<Programs>,
     pub vouched: ArcSwap<Vouched>,
     pub wakers: Vec<Waker>,
+    errands: Vec<mpsc::SyncSender<errands::Errand>>,
     stop: Arc<AtomicBool>,
-    started: Instant,
+    pub started: Instant,
+    /// The engine's clock at that moment. It goes on from a snapshot.
+    clock_at_start: Time,
 }
 
 /// Runs until `SIGTERM` or `SIGINT`. `SIGHUP` reloads policies and programs.
@@ -77,6 +85,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
     }
     check_memory(&settings)?;
     let tenants = Tenants::new(&settings);
+    let mut snapshot = Snapshot::beside(&control.state);
     let claim = Claim::new(control, &tenants)?;
     let mirror = Mirror::open(network.route_table).context("cannot read the kernel's routes")?;
     let steering = steering(&mut settings, routing::own_addresses(&mirror))?;
@@ -92,7 +101,8 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
     let plan = Arc::new(Plan::new(Settings { workers, ..settings }, &mut keys::random));
     let (policies, askers) = Policies::start(path, scripts, &plan, claim.ledger())?;
     let vouched = ArcSwap::new(claim.vouched(&tenants));
-    let engines = runner::build_workers(&plan, &network.cpus)?;
+    let mut engines = runner::build_workers(&plan, &network.cpus)?;
+    let (clock_at_start, started) = (snapshot.restore(&mut engines), Instant::now());
     let mut routing = Routing::new(mirror, &network, needed);
     let options = Options { mode: network.mode, workers: Some(workers), held_frames };
     let tap = (!network.outbound.is_empty()).then(|| Tap::open(&network.outbound)).transpose()?;
@@ -100,23 +110,26 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
     ports.describe().iter().for_each(|port| tracing::info!("{port}"));
 
     let wakers = ios.iter().map(WorkerIo::waker).collect();
+    let (errands, errand_lists) = errands::channels(workers);
     let shared = Shared {
-        plan,
+        plan: plan.into(),
         network: ArcSwap::default(),
         programs,
         vouched,
         wakers,
+        errands,
         stop,
-        started: Instant::now(),
+        started,
+        clock_at_start,
     };
     routing.publish(&shared);
     let (events, event_receiver) = mpsc::sync_channel(MAX_EVENTS);
-    let runners = Runner::connect(engines, ios, askers, &network.cpus, &events);
+    let runners = Runner::connect(engines, ios, askers, errand_lists, &network.cpus, &events);
     let (inspector, inspections) = Inspector::new();
     let node = Node { shared, policies, routing: inspector, tenants, io: ports.mode(), set_log_level };
     let (control, server) = claim.attach(node);
     let (following, following_ports, shared) = (&mut routing, &mut ports, &control.node.shared);
-    let counters = serve(&control, server, runners, tap, &reload, move || {
+    let counters = serve(&control, server, runners, tap, &reload, &snapshot, move || {
         following.follow(shared, following_ports, &event_receiver, inspections)
     })?;
     let weir_engine::DecisionCounts { granted, declined, solicited, ignored, failed, unenforced } =
@@ -156,6 +169,7 @@ fn serve(
     mut runners: Vec<Runner>,
     tap: Option<Tap>,
     reload: &AtomicBool,
+    snapshot: &Snapshot,
     follow_routes: impl FnOnce() -> Result<()> + Send,
 ) -> Result<Counters> {
     let Node { shared, policies, tenants, .. } = &control.node;
@@ -179,9 +193,10 @@ fn serve(
         };
         helpers.extend(tap.map(watch));
         tracing::info!(workers = runners.len(), "ready");
-        let mut governors = Governors::new(shared.plan.clone());
+        let mut governors = Governors::new(shared.plan.load_full(), shared.now());
         while !shared.stopping() {
             thread::sleep(Governors::PERIOD);
+            governors.set_plan(shared.plan.load_full(), shared.now());
             governors.tick(shared.now(), |tenant, capacity, change| {
                 tenants.note(tenant, &change);
                 log_change(tenant, capacity, change);
@@ -189,6 +204,7 @@ fn serve(
         }
         shared.wakers.iter().for_each(Waker::wake);
         let stopped: Vec<_> = runners.into_iter().map(join).collect();
+        snapshot.save(shared.now(), stopped.iter().flatten().map(|stopped| &stopped.worker));
         helpers.into_iter().try_for_each(join)?;
         stopped.into_iter().try_fold(policies.abandon(), |mut sum, stopped| {
             sum += &stopped?.into_counters();
@@ -225,7 +241,18 @@ fn join<T>(handle: Result<ScopedJoinHandle<Result<T>>>) -> Result<T> {
 /// Also settles the gate's end of each tunnel that does not name it.
 fn steering(settings: &mut Settings, own: Vec<Address>) -> Result<Steering> {
     let mut endpoints = Vec::new();
-    for tunnel in &mut settings.tunnels {
+    // A grantor can have the same file as its peers, and serves the tunnels that end at its own addresses.
+    let is_own = |tunnel: &&mut TunnelSettings| settings.role == Role::Gate || own.contains(&tunnel.grantor);
+    for tenant in settings.tenants.iter().filter(|_| settings.role == Role::Grantor) {
+        let addresses: Vec<_> =
+            tenant.grantors.iter().map(|to| settings.tunnels[to.tunnel].grantor).collect();
+        let listed = addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(" or ");
+        ensure!(
+            addresses.iter().any(|address| own.contains(address)),
+            "{listed} is this end of a tunnel, but no interface here has that address"
+        );
+    }
+    for tunnel in settings.tunnels.iter_mut().filter(is_own) {
         let address = match tunnel.own_end(settings.role) {
             Some(address) => address,
             None => *tunnel.gate.insert(source_toward(tunnel.grantor)?),
@@ -262,7 +289,7 @@ fn source_toward(grantor: Address) -> Result<Address> {
 
 impl Shared {
     pub(crate) fn now(&self) -> Time {
-        Time(0) + self.started.elapsed()
+        self.clock_at_start + self.started.elapsed()
     }
 
     pub(crate) fn stopping(&self) -> bool {

@@ -15,9 +15,10 @@ const IDLE_PERIOD: Duration = Duration::from_millis(100);
 
 /// `rings` lead to the workers. A grant that finds no room is lost, and a later packet brings another.
 pub(super) fn watch(shared: &Shared, mut tap: Tap, mut rings: Vec<Producer<Handoff>>) -> Result<()> {
-    let mut outbound = Outbound::new(shared.plan.clone(), &mut keys::random);
+    let mut outbound = Outbound::new(shared.plan.load_full(), &mut keys::random);
     while !shared.stopping() {
         let now = shared.now();
+        outbound.set_plan(shared.plan.load_full());
         tap.watch(IDLE_PERIOD, |start, length| {
             let headers = weir_wire::parse_captured(Link::Raw, start, length).ok().flatten();
             let invitation = headers.and_then(|headers| outbound.observe(now, &headers));

@@ -62,7 +62,7 @@ impl Policies {
         let (mut running, mut senders) = (Vec::new(), Vec::new());
         for spec in specs {
             let (sender, questions) = mpsc::sync_channel(OPEN_QUESTIONS * plan.workers());
-            let (file, mut script) = (spec.file.clone(), Script::start(spec, plan.clone())?);
+            let (file, mut script) = (spec.file.clone(), Script::start(spec)?);
             script.host.follow(ledger);
             let feeds_read = script.host.feeds_read().to_vec().into();
             running.push(Running { file, script: script.into(), feeds_read, questions: questions.into() });
@@ -85,8 +85,10 @@ impl Policies {
         let questions = questions.lock();
         while !shared.stopping() {
             let first = questions.recv_timeout(IDLE_PERIOD).ok();
-            let batch = first.into_iter().chain(questions.try_iter()).take(MAX_BATCH);
-            for answer in script.lock().answer(shared.now(), batch) {
+            let batch: Vec<_> = first.into_iter().chain(questions.try_iter()).take(MAX_BATCH).collect();
+            // Loaded afterwards, so that it knows every tenant that the questions are for.
+            let plan = shared.plan.load_full();
+            for answer in script.lock().answer(&plan, shared.now(), batch.into_iter()) {
                 let worker = answer.question.asker;
                 if self.answers[worker].send(answer).is_ok() {
                     shared.wakers[worker].wake();

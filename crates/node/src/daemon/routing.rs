@@ -46,7 +46,9 @@ pub(super) fn own_addresses(mirror: &Mirror) -> Vec<Address> {
 /// Where packets must be able to go: to tenants' prefixes, or to their grantors.
 pub(super) fn needed_prefixes(settings: &Settings) -> Vec<Prefix> {
     let needed = settings.tenants.iter().flat_map(|tenant| match (settings.role, tenant.delivery) {
-        (Role::Gate, Delivery::Tunnel(tunnel)) => vec![Prefix::host(settings.tunnels[tunnel].grantor)],
+        (Role::Gate, Delivery::Tunnel) => {
+            tenant.grantors.iter().map(|to| Prefix::host(settings.tunnels[to.tunnel].grantor)).collect()
+        }
         _ => tenant.prefixes.clone(),
     });
     needed.collect()

@@ -1,7 +1,7 @@
 //! One worker's thread: moves frames between its ports, its engine and the other workers.
 
 use std::sync::Arc;
-use std::sync::mpsc::SyncSender;
+use std::sync::mpsc::{Receiver, SyncSender};
 use std::thread;
 
 use anyhow::{Context, Result};
@@ -11,6 +11,7 @@ use weir_engine::{Batch, Counters, Event, Handoff, Outside, Plan, Question, Reas
 use weir_io::ports::{Waker, WorkerIo};
 use weir_wire::{Frame, Time};
 
+use super::errands::Errand;
 use super::policies::Asker;
 use super::{Shared, join};
 use crate::keys;
@@ -22,11 +23,13 @@ pub(super) struct Runner {
     worker: Worker,
     cpu: Option<usize>,
     inbound: Vec<Consumer<Handoff>>,
+    errands: Receiver<Errand>,
     wiring: Wiring,
 }
 
 /// A worker that has stopped. Others may still be adding to its rings.
 pub(super) struct Stopped {
+    pub(super) worker: Worker,
     counters: Counters,
     inbound: Vec<Consumer<Handoff>>,
     asker: Asker,
@@ -69,15 +72,17 @@ impl Runner {
         workers: Vec<Worker>,
         ios: Vec<WorkerIo>,
         askers: Vec<Asker>,
+        errands: Vec<Receiver<Errand>>,
         cpus: &[usize],
         events: &SyncSender<Event>,
     ) -> Vec<Self> {
         let count = ios.len();
-        let new = |(index, ((worker, io), asker)): (usize, _)| {
+        let new = |(index, (((worker, io), asker), errands)): (usize, _)| {
             let wiring = Wiring { asker, io, outbound: Vec::new(), to_wake: 0, events: events.clone() };
-            Self { worker, cpu: cpus.get(index).copied(), inbound: Vec::new(), wiring }
+            Self { worker, cpu: cpus.get(index).copied(), inbound: Vec::new(), errands, wiring }
         };
-        let mut runners: Vec<_> = workers.into_iter().zip(ios).zip(askers).enumerate().map(new).collect();
+        let mut runners: Vec<_> =
+            workers.into_iter().zip(ios).zip(askers).zip(errands).enumerate().map(new).collect();
         for from in 0..count {
             for to in 0..count {
                 let ring = (from != to).then(|| {
@@ -99,11 +104,17 @@ impl Runner {
     }
 
     pub(super) fn run(self, shared: &Shared) -> Result<Stopped> {
-        let Self { mut worker, cpu, mut inbound, mut wiring } = self;
+        let Self { mut worker, cpu, mut inbound, errands, mut wiring } = self;
         pin(cpu)?;
         let (mut latest, mut network) = (arc_swap::Cache::new(&shared.network), Arc::default());
         let (mut latest_programs, mut programs) = (arc_swap::Cache::new(&shared.programs), Arc::default());
         let (mut latest_vouched, mut vouched) = (arc_swap::Cache::new(&shared.vouched), Arc::default());
+        let (mut latest_plan, mut plan) = (arc_swap::Cache::new(&shared.plan), None::<Arc<Plan>>);
+        let mut follow_plan = |worker: &mut Worker| {
+            if plan.as_ref().is_none_or(|plan| !Arc::ptr_eq(latest_plan.load(), plan)) {
+                worker.set_plan(plan.insert(latest_plan.load().clone()).clone());
+            }
+        };
         let (mut frames, mut answers) =
             (Vec::with_capacity(Batch::CAPACITY), Vec::with_capacity(Batch::CAPACITY));
 
@@ -124,8 +135,11 @@ impl Runner {
                 vouched = latest_vouched.load().clone();
                 worker.set_vouched(vouched.clone());
             }
+            let errand = errands.try_recv().ok();
+            follow_plan(&mut worker);
+            let ran = errand.map(|errand| errand(&mut worker, now)).is_some();
             wiring.asker.collect(&mut answers);
-            let mut busy = !frames.is_empty() || !answers.is_empty();
+            let mut busy = ran || !frames.is_empty() || !answers.is_empty();
             if !answers.is_empty() {
                 worker.answer(now, answers.drain(..), &mut wiring);
             }
@@ -133,6 +147,8 @@ impl Runner {
             for ring in inbound.iter_mut().filter(|ring| !ring.is_empty()) {
                 busy = true;
                 if let Ok(handoffs) = ring.read_chunk(ring.slots().min(Batch::CAPACITY)) {
+                    // Their sender may have had a later plan.
+                    follow_plan(&mut worker);
                     worker.adopt(now, handoffs.into_iter(), &mut wiring);
                 }
             }
@@ -146,7 +162,7 @@ impl Runner {
         }
         let counters = worker.stop(shared.now(), &mut wiring);
         wiring.io.flush();
-        Ok(Stopped { counters, inbound, asker: wiring.asker })
+        Ok(Stopped { worker, counters, inbound, asker: wiring.asker })
     }
 }
 

@@ -4,12 +4,12 @@ use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use tempfile::TempPath;
-use weir_engine::{Batch, Counters, Exit, Note, Packet, Plan, Question, Reason};
+use weir_engine::{Batch, Counters, Exit, Note, Packet, Question, Reason};
 use weir_io::capture::{Format, Record, Writer};
 use weir_wire::{Challenge, Frame, Headers, Link};
 
@@ -18,7 +18,7 @@ use crate::Tally;
 
 pub(super) struct Ledger {
     pub(super) questions: Vec<Question>,
-    plan: Option<Arc<Plan>>,
+
     counters: Counters,
     /// Rows from packet `written + 1` on. A packet that is still queued has none yet.
     rows: VecDeque<Option<Row>>,
@@ -52,12 +52,7 @@ struct Output {
 }
 
 impl Ledger {
-    pub(super) fn open(
-        options: &Options,
-        named_files: &[PathBuf],
-        format: Format,
-        plan: Option<Arc<Plan>>,
-    ) -> Result<Self> {
+    pub(super) fn open(options: &Options, named_files: &[PathBuf], format: Format) -> Result<Self> {
         let named = named_files.iter().map(|path| Some(path.as_path()));
         let inputs: Vec<_> = named.chain([Some(options.capture), options.rules, options.config]).collect();
         let mut verdicts = options.verdicts.map(|path| Output::create(path, &inputs)).transpose()?;
@@ -68,7 +63,7 @@ impl Ledger {
         let forwarded = options.write.map(|path| Output::create(path, &taken)).transpose()?;
         Ok(Self {
             questions: Vec::new(),
-            plan,
+
             counters: Counters::default(),
             rows: VecDeque::new(),
             written: 0,
@@ -127,7 +122,7 @@ impl Ledger {
         else {
             return;
         };
-        let line = note.rule.zip(self.plan.as_ref()).map(|(rule, plan)| plan.rule_line(note.target, rule));
+        let line = note.rule;
         let record = Record { time, link_type, link, wire_len, bytes: frame.bytes() };
         self.settle(number, &record, Row { dropped, line });
     }
@@ -160,9 +155,11 @@ impl Ledger {
 }
 
 impl Exit for Ledger {
-    fn drop(&mut self, frame: Frame, note: &Note, reason: Reason) {
+    fn drop(&mut self, frame: Frame, _: &Headers, note: &Note, reason: Reason) {
         self.redeem(&frame, note, Some(reason));
     }
+
+    fn pardon(&mut self, _: &Frame, _: &Headers, _: &Note, _: Reason) {}
 
     fn challenge(&mut self, frame: Frame, _: &Headers, note: &Note, _: Challenge) {
         self.redeem(&frame, note, Some(Reason::Challenged));

@@ -55,8 +55,8 @@ struct Whole {
 pub fn run(options: &Options, mut warn: impl FnMut(&Diagnostic)) -> Result<Tally> {
     let (mut stages, named_files) = Stages::load(options, &mut warn)?;
     let mut reader = Reader::open(options.capture)?;
-    let plan = if let Stages::Gate(whole) = &stages { Some(whole.plan.clone()) } else { None };
-    let mut ledger = Ledger::open(options, &named_files, reader.format(), plan)?;
+
+    let mut ledger = Ledger::open(options, &named_files, reader.format())?;
     let mut snapped = 0;
     while let Some(record) = reader.read()? {
         let parsed = weir_wire::parse_captured(record.link, record.bytes, record.wire_len as usize);
@@ -118,6 +118,8 @@ impl Stages {
             warnings.extend(rules.warnings(&prefixes));
             settings.tenants.iter_mut().for_each(|tenant| tenant.rules = rules.clone());
         }
+        // A replay transmits nothing, and is there to show what would be dropped.
+        settings.tenants.iter_mut().for_each(|tenant| tenant.monitors = false);
         warnings.iter().for_each(warn);
         if let Err(cause) = daemon::check_memory(&settings) {
             bail!(Diagnostic::of_file(path.display(), cause));
@@ -129,11 +131,8 @@ impl Stages {
         let whole = Whole {
             gate: Gate::new(plan.clone(), 0, random)?,
             batch: Batch::default(),
-            governors: Governors::new(plan.clone()),
-            scripts: scripts
-                .into_iter()
-                .map(|spec| Script::start(spec, plan.clone()))
-                .collect::<Result<_, _>>()?,
+            governors: Governors::new(plan.clone(), Time(0)),
+            scripts: scripts.into_iter().map(Script::start).collect::<Result<_, _>>()?,
             plan,
             now: Time(0),
             poll_at: Time::NEVER,
@@ -202,7 +201,7 @@ impl Whole {
         ledger.forward(&mut self.batch);
         for (number, script) in self.scripts.iter_mut().enumerate() {
             let questions = ledger.questions.extract_if(.., |question| question.script == number);
-            for answer in script.answer(deadline, questions) {
+            for answer in script.answer(&self.plan, deadline, questions) {
                 self.gate.answer(self.now, answer, &mut self.batch, ledger);
                 ledger.forward(&mut self.batch);
             }

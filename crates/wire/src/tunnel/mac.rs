@@ -94,6 +94,13 @@ impl Key {
     }
 }
 
+/// The subkey is a function of the secret alone. This is for comparing configurations, and is not constant-time.
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.last_block_mask == other.last_block_mask
+    }
+}
+
 impl Headers {
     /// How much of this packet the tunnel's MAC must cover: every IP header and the transport's fixed one.
     #[inline]

@@ -1,0 +1,173 @@
+//! One worker's record of where tenants' packets ended: counts for each tenant, and samples.
+
+use std::time::Duration;
+
+use weir_admit::{Bucket, Pace};
+use weir_table::KeyedHash;
+use weir_wire::{Headers, Time};
+
+use crate::{Counters, Note, Reason, Target};
+
+/// For each reason. Rare reasons are thus recorded in full, whatever a flood does to the common ones.
+const DROPS_PER_SECOND: f64 = 20.0;
+/// A flow's drops for one reason are recorded once in each period of 17 s.
+const PERIOD_SHIFT: u32 = 34;
+const RECORDED_CELLS: usize = 1 << 14;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TenantCounters {
+    pub forwarded: Volume,
+    /// By [`Reason`].
+    pub dropped: [Volume; Reason::ALL.len()],
+    /// What monitor mode forwarded instead, and which `forwarded` includes.
+    pub pardoned: [Volume; Reason::ALL.len()],
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Volume {
+    pub packets: u64,
+    /// Of IP packets.
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Forwarded,
+    Dropped(Reason),
+    /// It would have been dropped, but for monitor mode. It is forwarded later, which is a fate of its own.
+    Pardoned(Reason),
+}
+
+/// One packet with its fate.
+pub struct Sample<'a> {
+    pub time: Time,
+    pub target: Target,
+    pub fate: Fate,
+    /// The line of the rule that matched.
+    pub rule: Option<u32>,
+    pub headers: &'a Headers,
+    /// The IP packet. A forwarded one has its TTL lowered.
+    pub packet: &'a [u8],
+    /// How many packets it stands for, if it was drawn from all at random. Otherwise it is the first drop of
+    /// its flow for its reason in a while.
+    pub weight: Option<u32>,
+}
+
+pub(crate) struct Books {
+    pub(crate) counters: Counters,
+    /// By index, for every tenant of the plan.
+    pub(crate) tenants: Vec<TenantCounters>,
+    pub(crate) one_in: u32,
+    until_draw: u32,
+    drops: [Bucket; Reason::ALL.len()],
+    recorded: Box<[u32]>,
+    hash: KeyedHash,
+    random: fastrand::Rng,
+}
+
+impl Books {
+    pub(crate) const DEFAULT_ONE_IN: u32 = 1024;
+
+    pub(crate) fn new(tenants: usize, random: &mut impl FnMut() -> u64) -> Self {
+        Self {
+            counters: Counters::default(),
+            tenants: vec![TenantCounters::default(); tenants],
+            one_in: Self::DEFAULT_ONE_IN,
+            until_draw: Self::DEFAULT_ONE_IN,
+            drops: std::array::from_fn(|_| {
+                Bucket::new(Pace::new(DROPS_PER_SECOND, Duration::from_secs(5), 1))
+            }),
+            recorded: vec![0; RECORDED_CELLS].into(),
+            hash: KeyedHash::new(&mut *random),
+            random: fastrand::Rng::with_seed(random()),
+        }
+    }
+
+    pub(crate) fn draw_one_in(&mut self, packets: u32) {
+        self.one_in = packets.clamp(1, u32::MAX / 2);
+        self.until_draw = self.until_draw.min(self.one_in);
+    }
+
+    /// Counts the packet. `ip` is called only if it is a sample for `take`.
+    #[inline(always)]
+    pub(crate) fn enter<'a>(
+        &mut self,
+        now: Time,
+        (headers, note): (&'a Headers, &Note),
+        fate: Fate,
+        ip: impl Fn() -> &'a [u8],
+        mut take: impl FnMut(Sample),
+    ) {
+        let Some(tenant) = self.tenants.get_mut(note.target.tenant()) else { return };
+        let (volume, reason) = match fate {
+            Fate::Forwarded => (&mut tenant.forwarded, None),
+            Fate::Dropped(reason) => (&mut tenant.dropped[reason as usize], Some(reason)),
+            Fate::Pardoned(reason) => (&mut tenant.pardoned[reason as usize], Some(reason)),
+        };
+        volume.add(headers);
+        let sample = |weight| Sample {
+            time: now,
+            target: note.target,
+            fate,
+            rule: note.rule,
+            headers,
+            packet: ip(),
+            weight,
+        };
+        self.until_draw -= 1;
+        if self.until_draw == 0 {
+            take(sample(Some(self.draw())));
+        }
+        if let Some(reason) = reason
+            && self.drops[reason as usize].has_tokens(now)
+            && self.is_news(now, headers, reason)
+        {
+            take(sample(None));
+        }
+    }
+
+    /// Takes back a packet that was entered as forwarded, and that its port had no room for.
+    #[cold]
+    pub(crate) fn recall(&mut self, (headers, note): (&Headers, &Note)) {
+        if let Some(TenantCounters { forwarded, dropped, .. }) = self.tenants.get_mut(note.target.tenant()) {
+            (forwarded.packets, forwarded.bytes) =
+                (forwarded.packets - 1, forwarded.bytes - u64::from(headers.length));
+            dropped[Reason::Overload as usize].add(headers);
+        }
+    }
+
+    /// The gaps are random, so that no periodic traffic hides between them.
+    #[cold]
+    fn draw(&mut self) -> u32 {
+        self.until_draw = self.random.u32(1..2 * self.one_in);
+        self.one_in
+    }
+
+    #[inline(never)]
+    fn is_news(&mut self, now: Time, headers: &Headers, reason: Reason) -> bool {
+        let hash = self.hash.pair(headers.src, headers.dst).wrapping_add((reason as u64) << 32);
+        let note = (hash ^ now.0 >> PERIOD_SHIFT) as u32;
+        std::mem::replace(&mut self.recorded[(hash >> 32) as usize % RECORDED_CELLS], note) != note
+            && self.drops[reason as usize].take(now, 1)
+    }
+}
+
+impl Volume {
+    #[inline(always)]
+    fn add(&mut self, packet: &Headers) {
+        self.packets += 1;
+        self.bytes += u64::from(packet.length);
+    }
+}
+
+impl std::ops::AddAssign<&Self> for TenantCounters {
+    fn add_assign(&mut self, other: &Self) {
+        let volumes = [&mut self.forwarded].into_iter().chain(&mut self.dropped).chain(&mut self.pardoned);
+        for (sum, more) in
+            volumes.zip([&other.forwarded].into_iter().chain(&other.dropped).chain(&other.pardoned))
+        {
+            sum.packets += more.packets;
+            sum.bytes += more.bytes;
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! What an operator can ask of a gate between batches. Tables are walked a stretch of slots at a time.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use weir_admit::{Admission, FlowEntry, FlowState, Phase, Trust};
+use weir_enforce::State;
+use weir_filter::{Outcome, Verdict};
+use weir_wire::{Challenge, Decision, Flow, Headers, ProgramId, Rank, Time};
+
+use super::Gate;
+use super::flows::{label, run_program};
+use super::links::Links;
+use super::siege::Siege;
+use crate::{Destination, Enforcement, Reason, Target};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FlowReport {
+    /// An IPv6 source is the first address of its prefix.
+    pub flow: Flow,
+    pub state: FlowState,
+    pub trust: Trust,
+    /// Until the decision expires.
+    pub remaining: Option<Duration>,
+    pub program: Option<ProgramId>,
+}
+
+/// What would become of a packet if it came now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Explanation {
+    pub target: Target,
+    /// The line of the rule that matches.
+    pub rule: Option<u32>,
+    /// Whether that rule is a limit, which the packet is taken to be within.
+    pub limited: bool,
+    pub exempt: bool,
+    /// Whether it would be forwarded whatever the outcome.
+    pub monitored: bool,
+    /// Whether the policy binds its destination.
+    pub enforced: bool,
+    pub challenging: bool,
+    /// `None` if the flow is not in this worker's table.
+    pub flow: Option<FlowReport>,
+    /// Its rank, if it does not end before the channels. Quotas and queues are taken to have room.
+    pub outcome: Result<Rank, Reason>,
+    /// What a table of policy entries would decide for it. `None` if the tenant has a script, by this number, or
+    /// a grantor elsewhere.
+    pub decision: Option<Decision>,
+    pub script: Option<usize>,
+}
+
+/// A flow as a later start can take it up, if that goes on with the same clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SavedFlow {
+    pub entry: [u8; FlowEntry::SAVED_LEN],
+    /// The grant's program, and the memory of the last one that the flow had.
+    pub program: Option<ProgramId>,
+    pub state: Option<State>,
+}
+
+impl Gate {
+    pub fn flow_slots(&self) -> usize {
+        self.flows.table.slots()
+    }
+
+    pub fn report_flows(&self, now: Time, slots: Range<usize>) -> impl Iterator<Item = FlowReport> {
+        self.flows.table.entries(slots).map(move |(_, entry)| self.report(now, entry))
+    }
+
+    /// Returns how many flows were forgotten.
+    pub fn forget_flows(&mut self, slots: Range<usize>, chosen: impl Fn(&Flow) -> bool) -> usize {
+        self.flows.table.forget(slots, chosen)
+    }
+
+    /// Leaves out flows that have neither a decision nor any proof.
+    pub fn save_flows(&self, slots: Range<usize>) -> impl Iterator<Item = SavedFlow> {
+        self.flows.table.entries(slots).filter(|(_, entry)| entry.is_worth_saving()).map(|(slot, entry)| {
+            SavedFlow {
+                entry: entry.save(),
+                program: entry.program().map(|number| self.flows.programs.id(number)),
+                state: entry.has_state().then(|| self.flows.states[slot]),
+            }
+        })
+    }
+
+    /// Returns whether the flow is sound, a tenant's, and this worker's. One whose program is missing keeps only
+    /// its trust.
+    pub fn restore_flow(&mut self, now: Time, saved: &SavedFlow) -> bool {
+        let program = saved.program.and_then(|id| self.flows.programs.number(id));
+        let Some(entry) = FlowEntry::restore(&saved.entry, now, program) else { return false };
+        let flow = entry.flow();
+        let Destination::Tenant(target) = self.plan.destination(flow.destination()) else { return false };
+        let is_own =
+            self.plan.tenant(target).flow(flow) == flow && self.plan.keepers(&flow).contains(&self.worker);
+        if is_own {
+            self.flows.restore(now, entry, saved.state);
+        }
+        is_own
+    }
+
+    /// The packets that matched each of a tenant's rules since those last changed, by the rules' order.
+    pub fn rule_hits(&self, tenant: usize) -> &[u64] {
+        self.hits.get(tenant).map_or(&[], |hits| hits)
+    }
+
+    /// The packets in this worker's queues.
+    pub fn queued(&self) -> usize {
+        self.links.queued()
+    }
+
+    /// Changes nothing. `None` if the packet is for no tenant. `frame` is what the headers were parsed from.
+    pub fn explain(&self, now: Time, headers: &Headers, frame: &[u8]) -> Option<Explanation> {
+        let plan = &*self.plan;
+        let Destination::Tenant(target) = plan.destination(headers.destination()) else { return None };
+        let siege = Siege::of(plan, target, now, &self.dead);
+        let tenant = siege.tenant;
+        let mut verdict = [Verdict::default()];
+        tenant.rules.filter.judge(&[*headers], &mut verdict);
+        let ([Verdict { rule, outcome }], flow) = (verdict, tenant.flow(headers.flow()));
+        let known = self.flows.table.find_entry(&flow);
+        let (exempt, engaged) =
+            (tenant.exempts(headers), Links::gauge(plan, target, headers.destination()).engaged);
+        let admits = tenant.enforcement != Enforcement::Never;
+        let decides_here = tenant.grantors.tunnels().is_empty() || siege.orphaned;
+        Some(Explanation {
+            target,
+            rule: rule.map(|rule| tenant.rules.filter.line(rule)),
+            limited: matches!(outcome, Outcome::Limit(_)),
+            exempt,
+            monitored: tenant.monitors,
+            enforced: admits && siege.conditions(engaged).enforced,
+            challenging: siege.challenges.is_some(),
+            flow: known.map(|(_, entry)| self.report(now, entry)),
+            outcome: match outcome {
+                _ if exempt => Ok(Rank::Newcomer),
+                Outcome::Drop => Err(Reason::Rule),
+                _ if !admits => Ok(Rank::BestEffort),
+                _ if siege.quotas().next().is_some() && super::looks_operational(tenant, headers) => {
+                    Ok(Rank::Operational)
+                }
+                _ => self.rehearse(&siege, engaged, (headers, frame), known),
+            },
+            decision: tenant.policy.without_script(headers).filter(|_| decides_here && admits),
+            script: tenant.policy.script(),
+        })
+    }
+
+    /// Admits the packet to a copy of its flow.
+    fn rehearse(
+        &self,
+        siege: &Siege,
+        engaged: bool,
+        (headers, frame): (&Headers, &[u8]),
+        known: Option<(usize, &FlowEntry)>,
+    ) -> Result<Rank, Reason> {
+        let (now, conditions) = (siege.now, siege.conditions(engaged));
+        let mut entry = known.map_or_else(|| FlowEntry::new(&headers.flow(), now), |(_, entry)| *entry);
+        let mut state = known.map_or_else(State::default, |(slot, _)| self.flows.states[slot]);
+        let is_pressed = matches!(conditions.phase, Phase::Pressed { .. });
+        if is_pressed && self.examiner.vouched.holds(siege.target, headers.source()) {
+            entry.raise(now, Trust::Established);
+        }
+        let mut refusal = Reason::OverBudget;
+        let admission = entry.admit(now, headers, conditions, |number| {
+            run_program(self.flows.programs.get(number), now, (headers, frame), &mut state, &mut refusal)
+        });
+        let rank = label(admission, conditions.phase, entry.trust(), refusal)?.rank;
+        let may_challenge = (headers.is_syn() && Challenge::is_allowed(headers))
+            || Challenge::for_query(headers, frame).is_some();
+        let unproven = entry.trust()
+            <= if matches!(admission, Admission::Request(_)) { Trust::Unproven } else { Trust::Reachable };
+        if is_pressed && siege.challenges.is_some() && may_challenge && unproven {
+            Err(Reason::Challenged)
+        } else {
+            Ok(rank)
+        }
+    }
+
+    fn report(&self, now: Time, entry: &FlowEntry) -> FlowReport {
+        let (state, remaining) = entry.state(now);
+        let program =
+            entry.program().filter(|_| remaining.is_some()).map(|number| self.flows.programs.id(number));
+        FlowReport { flow: entry.flow(), state, trust: entry.trust(), remaining, program }
+    }
+}

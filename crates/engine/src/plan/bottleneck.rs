@@ -1,0 +1,71 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use weir_admit::{Channels, Pace, Pressure, Quotas, Shares};
+use weir_table::KeyedHash;
+use weir_wire::Prefix;
+
+use crate::{Enforcement, Target, TenantSettings};
+
+const REPLY_BURST: Duration = Duration::from_millis(100);
+const LEAST_REPLY_BURST_BYTES: u32 = 16_000;
+
+/// A tenant's link, or one of its capacities.
+#[derive(Clone)]
+pub(crate) struct Bottleneck {
+    /// That of the addresses for which this is the narrowest.
+    pub(crate) target: Target,
+    /// `None` for the tenant's link.
+    pub(crate) prefix: Option<Prefix>,
+    pub(crate) rate_bps: u64,
+    pub(crate) channels: Arc<Channels>,
+    pub(crate) quotas: Arc<Quotas>,
+    /// The budget of each destination behind it for what may be replies.
+    pub(crate) replies: Pace,
+    pub(crate) pressure: Arc<Pressure>,
+    shares: Shares,
+    /// `None` leaves it to the pressure.
+    contended: Option<bool>,
+}
+
+impl Bottleneck {
+    /// Takes over what an earlier plan has measured and spent.
+    pub(super) fn new(
+        tenant: &TenantSettings,
+        (target, prefix, rate_bps): (Target, Option<Prefix>, u64),
+        earlier: Option<&Self>,
+        random: &mut impl FnMut() -> u64,
+    ) -> Self {
+        let shares = tenant.shares;
+        let same = earlier.filter(|earlier| (earlier.rate_bps, earlier.shares) == (rate_bps, shares));
+        let addresses = count_addresses(if prefix.is_some() { prefix.as_slice() } else { &tenant.prefixes });
+        let unmeasured = || Arc::new(Pressure::new(addresses, KeyedHash::new(random)));
+        Self {
+            target,
+            prefix,
+            rate_bps,
+            channels: same
+                .map_or_else(|| Arc::new(Channels::new(rate_bps, shares)), |same| same.channels.clone()),
+            quotas: same.map_or_else(|| Arc::new(Quotas::new(rate_bps, shares)), |same| same.quotas.clone()),
+            replies: Pace::new(rate_bps as f64 / 8.0 * shares.replies, REPLY_BURST, LEAST_REPLY_BURST_BYTES),
+            pressure: earlier.map_or_else(unmeasured, |earlier| earlier.pressure.clone()),
+            shares,
+            contended: match tenant.enforcement {
+                Enforcement::Never => Some(false),
+                Enforcement::UnderPressure(_) => None,
+                Enforcement::Always => Some(true),
+            },
+        }
+    }
+
+    /// Whether packets go through the channels.
+    #[inline]
+    pub(crate) fn contended(&self) -> bool {
+        self.contended.unwrap_or_else(|| self.pressure.contended())
+    }
+}
+
+fn count_addresses(prefixes: &[Prefix]) -> u64 {
+    let sizes = prefixes.iter().map(|prefix| 1 << (prefix.family().width() - prefix.length()).min(32));
+    sizes.fold(0, u64::saturating_add)
+}

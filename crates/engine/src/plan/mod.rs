@@ -1,0 +1,189 @@
+//! The tables that all workers read, and the few rates that they draw on together.
+//!
+//! A plan never changes. Its successor is built beside it, shares what has stayed the same, and keeps every
+//! tenant and bottleneck at its index, so that a packet's [`Target`] holds in every later plan.
+
+mod bottleneck;
+mod grantors;
+mod succession;
+mod tenant;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub(crate) use bottleneck::Bottleneck;
+pub use succession::{Amendment, NeedsRestart};
+pub(crate) use tenant::{Rulebook, Tenant};
+use weir_admit::{Cookies, KeyedBuckets};
+use weir_table::{KeyedHash, PrefixMap};
+use weir_wire::{Address, DscpMap, Flow, Time};
+
+use crate::{Programs, Role, Settings, TunnelSettings};
+
+#[derive(Clone)]
+pub struct Plan {
+    pub(crate) role: Role,
+    pub(crate) workers: usize,
+    pub(crate) hand_over: bool,
+    pub(crate) flows_per_worker: usize,
+    pub(crate) repeats_per_worker: usize,
+    pub(crate) queued_frames: u32,
+    pub(crate) dscp: DscpMap,
+    /// Those that workers start with.
+    pub(crate) programs: Arc<Programs>,
+    pub(crate) tunnels: Vec<TunnelSettings>,
+    /// With those that earlier plans had, to which no address leads.
+    pub(crate) tenants: Vec<Tenant>,
+    pub(crate) bottlenecks: Vec<Bottleneck>,
+    /// Makes this start's tunnel messages differ from those of any other.
+    pub(crate) epoch: u64,
+    /// Chooses paths and source ports. Those can be observed, so nothing else uses this key.
+    pub(crate) spread: KeyedHash,
+    pub(crate) cookies: Cookies,
+    /// Each source's challenges and ranked requests, and each destination's replies.
+    pub(crate) allowances: Arc<KeyedBuckets>,
+    pub(crate) allowance_hash: KeyedHash,
+    owner: KeyedHash,
+    destinations: Arc<PrefixMap>,
+}
+
+/// What an address is to Weir.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Destination {
+    Tenant(Target),
+    /// This machine's end of a tunnel.
+    Endpoint,
+    Other,
+}
+
+/// Whose a destination is, and the bottlenecks before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Target {
+    pub(crate) tenant: u32,
+    pub(crate) link: u32,
+    /// The narrowest.
+    pub(crate) bottleneck: u32,
+}
+
+/// How things stand with one of a plan's tenants.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TenantStatus<'a> {
+    pub index: usize,
+    pub name: &'a str,
+    pub monitors: bool,
+    /// Whether any of its destinations is under pressure.
+    pub engaged: bool,
+    pub challenging: bool,
+}
+
+const ENDPOINT: u32 = u32::MAX - 1;
+const ALLOWANCE_CELLS: usize = 1 << 17;
+
+impl Plan {
+    /// `random` yields secret random numbers. Tenants have the indices that they have in the settings.
+    pub fn new(settings: Settings, random: &mut impl FnMut() -> u64) -> Self {
+        let Settings { role, workers, flows, queued_frames, dscp, .. } = settings;
+        let mut plan = Self {
+            role,
+            workers,
+            hand_over: settings.hand_over && workers > 1,
+            flows_per_worker: flows.div_ceil(workers),
+            repeats_per_worker: settings.repeats().div_ceil(workers),
+            queued_frames,
+            dscp,
+            programs: settings.programs,
+            tunnels: settings.tunnels,
+            tenants: Vec::new(),
+            bottlenecks: Vec::new(),
+            epoch: random().max(1),
+            spread: KeyedHash::new(&mut *random),
+            cookies: Cookies::new(&mut *random),
+            allowances: Arc::new(KeyedBuckets::new(ALLOWANCE_CELLS)),
+            allowance_hash: KeyedHash::new(&mut *random),
+            owner: KeyedHash::new(&mut *random),
+            destinations: Arc::default(),
+        };
+        plan.settle_tenants(settings.tenants, random);
+        plan
+    }
+
+    pub fn workers(&self) -> usize {
+        self.workers
+    }
+
+    #[inline(always)]
+    pub fn destination(&self, address: Address) -> Destination {
+        match self.destinations.get(address) {
+            None => Destination::Other,
+            Some(ENDPOINT) => Destination::Endpoint,
+            Some(bottleneck) => Destination::Tenant(self.bottlenecks[bottleneck as usize].target),
+        }
+    }
+
+    /// The present tenants, by rising index.
+    pub fn tenants(&self, now: Time) -> Vec<TenantStatus<'_>> {
+        let mut all = Vec::new();
+        for (index, Tenant { name, monitors, .. }) in self.tenants.iter().enumerate() {
+            all.push(TenantStatus { index, name, monitors: *monitors, engaged: false, challenging: false });
+        }
+        for bottleneck in &self.bottlenecks {
+            let tenant = &mut all[bottleneck.target.tenant as usize];
+            tenant.engaged |= bottleneck.pressure.contended();
+            tenant.challenging |= self.is_challenging(bottleneck, now);
+        }
+        all.retain(|status| self.tenants[status.index].is_present);
+        all
+    }
+
+    /// A target of a later plan has no name here.
+    pub fn tenant_name(&self, target: Target) -> &str {
+        self.tenants.get(target.tenant as usize).map_or("", |tenant| &tenant.name)
+    }
+
+    /// A tunnel carries packets and decisions only for the tenants that use it.
+    pub(crate) fn target_through(&self, tunnel: usize, address: Address) -> Option<Target> {
+        let Destination::Tenant(target) = self.destination(address) else { return None };
+        self.tenant(target).grantors.tunnels().contains(&tunnel).then_some(target)
+    }
+
+    /// False for a target that only a later plan has.
+    #[inline]
+    pub(crate) fn knows(&self, target: Target) -> bool {
+        (target.bottleneck.max(target.link) as usize) < self.bottlenecks.len()
+    }
+
+    #[inline]
+    pub(crate) fn tenant(&self, target: Target) -> &Tenant {
+        &self.tenants[target.tenant as usize]
+    }
+
+    pub(crate) fn is_challenging(&self, bottleneck: &Bottleneck, now: Time) -> bool {
+        self.tenant(bottleneck.target).challenges.is_some()
+            && bottleneck.contended()
+            && bottleneck.quotas.strained_since(now).is_some()
+    }
+
+    /// The workers that may have a flow in their table. It is as [`Tenant::flow`] gives it.
+    pub(crate) fn keepers(&self, flow: &Flow) -> Range<usize> {
+        if self.hand_over { self.owner(flow)..self.owner(flow) + 1 } else { 0..self.workers }
+    }
+
+    /// The worker that keeps a flow's state. All sources in one IPv6 /64 have the same.
+    #[inline]
+    pub(crate) fn owner(&self, flow: &Flow) -> usize {
+        (((self.owner.pair(flow.src >> 64, flow.dst) >> 32) * self.workers as u64) >> 32) as usize
+    }
+}
+
+impl Target {
+    /// The tenant's index.
+    pub fn tenant(self) -> usize {
+        self.tenant as usize
+    }
+
+    /// The destination's own bottleneck, which a packet passes before the tenant's link.
+    #[inline]
+    pub(crate) fn capacity(self) -> Option<u32> {
+        Some(self.bottleneck).filter(|&bottleneck| bottleneck != self.link)
+    }
+}

@@ -1,0 +1,109 @@
+//! Makes the plan that follows another.
+
+use std::fmt;
+use std::sync::Arc;
+
+use weir_filter::Rules;
+use weir_table::PrefixMap;
+use weir_wire::Prefix;
+
+use super::{Bottleneck, ENDPOINT, Plan, Rulebook, Target, Tenant, tenant};
+use crate::{Map, Settings, TenantSettings};
+
+/// Of the present and all earlier plans together.
+const MAX_BOTTLENECKS: usize = 1 << 20;
+
+/// A change to one tenant.
+pub enum Amendment<'a> {
+    Rules(&'a Rules),
+    Monitor(bool),
+    /// Replaces the exempt addresses.
+    Exempt(&'a [Prefix]),
+}
+
+/// Names what workers cannot change while they run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NeedsRestart(pub &'static str);
+
+impl Plan {
+    /// Tenants keep their index by their name, and new ones get the next. Workers take their programs apart from
+    /// the plan, and the number of workers is not read.
+    pub fn succeeded(
+        &self,
+        settings: Settings,
+        random: &mut impl FnMut() -> u64,
+    ) -> Result<Self, NeedsRestart> {
+        let fixed = [
+            ("the role", settings.role == self.role),
+            ("`hand_over`", (settings.hand_over && self.workers > 1) == self.hand_over),
+            ("`flows`", settings.flows.div_ceil(self.workers) == self.flows_per_worker),
+            ("`queued_frames`", settings.queued_frames == self.queued_frames),
+            ("the DSCP map", settings.dscp == self.dscp),
+            ("a tunnel", settings.tunnels == self.tunnels),
+        ];
+        if let Some((changed, _)) = fixed.into_iter().find(|&(_, same)| !same) {
+            return Err(NeedsRestart(changed));
+        }
+        let mut next = self.clone();
+        next.settle_tenants(settings.tenants, random);
+        let fits = next.bottlenecks.len() <= MAX_BOTTLENECKS.max(self.bottlenecks.len());
+        fits.then_some(next).ok_or(NeedsRestart("so many tenants and capacities"))
+    }
+
+    /// Far quicker than [`Self::succeeded`], since it compiles nothing else. An unknown index changes nothing.
+    pub fn amended(&self, tenant: usize, amendment: Amendment, random: &mut impl FnMut() -> u64) -> Self {
+        let mut next = self.clone();
+        if let Some(tenant) = next.tenants.get_mut(tenant) {
+            match amendment {
+                Amendment::Rules(rules) => tenant.rules = Rulebook::new(rules, tenant.filter_key, random),
+                Amendment::Monitor(monitors) => tenant.monitors = monitors,
+                Amendment::Exempt(prefixes) => tenant.exempt = tenant::exempt(prefixes),
+            }
+        }
+        next
+    }
+
+    pub(super) fn settle_tenants(&mut self, tenants: Vec<TenantSettings>, random: &mut impl FnMut() -> u64) {
+        self.tenants.iter_mut().for_each(|tenant| tenant.is_present = false);
+        let names: Map<_, _> =
+            self.tenants.iter().map(|tenant| tenant.name.to_ascii_lowercase()).zip(0..).collect();
+        let places: Map<_, _> =
+            self.bottlenecks.iter().map(|known| (known.target.tenant, known.prefix)).zip(0..).collect();
+        let ends = self.tunnels.iter().filter_map(|tunnel| tunnel.own_end(self.role));
+        let mut destinations = Vec::new();
+        let ends: Vec<_> = ends.map(|address| (Prefix::host(address), ENDPOINT)).collect();
+        for settings in tenants {
+            let tenant =
+                names.get(&settings.name.to_ascii_lowercase()).copied().unwrap_or(self.tenants.len() as u32);
+            let capacities =
+                settings.capacities.iter().map(|capacity| (Some(capacity.prefix), capacity.rate_bps));
+            let mut link = None;
+            for (prefix, rate_bps) in [(None, settings.link_bps)].into_iter().chain(capacities) {
+                let index = places.get(&(tenant, prefix)).copied().unwrap_or(self.bottlenecks.len() as u32);
+                let target = Target { tenant, link: *link.get_or_insert(index), bottleneck: index };
+                let earlier = self.bottlenecks.get(index as usize);
+                let bottleneck = Bottleneck::new(&settings, (target, prefix, rate_bps), earlier, random);
+                put(&mut self.bottlenecks, index, bottleneck);
+                let prefixes = if prefix.is_some() { prefix.as_slice() } else { &settings.prefixes };
+                destinations.extend(prefixes.iter().map(|&prefix| (prefix, index)));
+            }
+            put(&mut self.tenants, tenant, Tenant::new(settings, &self.tunnels, random));
+        }
+        self.destinations = Arc::new(PrefixMap::new(destinations.into_iter().chain(ends)));
+    }
+}
+
+fn put<T>(items: &mut Vec<T>, index: u32, item: T) {
+    match items.get_mut(index as usize) {
+        Some(place) => *place = item,
+        None => items.push(item),
+    }
+}
+
+impl fmt::Display for NeedsRestart {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a change of {} needs a restart", self.0)
+    }
+}
+
+impl std::error::Error for NeedsRestart {}
