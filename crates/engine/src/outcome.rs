@@ -39,7 +39,7 @@ reasons! {
     Unfamiliar "unfamiliar" "It is unlike its flow's known packets, and others like it have just exceeded the flow's rate",
     Challenged "challenged" "Its source was asked for proof instead",
     ChallengeAnswered "challenge_answered" "It is the reset that answers a challenge, and is not for the server",
-    UnprovenShare "unproven_share" "Granted flows whose sources are not confirmed had used up their share of the link",
+    UnprovenShare "unproven_share" "Granted flows that are not established had used up their share of the link",
     ReplyBudget "reply_budget" "What may be replies to its destination had used up their budget",
     RequestChannel "request_channel" "The request channel was full of requests that rank as high",
     GrantedChannel "granted_channel" "Its destination's queue in the granted channel was too long",

@@ -9,13 +9,15 @@
 
 use weir_wire::{Headers, Time};
 
-use super::{Charge, FlowEntry, Tick, flag};
+use super::{Charge, FlowEntry, Phase, Tick, flag};
 use crate::Trust;
 
 /// The anchor's bits that hold the TTL. The others mark the connection, and are never all zero.
-const TTL: u16 = 0x1f;
+const TTL: u16 = 0x3f;
 /// Another connection can take the place of an anchor that has been silent this long.
 const SILENT_SECONDS: u8 = 4;
+/// Under pressure, the same for one with another TTL, as after a change of route.
+const LONG_SILENT_SECONDS: u8 = 30;
 
 /// A refusal's note: that there was one, that it was of a packet with the anchor's TTL, and its tick.
 const REFUSED: u8 = 0x80;
@@ -30,7 +32,7 @@ const MAX_DEBT_NS: u64 = 10_000_000_000;
 impl FlowEntry {
     /// Takes a SYN that has passed a challenge. Its connection becomes the anchor, unless that is in use.
     pub fn confirm(&mut self, now: Time, syn: &Headers) {
-        if self.trust() < Trust::Confirmed || (self.is_watched() && self.is_silent(now)) {
+        if self.trust() < Trust::Confirmed || (self.is_watched() && self.silence(now) >= SILENT_SECONDS) {
             self.anchor_at(syn);
             if self.is_granted() {
                 self.notes[0] = second(now);
@@ -62,6 +64,9 @@ impl FlowEntry {
         if self.anchor == 0 {
             self.anchor_at(packet);
         }
+        if self.notes[1] != 0 && self.refusal_age(now) >= OTHER_TTL_TICKS {
+            self.notes[1] = 0;
+        }
         let familiar = self.anchor == mark(packet);
         if familiar {
             self.notes[0] = second(now);
@@ -73,11 +78,6 @@ impl FlowEntry {
     /// gains nothing by changing its ports.
     #[inline]
     pub(super) fn is_muted(&mut self, now: Time, packet: &Headers) -> bool {
-        let refusal = self.notes[1];
-        let age = (Tick::at(now).0 as u8).wrapping_sub(refusal) & TICK;
-        if refusal & REFUSED != 0 && age >= OTHER_TTL_TICKS {
-            self.notes[1] = 0;
-        }
         if self.notes[1] != 0 && !self.has_anchors_ttl(packet) {
             return true;
         }
@@ -85,35 +85,50 @@ impl FlowEntry {
         if in_debt {
             self.owe(now, packet);
         }
-        in_debt || (self.notes[1] & SAME_TTL != 0 && age < SAME_TTL_TICKS)
+        in_debt || (self.notes[1] & SAME_TTL != 0 && self.refusal_age(now) < SAME_TTL_TICKS)
     }
 
     /// Takes an unfamiliar packet that was refused.
     pub(super) fn mute(&mut self, now: Time, packet: &Headers, charge: Charge) {
         let note = REFUSED | Tick::at(now).0 as u8 & TICK;
         match (self.has_anchors_ttl(packet), charge) {
+            (_, Charge::Paid | Charge::Refused) | (true, Charge::ExceededSecondary) => {}
             (false, _) => self.notes[1] = note,
             (true, Charge::Exceeded) => self.notes[1] = note | SAME_TTL,
             (true, Charge::Owed) => {
                 self.notes[1] = note | SAME_TTL;
                 self.owe(now, packet);
             }
-            (true, Charge::Paid | Charge::Refused) => {}
         }
     }
 
-    /// Takes an unfamiliar packet that passed.
+    /// Takes an unfamiliar packet that passed, and returns whether its connection has become the anchor.
     #[inline]
-    pub(super) fn follow(&mut self, now: Time, packet: &Headers) {
-        if self.is_silent(now) && self.notes[1] == 0 && self.has_anchors_ttl(packet) {
+    pub(super) fn follow(&mut self, now: Time, packet: &Headers, phase: Phase) -> bool {
+        let is_plausible = phase == Phase::Calm || self.has_anchors_ttl(packet);
+        let enough = if is_plausible { SILENT_SECONDS } else { LONG_SILENT_SECONDS };
+        let follows = self.silence(now) >= enough && self.notes[1] == 0;
+        if follows {
             self.anchor_at(packet);
             self.notes[0] = second(now);
         }
+        follows
+    }
+
+    /// Whether the flow has had an anchor, and that had another TTL.
+    #[inline]
+    pub(super) fn is_foreign(&self, packet: &Headers) -> bool {
+        self.anchor != 0 && self.trust() >= Trust::Confirmed && !self.has_anchors_ttl(packet)
     }
 
     #[inline]
-    fn is_silent(&self, now: Time) -> bool {
-        second(now).wrapping_sub(self.notes[0]) >= SILENT_SECONDS
+    fn silence(&self, now: Time) -> u8 {
+        second(now).wrapping_sub(self.notes[0])
+    }
+
+    #[inline]
+    fn refusal_age(&self, now: Time) -> u8 {
+        (Tick::at(now).0 as u8).wrapping_sub(self.notes[1]) & TICK
     }
 
     #[inline]

@@ -103,6 +103,8 @@ pub enum Charge {
     Exceeded,
     /// The same, and the flow now owes for the packet.
     Owed,
+    /// A lesser budget is spent.
+    ExceededSecondary,
     /// For any other reason.
     Refused,
 }
@@ -121,6 +123,8 @@ mod state {
     pub(super) const REPLY: u8 = 6;
     /// Granted for the destination's own packets to the source.
     pub(super) const SOLICITED: u8 = 7;
+    /// The same, if one of those was a SYN.
+    pub(super) const OPENED: u8 = 8;
 }
 
 mod flag {
@@ -189,11 +193,10 @@ impl FlowEntry {
             }
             return Admission::Refused;
         }
-        if unfamiliar {
-            self.follow(now, packet);
-        }
+        // The policy must not judge a known client by what may be a forger's packet.
+        let may_ask = !unfamiliar || self.follow(now, packet, phase);
         self.earn_tenure(now, packet, phase);
-        let asks = self.asks(now);
+        let asks = may_ask && self.asks(now);
         if charge == Charge::Paid { Admission::Budgeted { asks } } else { Admission::Tolerated { asks } }
     }
 
@@ -213,6 +216,12 @@ impl FlowEntry {
         self.state == state::REPLY
     }
 
+    /// Whether the flow was granted because its destination opened a connection to its source.
+    #[inline]
+    pub fn is_opened(&self) -> bool {
+        self.state == state::OPENED
+    }
+
     /// Returns whether a program has had this flow before, so that the memory beside its slot is its own.
     pub fn claim_state(&mut self) -> bool {
         let claimed = self.flags & flag::STATEFUL != 0;
@@ -227,7 +236,9 @@ impl FlowEntry {
         let basis = if let Decision::Grant(grant) = decision { grant.basis } else { Basis::Policy };
         !matches!(
             (basis, self.state),
-            (Basis::Opened | Basis::Solicited, state::DECLINED) | (Basis::Solicited, state::GRANTED)
+            (Basis::Opened | Basis::Solicited, state::DECLINED)
+                | (Basis::Solicited, state::GRANTED)
+                | (Basis::Reply, state::SOLICITED | state::OPENED)
         )
     }
 
@@ -267,13 +278,19 @@ impl FlowEntry {
         if !self.is_granted() {
             self.begin_watch(now);
         }
+        let was_opened = self.is_opened();
         self.state = match grant.basis {
             Basis::Policy => state::GRANTED,
             Basis::Reply => state::REPLY,
-            Basis::Solicited | Basis::Opened => state::SOLICITED,
+            Basis::Solicited if was_opened => state::OPENED,
+            Basis::Solicited => state::SOLICITED,
+            Basis::Opened => state::OPENED,
         };
-        if self.state == state::SOLICITED {
-            self.raise(now, Trust::Confirmed);
+        match grant.basis {
+            // A service's answer to a forged datagram can look just like a client's question.
+            Basis::Solicited => self.raise(now, Trust::Retried),
+            Basis::Opened => self.raise(now, Trust::Confirmed),
+            Basis::Policy | Basis::Reply => {}
         }
     }
 
@@ -297,7 +314,10 @@ impl FlowEntry {
             return Admission::Tolerated { asks: self.asks(now) };
         }
         let may_ask = self.state < state::DECLINED
-            || (self.state == state::UNOFFERED && service != self.detail && self.asks(now));
+            || (self.state == state::UNOFFERED
+                && service != self.detail
+                && !self.is_foreign(packet)
+                && self.asks(now));
         if may_ask { Admission::Request(self.priority(waited_ns)) } else { Admission::Declined }
     }
 

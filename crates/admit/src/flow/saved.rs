@@ -36,7 +36,7 @@ impl FlowEntry {
             state::UNOFFERED => Some(FlowState::Declined),
             state::GRANTED => Some(FlowState::Granted),
             state::REPLY => Some(FlowState::Reply),
-            state::SOLICITED => Some(FlowState::Solicited),
+            state::SOLICITED | state::OPENED => Some(FlowState::Solicited),
             _ => None,
         };
         (decided.unwrap_or(FlowState::Undecided), decided.map(|_| self.expires.ahead_of(now)))
@@ -104,7 +104,7 @@ impl FlowEntry {
             }
             (None, _) => {}
         }
-        let is_sound = (state::UNDECIDED..=state::SOLICITED).contains(&entry.state)
+        let is_sound = (state::UNDECIDED..=state::OPENED).contains(&entry.state)
             && usize::from(entry.flags >> 4) < Trust::ALL.len();
         is_sound.then_some(entry)
     }

@@ -170,7 +170,7 @@ fn a_saved_flow_has_its_documented_layout_and_comes_back_whole() {
     );
     let mut restored = FlowEntry::restore(&saved, ms(2), None).unwrap();
     assert_eq!((restored.save(), restored.take(ms(2), &packet(1000), CALM)), (saved, Admission::Refused));
-    for (at, byte) in [(60, 0x70), (61, 0), (61, 8)] {
+    for (at, byte) in [(60, 0x70), (61, 0), (61, 9)] {
         let mut damaged = saved;
         damaged[at] = byte;
         assert!(FlowEntry::restore(&damaged, ms(2), None).is_none());

@@ -5,7 +5,8 @@
 //! second: at once for a large flood, later for a small one, never for TCP's overshoot. It applies the same test
 //! to each destination against its max-min fair share, which spares those that back off.
 
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use weir_wire::{Address, Time};
@@ -51,6 +52,7 @@ pub struct Governor {
 struct Bin {
     excess: Excess,
     hold_until: Time,
+    calm_at: Time,
 }
 
 /// Seconds' worth of capacity offered beyond the threshold.
@@ -83,8 +85,8 @@ impl Governor {
     }
 
     pub fn tick(&mut self, pressure: &Pressure, now: Time) -> Option<Change> {
-        let seconds = (now - self.last_tick).max(Self::PERIOD / 2).as_secs_f64();
         let began = std::mem::replace(&mut self.last_tick, now);
+        let seconds = Self::seconds(began, now);
         let capacity = self.rate_bps as f64 / 8.0 * seconds;
         let total = Sample::take(&pressure.total, capacity);
         let overloaded = self.excess.trips(total.passed, self.trigger.threshold, seconds);
@@ -95,7 +97,7 @@ impl Governor {
             self.watch_until = now + self.trigger.hold.max(WATCH);
         }
 
-        let contended = !self.bins.is_empty() && self.judge_bins(pressure, now, seconds, overloaded, total);
+        let contended = !self.bins.is_empty() && self.judge_bins(pressure, began..now, overloaded, total);
         let watched = contended || now < self.watch_until;
         self.bins.resize(if watched { pressure.bins.len() } else { 0 }, Bin::default());
         if watched != pressure.status.watched.load(Relaxed) {
@@ -104,23 +106,26 @@ impl Governor {
         if contended == pressure.contended() {
             return None;
         }
-        pressure.status.since.store(self.calm_at.0, Relaxed);
-        pressure.status.contended.store(contended, Release);
+        pressure.status.contended.store(contended, Relaxed);
         let offered_bps = (total.offered * self.rate_bps as f64) as u64;
         let busiest = pressure.busiest.lock().ok().and_then(|mut busiest| busiest.take());
         Some(if contended { Change::Engaged { offered_bps, busiest } } else { Change::Released })
+    }
+
+    fn seconds(began: Time, now: Time) -> f64 {
+        (now - began).max(Self::PERIOD / 2).as_secs_f64()
     }
 
     /// Returns whether every row has an engaged bin.
     fn judge_bins(
         &mut self,
         pressure: &Pressure,
-        now: Time,
-        seconds: f64,
+        Range { start: began, end: now }: Range<Time>,
         overloaded: bool,
         total: Sample,
     ) -> bool {
         let (rate_bps, Trigger { threshold, hold }) = (self.rate_bps, self.trigger);
+        let seconds = Self::seconds(began, now);
         let row_len = self.bins.len() / 2;
         let mut contended = true;
         for (row, bins) in self.bins.chunks_mut(row_len).enumerate() {
@@ -136,18 +141,26 @@ impl Governor {
             let mut any = false;
             for ((bin, sample), flag) in bins.iter_mut().zip(samples).zip(&pressure.engaged[row * row_len..])
             {
-                let pressed = if now < bin.hold_until {
+                let was_engaged = now < bin.hold_until;
+                let pressed = if was_engaged {
                     bin.excess = Excess(0.0);
                     total.offered > threshold && sample.offered > share_unchecked
                 } else {
                     bin.excess.trips(sample.passed / share_now, threshold, seconds) && overloaded
                 };
+                // While another destination is under attack, the link's own load says nothing of when this one's began.
+                if !was_engaged && !pressure.contended() {
+                    bin.calm_at = self.calm_at;
+                } else if !was_engaged && bin.excess.0 == 0.0 {
+                    bin.calm_at = began;
+                }
                 if pressed || is_carpet {
                     bin.hold_until = now + hold.max(Self::PERIOD * 2);
                 }
                 let engaged = now < bin.hold_until;
-                if engaged != flag.load(Relaxed) {
-                    flag.store(engaged, Relaxed);
+                let since = if engaged { bin.calm_at.0 + 1 } else { 0 };
+                if since != flag.load(Relaxed) {
+                    flag.store(since, Relaxed);
                 }
                 any |= engaged;
             }

@@ -8,7 +8,7 @@ mod governor;
 mod meter;
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Acquire, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use bytemuck::Zeroable;
 pub use governor::{Change, Governor, Trigger};
@@ -22,7 +22,8 @@ pub struct Pressure {
     total: Load,
     /// Both rows, one after the other.
     bins: Box<[Load]>,
-    engaged: Box<[AtomicBool]>,
+    /// By bin: zero, or one more than the last time at which its load was surely normal.
+    engaged: Box<[AtomicU64]>,
     busiest: Mutex<Option<Address>>,
     hash: KeyedHash,
 }
@@ -37,7 +38,6 @@ pub struct Bins([u16; 2]);
 struct Status {
     watched: AtomicBool,
     contended: AtomicBool,
-    since: AtomicU64,
 }
 
 #[derive(Zeroable)]
@@ -64,13 +64,7 @@ impl Pressure {
     /// Whether admission is engaged for any destination. All traffic then shares the link through its channels.
     #[inline]
     pub fn contended(&self) -> bool {
-        self.status.contended.load(Acquire)
-    }
-
-    /// While any destination is engaged, the last time at which the link's load was surely normal.
-    #[inline]
-    pub fn since(&self) -> Option<Time> {
-        self.contended().then(|| Time(self.status.since.load(Relaxed)))
+        self.status.contended.load(Relaxed)
     }
 
     /// `None` while the link is calm, when destinations are not told apart.
@@ -82,9 +76,11 @@ impl Pressure {
         })
     }
 
+    /// If the destination is engaged, when its pressure began.
     #[inline]
-    pub fn engaged(&self, bins: Option<Bins>) -> bool {
-        bins.is_some_and(|bins| bins.0.iter().all(|&bin| self.engaged[usize::from(bin)].load(Relaxed)))
+    pub fn engaged(&self, bins: Option<Bins>) -> Option<Time> {
+        let [first, second] = bins?.0.map(|bin| self.engaged[usize::from(bin)].load(Relaxed).checked_sub(1));
+        Some(Time(first?.max(second?)))
     }
 }
 

@@ -27,7 +27,7 @@ impl Link {
             for &(host, load) in loads {
                 let (address, bytes) = (Address::v4(host), (load * 1e6) as u32);
                 let bins = self.pressure.bins(address);
-                let passed = if self.pressure.engaged(bins) { bytes / 100 } else { bytes };
+                let passed = if self.pressure.engaged(bins).is_some() { bytes / 100 } else { bytes };
                 self.meter.record(address, bins, passed, true);
                 self.meter.record(address, bins, bytes - passed, false);
             }
@@ -38,7 +38,7 @@ impl Link {
     }
 
     fn engaged(&self, hosts: std::ops::Range<u32>) -> usize {
-        hosts.filter(|&host| self.pressure.engaged(self.pressure.bins(Address::v4(host)))).count()
+        hosts.filter(|&host| self.pressure.engaged(self.pressure.bins(Address::v4(host))).is_some()).count()
     }
 }
 

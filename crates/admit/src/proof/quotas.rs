@@ -21,6 +21,8 @@ pub struct Quotas {
     demand: Bucket,
     ranked: Bucket,
     unproven: Bucket,
+    /// For those and the confirmed ones together: halfway from their share to the whole link.
+    newcomers: Bucket,
     strained_since: AtomicU64,
     strained_until: AtomicU64,
 }
@@ -34,6 +36,7 @@ impl Quotas {
             demand: bucket(shares.request, TOLERANCE),
             ranked: bucket(shares.request * RANKED_SHARE, Duration::from_millis(100)),
             unproven: bucket(shares.unproven, Duration::from_millis(100)),
+            newcomers: bucket(shares.unproven.midpoint(1.0), Duration::from_millis(100)),
             strained_since: AtomicU64::new(0),
             strained_until: AtomicU64::new(0),
         }
@@ -59,10 +62,16 @@ impl Quotas {
         self.ranked.take_within(now, bytes, (trust as u64).min(4))
     }
 
-    /// Pays for a packet of a granted flow whose source is not confirmed.
+    /// Pays for a packet of a granted flow that is not established. A handshake vouches only for TCP.
     #[inline]
-    pub fn take_unproven(&self, now: Time, trust: Trust, bytes: u32) -> bool {
-        let taken = self.unproven.take_within(now, bytes, if trust >= Trust::Repeated { 4 } else { 2 });
+    pub fn take_newcomer(&self, now: Time, trust: Trust, is_tcp: bool, bytes: u32) -> bool {
+        let quarters = match trust {
+            Trust::Unproven | Trust::Reachable => 2,
+            Trust::Repeated | Trust::Retried => 3,
+            _ => 4,
+        };
+        let taken = ((quarters == 4 && is_tcp) || self.unproven.take_within(now, bytes, quarters))
+            && self.newcomers.take_within(now, bytes, quarters);
         if !taken {
             self.strain(now);
         }

@@ -88,7 +88,7 @@ impl GrantedQueues {
             Rank::Newcomer => 2,
             Rank::BestEffort | Rank::Request(_) => 3,
         };
-        let signal = self.red(index);
+        let signal = self.red(index, packet.cost());
         let lowest = self.queues[index].lowest_rank().filter(|&lowest| lowest > rank);
         let full = !backlog.has_room(self.packets);
         let marked = signal == Signal::MarkOrDrop && lowest.is_none() && packet.mark();
@@ -128,16 +128,18 @@ impl GrantedQueues {
             .inspect(|packet| self.queues[index].deficit_bytes -= i64::from(packet.cost()))
     }
 
-    fn red(&mut self, index: usize) -> Signal {
+    /// Early signals spare small packets, such as DNS answers beside a download. Later ones do not (RFC 7141).
+    fn red(&mut self, index: usize, bytes: u32) -> Signal {
         let sharing = (self.occupied | 1 << index).count_ones() as f32;
         let start = (self.red_start_bytes / sharing).max(3.0 * FULL_FRAME_BYTES as f32);
         let queue = &mut self.queues[index];
         // A queue that ran empty has no standing backlog, whatever it held before.
         let before = if queue.bytes == 0 { 0.0 } else { queue.average_bytes };
         queue.average_bytes = before + (queue.bytes as f32 - before) * RED_WEIGHT;
+        let size = (bytes as f32 / 1000.0).min(1.0);
         match queue.average_bytes / start {
             ..1.0 => Signal::None,
-            fill @ ..3.0 if self.random.f32() < (fill - 1.0) * 0.05 => Signal::MarkOrDrop,
+            fill @ ..3.0 if self.random.f32() < (fill - 1.0) * 0.05 * size => Signal::MarkOrDrop,
             fill @ 3.0.. if self.random.f32() < 0.1 + (fill - 3.0) * 0.3 => Signal::Drop,
             _ => Signal::None,
         }

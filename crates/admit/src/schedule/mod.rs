@@ -93,17 +93,18 @@ impl Channels {
 
     /// Pays for a packet that the operator named as operational.
     pub fn take_operational(&self, now: Time, bytes: u32) -> bool {
-        self.take_at_once(&self.operational, now, bytes)
+        self.take_at_once(&self.operational, now, bytes, 4)
     }
 
-    /// Pays for an ICMP "too big". Anyone can send those, so they cannot spend the rest of the share.
-    pub fn take_too_big(&self, now: Time, bytes: u32) -> bool {
-        self.take_at_once(&self.too_big, now, bytes)
+    /// Pays for an ICMP "too big". Anyone can send those, so they cannot spend the rest of the share, and one that
+    /// is `repeated` goes before the others.
+    pub fn take_too_big(&self, now: Time, bytes: u32, repeated: bool) -> bool {
+        self.take_at_once(&self.too_big, now, bytes, if repeated { 4 } else { 2 })
     }
 
     /// The packet goes at once, and the other channels wait for it later.
-    fn take_at_once(&self, part: &Bucket, now: Time, bytes: u32) -> bool {
-        part.take(now, bytes).then(|| self.data.bucket.reserve(now, bytes)).is_some()
+    fn take_at_once(&self, part: &Bucket, now: Time, bytes: u32, quarters: u64) -> bool {
+        part.take_within(now, bytes, quarters).then(|| self.data.bucket.reserve(now, bytes)).is_some()
     }
 }
 

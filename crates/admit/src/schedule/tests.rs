@@ -145,7 +145,7 @@ fn forged_too_big_messages_cannot_spend_the_operators_share() {
     let times = (0..100_000).map(|n| Time(n * 10_000));
     let passed = times.fold([0, 0], |[too_big, named], now| {
         [
-            too_big + u32::from(channels.take_too_big(now, 1000)),
+            too_big + u32::from(channels.take_too_big(now, 1000, true)),
             named + u32::from(channels.take_operational(now, 1000)),
         ]
     });

@@ -22,11 +22,17 @@ pub(crate) const PROTECTED: u16 = 128;
 const UNPROTECTED: u16 = 64;
 /// The rest of a set is always open to new flows.
 const MAX_PROTECTED_WAYS: usize = 28;
+/// What one of several tenants can have of those.
+const MAX_TENANT_WAYS: usize = 22;
+/// The low bits of a protected flow's note tell sixteen groups of tenants apart.
+const GROUP_BITS: u32 = 4;
+const GROUP: u16 = (1 << GROUP_BITS) - 1;
 
 pub struct FlowTable {
     sets: HugeArray<Set>,
     entries: HugeArray<FlowEntry>,
     hash: KeyedHash,
+    is_shared: bool,
 }
 
 /// A look-up in progress.
@@ -39,13 +45,15 @@ pub struct Probe {
     /// The way that probably holds the flow, or that was claimed for it.
     way: Option<u8>,
     claimed: bool,
+    group: u8,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(128))]
 struct Set {
     tags: [u16; WAYS],
-    /// The epoch until which each flow is worth keeping. It wraps, which is harmless: it only picks victims.
+    /// The epoch until which each flow is worth keeping, above [`GROUP_BITS`]. It wraps after five hours, which is
+    /// harmless: it only picks victims.
     kept_until: [u16; WAYS],
 }
 
@@ -55,8 +63,12 @@ impl FlowTable {
     /// Has 7 slots for every 4 flows. At that load, about one flow in 10,000 meets a full set.
     pub fn new(flows: usize, hash: KeyedHash) -> Result<Self, OutOfMemory> {
         let sets = Self::sets_for(flows);
-        let mut table =
-            Self { sets: HugeArray::zeroed(sets)?, entries: HugeArray::zeroed(sets * WAYS)?, hash };
+        let mut table = Self {
+            sets: HugeArray::zeroed(sets)?,
+            entries: HugeArray::zeroed(sets * WAYS)?,
+            hash,
+            is_shared: false,
+        };
         table.sets.populate();
         table.entries.populate();
         Ok(table)
@@ -64,6 +76,11 @@ impl FlowTable {
 
     pub fn bytes_for(flows: usize) -> usize {
         Self::sets_for(flows) * (size_of::<Set>() + WAYS * size_of::<FlowEntry>())
+    }
+
+    /// Whether there are several tenants, so that none may take all protected places.
+    pub fn set_shared(&mut self, is_shared: bool) {
+        self.is_shared = is_shared;
     }
 
     pub fn slots(&self) -> usize {
@@ -78,10 +95,17 @@ impl FlowTable {
 
     /// The first step.
     #[inline(always)]
-    pub fn locate(&self, flow: &Flow) -> Probe {
+    pub fn locate(&self, flow: &Flow, tenant: usize) -> Probe {
         let hash = self.hash.pair(flow.src, flow.dst);
         let set = (((hash >> 32) * self.sets.len() as u64) >> 32) as u32;
-        Probe { set, tag: (hash as u16).max(1), turn: (hash >> 16) as u8, way: None, claimed: false }
+        Probe {
+            set,
+            tag: (hash as u16).max(1),
+            turn: (hash >> 16) as u8,
+            way: None,
+            claimed: false,
+            group: tenant as u8,
+        }
     }
 
     /// Starts to load what [`Self::search`] reads.
@@ -144,16 +168,16 @@ impl FlowTable {
     /// All steps at once.
     pub fn with_flow<T>(
         &mut self,
-        flow: &Flow,
+        (flow, tenant): (&Flow, usize),
         now: Time,
         update: impl FnOnce(&mut FlowEntry, usize) -> T,
     ) -> T {
-        self.with(&mut self.locate(flow), flow, now, update)
+        self.with(&mut self.locate(flow, tenant), flow, now, update)
     }
 
     /// The flow's entry and its slot's number. This does not count as a use.
     pub fn find_entry(&self, flow: &Flow) -> Option<(usize, &FlowEntry)> {
-        let probe = self.locate(flow);
+        let probe = self.locate(flow, 0);
         self.find(&probe, flow).map(|way| (probe.slot(way), &self.entries[probe.slot(way)]))
     }
 
@@ -171,7 +195,7 @@ impl FlowTable {
             let (set, entry) = (&mut self.sets[slot / WAYS], &mut self.entries[slot]);
             if set.tags[slot % WAYS] != EMPTY && chosen(&entry.flow()) {
                 (set.tags[slot % WAYS], set.kept_until[slot % WAYS]) =
-                    (EMPTY, set.kept_until[slot % WAYS].wrapping_sub(PROTECTED));
+                    (EMPTY, set.kept_until[slot % WAYS].wrapping_sub(note(PROTECTED)));
                 (*entry, count) = (FlowEntry::zeroed(), count + 1);
             }
         }
@@ -179,8 +203,8 @@ impl FlowTable {
     }
 
     /// Puts a saved flow in the table, and returns its slot's number.
-    pub fn restore(&mut self, saved: FlowEntry, now: Time) -> usize {
-        self.with_flow(&saved.flow(), now, |entry, slot| {
+    pub fn restore(&mut self, saved: FlowEntry, tenant: usize, now: Time) -> usize {
+        self.with_flow((&saved.flow(), tenant), now, |entry, slot| {
             (*entry, entry.kept_until) = (saved, epoch(now) as u8);
             slot
         })
@@ -205,7 +229,12 @@ impl FlowTable {
         let kept_until = epoch(now).wrapping_add(retention);
         if u16::from((kept_until as u8).wrapping_sub(entry.kept_until)) > (retention / 8).min(4) {
             entry.kept_until = kept_until as u8;
-            self.sets[probe.set as usize].keep(way as usize, epoch(now), retention);
+            self.sets[probe.set as usize].keep(
+                way as usize,
+                epoch(now),
+                retention,
+                (u16::from(probe.group) & GROUP, self.is_shared),
+            );
         }
         result
     }
@@ -230,7 +259,7 @@ impl FlowTable {
     fn insert(&mut self, probe: &Probe, way: u32, flow: &Flow, now: Time) -> u32 {
         // These are written again, since another flow of the batch may have claimed or used the same way.
         let set = &mut self.sets[probe.set as usize];
-        (set.tags[way as usize], set.kept_until[way as usize]) = (probe.tag, epoch(now));
+        (set.tags[way as usize], set.kept_until[way as usize]) = (probe.tag, note(epoch(now)));
         let entry = &mut self.entries[probe.slot(way)];
         *entry = FlowEntry::new(flow, now);
         entry.kept_until = epoch(now) as u8;
@@ -243,7 +272,7 @@ impl FlowTable {
         let mut candidates = find_equal(&set.tags, EMPTY);
         if candidates == 0 {
             // Shifted so that the latest possible note is the largest signed number, which SSE2 can compare.
-            let shift = 0x7fffu16.wrapping_sub(epoch(now).wrapping_add(PROTECTED));
+            let shift = 0x7fffu16.wrapping_sub(note(epoch(now).wrapping_add(PROTECTED)) | GROUP);
             let least = set
                 .kept_until
                 .iter()
@@ -253,19 +282,32 @@ impl FlowTable {
         let turn = u32::from(probe.turn);
         let way = (candidates.rotate_right(turn).trailing_zeros() + turn) % WAYS as u32;
         set.tags[way as usize] = probe.tag;
-        set.kept_until[way as usize] = epoch(now);
+        set.kept_until[way as usize] = note(epoch(now));
         way
     }
 }
 
 impl Set {
     #[inline]
-    fn keep(&mut self, way: usize, now: u16, retention: u16) {
-        let is_protected = |note: &u16| (UNPROTECTED + 1..=PROTECTED).contains(&note.wrapping_sub(now));
-        let must_wait = retention == PROTECTED
-            && !is_protected(&self.kept_until[way])
-            && self.kept_until.iter().filter(|note| is_protected(note)).count() >= MAX_PROTECTED_WAYS;
-        self.kept_until[way] = now.wrapping_add(if must_wait { UNPROTECTED } else { retention });
+    fn keep(&mut self, way: usize, now: u16, retention: u16, (group, is_shared): (u16, bool)) {
+        let is_protected = |&kept: &u16| {
+            (UNPROTECTED + 1..=PROTECTED).contains(&(kept.wrapping_sub(note(now)) >> GROUP_BITS))
+        };
+        let has_room = || {
+            let count = |mask| {
+                self.kept_until
+                    .iter()
+                    .filter(|kept| is_protected(kept) & (**kept & mask == group & mask))
+                    .count()
+            };
+            count(0) < MAX_PROTECTED_WAYS && (!is_shared || count(GROUP) < MAX_TENANT_WAYS)
+        };
+        self.kept_until[way] = match retention {
+            PROTECTED if is_protected(&self.kept_until[way]) || has_room() => {
+                note(now.wrapping_add(PROTECTED)) | group
+            }
+            _ => note(now.wrapping_add(retention.min(UNPROTECTED))),
+        };
     }
 }
 
@@ -280,6 +322,11 @@ impl Probe {
     fn slot(&self, way: u32) -> usize {
         self.set as usize * WAYS + way as usize
     }
+}
+
+#[inline(always)]
+fn note(epoch: u16) -> u16 {
+    epoch << GROUP_BITS
 }
 
 /// Units of 4.3 s.

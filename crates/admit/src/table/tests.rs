@@ -18,13 +18,18 @@ fn flow(n: u32) -> Flow {
     Flow { family: [Family::V4, Family::V6][n as usize % 2], src: u128::from(n / 2) << 96, dst: 0 }
 }
 
+/// Flows from 10,000,000 on are another tenant's.
+fn tenant(flow: &Flow) -> usize {
+    usize::from(flow.src >> 96 >= 5_000_000)
+}
+
 fn take(entry: &mut FlowEntry, now: Time, phase: Phase) -> Admission {
     let packet = Headers { length: 1000, ..Headers::default() };
     entry.admit(now, &packet, Conditions { enforced: true, orphaned: false, phase }, |_| unreachable!())
 }
 
 fn admit(table: &mut FlowTable, flows: &[Flow], now: Time, phase: Phase) -> Vec<Admission> {
-    let mut probes: Vec<_> = flows.iter().map(|flow| table.locate(flow)).collect();
+    let mut probes: Vec<_> = flows.iter().map(|flow| table.locate(flow, tenant(flow))).collect();
     probes.iter_mut().for_each(|probe| _ = table.search(probe));
     probes.iter_mut().for_each(|probe| table.claim(probe, now));
     let with = |(probe, flow)| table.with(probe, flow, now, |entry, _| take(entry, now, phase));
@@ -36,7 +41,9 @@ fn arrive(table: &mut FlowTable, numbers: Range<u32>, now: Time, phase: Phase) -
     let flows: Vec<_> = numbers.map(flow).collect();
     for batch in flows.chunks(64) {
         admit(table, batch, now, phase);
-        batch.iter().for_each(|flow| table.with_flow(flow, now, |entry, _| entry.apply(now, &GRANT, None)));
+        batch.iter().for_each(|flow| {
+            table.with_flow((flow, tenant(flow)), now, |entry, _| entry.apply(now, &GRANT, None))
+        });
         admit(table, batch, now, phase);
     }
     flows
@@ -61,7 +68,7 @@ fn batches_behave_as_a_map_does_while_there_is_room() {
         assert_eq!(admit(&mut table, &flows, now, Phase::Calm), expected);
 
         model.entry(decided).or_insert_with(|| FlowEntry::new(&decided, now)).apply(now, &GRANT, None);
-        table.with_flow(&decided, now, |entry, _| entry.apply(now, &GRANT, None));
+        table.with_flow((&decided, 0), now, |entry, _| entry.apply(now, &GRANT, None));
     }
     assert_eq!(table.occupancy().0, model.len());
 }
@@ -88,10 +95,9 @@ fn a_hundred_times_the_capacity_in_granted_sources_push_out_no_established_flow_
                 Phase::Pressed { since: Time(start + SECOND) }
             };
             let flood = arrive(&mut table, 2000 + round * 1750..3750 + round * 1750, now, phase);
-            flood
-                .iter()
-                .step_by(3)
-                .for_each(|flow| table.with_flow(flow, now, |entry, _| entry.raise(now, Trust::Confirmed)));
+            flood.iter().step_by(3).for_each(|flow| {
+                table.with_flow((flow, tenant(flow)), now, |entry, _| entry.raise(now, Trust::Confirmed))
+            });
         }
         assert_eq!((table.occupancy().0, kept(&table, &established)), (table.slots(), 2000));
     }
@@ -115,4 +121,14 @@ fn an_established_flow_that_falls_silent_gives_up_its_place() {
     let later: Vec<_> =
         (100..128).flat_map(|n| arrive(&mut table, n..n + 1, Time(300 * SECOND), Phase::Calm)).collect();
     assert!(kept(&table, &silent) <= 4 && kept(&table, &later) == 28);
+}
+
+#[test]
+fn a_tenant_that_fills_the_table_in_peacetime_leaves_another_some_places() {
+    let (mut table, calm) = (table(4000), Phase::Calm);
+    table.set_shared(true);
+    arrive(&mut table, 10_000_000..10_100_000, Time(0), calm);
+    let others: Vec<_> = (0..400).flat_map(|n| arrive(&mut table, n..n + 1, Time(SECOND), calm)).collect();
+    arrive(&mut table, 10_100_000..10_200_000, Time(10 * SECOND), calm);
+    assert!(kept(&table, &others) >= 398);
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use weir_admit::{Admission, Charge, Conditions, FlowEntry, FlowTable, Phase, Probe, Trust};
 use weir_enforce::{Program, State};
 use weir_table::{HugeArray, KeyedHash, OutOfMemory, prefetch};
-use weir_wire::{Decision, Flow, Frame, Headers, Label, Rank, Time};
+use weir_wire::{Decision, Family, Flow, Frame, Headers, Label, Rank, Time};
 
 use super::proof::rank_under_pressure;
 use super::siege::Siege;
@@ -25,7 +25,8 @@ pub(super) struct Flows {
 
 impl Flows {
     pub(super) fn new(plan: &Plan, random: &mut impl FnMut() -> u64) -> Result<Self, OutOfMemory> {
-        let table = FlowTable::new(plan.flows_per_worker, KeyedHash::new(random))?;
+        let mut table = FlowTable::new(plan.flows_per_worker, KeyedHash::new(random))?;
+        table.set_shared(plan.shares_flows());
         let (states, programs) = (HugeArray::zeroed(table.slots())?, plan.programs.clone());
         Ok(Self { table, decisions: DecisionCounts::default(), programs, states, any_state: false })
     }
@@ -61,6 +62,13 @@ impl Flows {
     ) -> Result<Trust, Reason> {
         let now = siege.now;
         self.table.with(probe, &siege.tenant.flow(headers.flow()), now, |flow, slot| {
+            let would_earn_tenure =
+                conditions.phase == Phase::Calm && flow.is_granted() && flow.trust() < Trust::Recent;
+            let conditions =
+                match headers.family == Family::V6 && would_earn_tenure && !siege.take_tenure(headers) {
+                    true => Conditions { phase: Phase::Indifferent, ..conditions },
+                    false => conditions,
+                };
             let mut refusal = Reason::OverBudget;
             let admission = flow.admit(now, headers, conditions, |number| {
                 run_program(
@@ -101,22 +109,22 @@ impl Flows {
         if (tenant.delivery != Delivery::Tunnel || (orphaned && is_open()))
             && let Some(decision) = tenant.policy.consult(batch, index, None, &mut self.decisions, exit)
         {
-            self.apply(now, &flow, &decision);
+            self.apply(now, (&flow, batch.notes[index].target.tenant()), &decision);
             if asked.is_refused_by(&decision) {
                 refuse(tenant, batch, index, Reason::Declined, exit);
             }
         }
     }
 
-    pub(super) fn restore(&mut self, now: Time, entry: FlowEntry, state: Option<State>) {
-        let slot = self.table.restore(entry, now);
+    pub(super) fn restore(&mut self, now: Time, (entry, tenant): (FlowEntry, usize), state: Option<State>) {
+        let slot = self.table.restore(entry, tenant, now);
         if entry.has_state() {
             (self.states[slot], self.any_state) = (state.unwrap_or_default(), true);
         }
     }
 
     /// A flood may have pushed the flow out of the table since it asked, so this makes an entry if there is none.
-    pub(super) fn apply(&mut self, now: Time, flow: &Flow, decision: &Decision) {
+    pub(super) fn apply(&mut self, now: Time, flow: (&Flow, usize), decision: &Decision) {
         self.decisions.count(decision);
         self.table.with_flow(flow, now, |entry, slot| {
             if !entry.heeds(now, decision) {
@@ -159,6 +167,7 @@ pub(super) fn run_program(
     match reason {
         Reason::OverBudget if state[0] != clock => Charge::Owed,
         Reason::OverBudget => Charge::Exceeded,
+        Reason::OverSecondaryBudget => Charge::ExceededSecondary,
         _ => Charge::Refused,
     }
 }

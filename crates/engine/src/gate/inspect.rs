@@ -93,7 +93,7 @@ impl Gate {
         let is_own =
             self.plan.tenant(target).flow(flow) == flow && self.plan.keepers(&flow).contains(&self.worker);
         if is_own {
-            self.flows.restore(now, entry, saved.state);
+            self.flows.restore(now, (entry, target.tenant()), saved.state);
         }
         is_own
     }
@@ -149,7 +149,7 @@ impl Gate {
     fn rehearse(
         &self,
         siege: &Siege,
-        engaged: bool,
+        engaged: Option<Time>,
         (headers, frame): (&Headers, &[u8]),
         known: Option<(usize, &FlowEntry)>,
     ) -> Result<Rank, Reason> {

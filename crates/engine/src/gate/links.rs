@@ -25,7 +25,8 @@ pub(super) struct Links {
 /// Where a destination stands with the bottlenecks on its path.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Gauge {
-    pub(super) engaged: bool,
+    /// If the destination is under pressure, when that began.
+    pub(super) engaged: Option<Time>,
     link: Option<Bins>,
     capacity: Option<Bins>,
 }
@@ -92,8 +93,8 @@ impl Links {
             let bins = pressure.bins(destination);
             (bins, pressure.engaged(bins))
         };
-        let (link, capacity) = (read(target.link), target.capacity().map_or((None, false), read));
-        Gauge { engaged: link.1 || capacity.1, link: link.0, capacity: capacity.0 }
+        let (link, capacity) = (read(target.link), target.capacity().map_or((None, None), read));
+        Gauge { engaged: link.1.into_iter().chain(capacity.1).min(), link: link.0, capacity: capacity.0 }
     }
 
     #[inline(always)]

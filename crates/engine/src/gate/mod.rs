@@ -115,6 +115,7 @@ impl Gate {
             }
         }
         self.hits.extend(plan.tenants[self.plan.tenants.len()..].iter().map(no_hits));
+        self.flows.table.set_shared(plan.shares_flows());
         self.plan = plan;
     }
 
@@ -142,7 +143,7 @@ impl Gate {
 
     pub(crate) fn apply(&mut self, now: Time, flow: &Flow, decision: &Decision) {
         if let Destination::Tenant(target) = self.plan.destination(flow.destination()) {
-            self.flows.apply(now, &self.plan.tenant(target).flow(*flow), decision);
+            self.flows.apply(now, (&self.plan.tenant(target).flow(*flow), target.tenant()), decision);
         }
     }
 
@@ -288,7 +289,7 @@ impl Gate {
                 {
                     batch.take(index).into_iter().for_each(|packet| exit.hand_over(owner, packet));
                 } else {
-                    self.probes[index] = self.flows.table.locate(&flow);
+                    self.probes[index] = self.flows.table.locate(&flow, note.target.tenant());
                     tracked.insert(index);
                 }
             }
@@ -305,11 +306,9 @@ fn no_hits(tenant: &Tenant) -> Box<[u64]> {
 #[inline(always)]
 fn is_in_doubt(siege: &Siege, headers: &Headers, admitted: Result<Trust, Reason>, is_request: bool) -> bool {
     match admitted {
-        Ok(trust) if is_request => siege.strained && trust < Trust::Established,
-        Ok(trust) => trust < Trust::Confirmed,
-        Err(reason) => {
-            siege.strained && (headers.is_reset() || (headers.is_syn() && reason != Reason::Declined))
-        }
+        _ if siege.strained && (headers.is_reset() || icmp::is_too_big(headers)) => true,
+        Ok(trust) => trust < Trust::Established && (siege.strained || !is_request),
+        Err(reason) => siege.strained && headers.is_syn() && reason != Reason::Declined,
     }
 }
 
@@ -357,8 +356,11 @@ fn looks_operational(tenant: &Tenant, headers: &Headers) -> bool {
 /// Pays for the packet from the operational share. What exceeds the share is admitted like any other.
 fn is_operational(plan: &Plan, now: Time, headers: &Headers, &Note { target, cost, .. }: &Note) -> bool {
     let mut contended = Links::passage(plan, target).into_iter().flatten().peekable();
-    let take = if icmp::is_too_big(headers) { Channels::take_too_big } else { Channels::take_operational };
+    let take = |channels: &Channels| match icmp::is_too_big(headers) {
+        true => channels.take_too_big(now, cost, false),
+        false => channels.take_operational(now, cost),
+    };
     contended.peek().is_some()
         && looks_operational(plan.tenant(target), headers)
-        && contended.all(|(_, channels)| take(channels, now, cost))
+        && contended.all(|(_, channels)| take(channels))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use weir_admit::{FlowEntry, Pace, Repeats, Trace, Trust};
 use weir_table::{KeyedHash, OutOfMemory};
-use weir_wire::{Challenge, Frame, Headers, Priority, Rank, Standing, proto, tcp};
+use weir_wire::{Challenge, Frame, Headers, Label, Priority, Rank, Standing, fragment, icmp, proto, tcp};
 
 use super::siege::Siege;
 use crate::{Batch, Note, Plan, Reason, Vouched};
@@ -87,6 +87,13 @@ impl Examiner {
             Trust::Confirmed => flow.confirm(now, headers),
             _ => flow.raise(now, shown),
         }
+        if shown == Trust::Repeated
+            && icmp::is_too_big(headers)
+            && siege.take_too_big(headers, case.note.cost)
+        {
+            case.note.label = Label::plain(Rank::Operational);
+            return Finding::Pass;
+        }
         match (case.refusal, case.note.label.rank) {
             (Some(reason), _) if headers.is_syn() && shown != Trust::Confirmed => {
                 self.challenge(siege, case).unwrap_or(Finding::Drop(reason))
@@ -121,13 +128,17 @@ impl Examiner {
     fn share_link(&self, siege: &Siege, flow: &FlowEntry, case: &mut Case) -> Finding {
         let (trust, headers, cost) = (flow.trust(), case.headers, case.note.cost);
         case.note.label.rank = rank_under_pressure(trust);
-        if trust >= Trust::Confirmed {
+        if trust > Trust::Confirmed || flow.is_opened() {
             return Finding::Pass;
         }
         // Nothing reflects the middle of a TCP connection.
         let is_midstream =
             headers.proto == proto::TCP && headers.tcp_flags & (tcp::SYN | tcp::RST | tcp::ACK) == tcp::ACK;
-        if flow.is_reply() && !is_midstream && !siege.take_reply(headers.destination(), cost) {
+        if flow.is_reply()
+            && trust < Trust::Confirmed
+            && !is_midstream
+            && !siege.take_reply(headers.destination(), cost)
+        {
             return Finding::Drop(Reason::ReplyBudget);
         }
         // A client that could only retry may be behind a NAT that drops challenges, and would wait out each one.
@@ -136,10 +147,11 @@ impl Examiner {
         {
             return challenge;
         }
-        if siege.quotas().all(|quotas| quotas.take_unproven(siege.now, trust, cost)) {
+        if siege.take_newcomer(trust, headers, cost) {
             return Finding::Pass;
         }
-        let challenge = (trust >= Trust::Repeated).then(|| self.challenge(siege, case));
+        let challenge =
+            (Trust::Repeated..Trust::Confirmed).contains(&trust).then(|| self.challenge(siege, case));
         challenge.flatten().unwrap_or(Finding::Drop(Reason::UnprovenShare))
     }
 
@@ -183,8 +195,11 @@ pub(super) fn rank_under_pressure(trust: Trust) -> Rank {
 #[inline(always)]
 fn counts_when_repeated(headers: &Headers) -> bool {
     match headers.proto {
-        _ if !headers.has_ports() => false,
+        _ if headers.fragment & fragment::LATER != 0 => false,
+        proto::ICMP | proto::ICMPV6 => icmp::is_too_big(headers),
+        _ if !headers.has_ports() => true,
         proto::TCP => headers.is_syn() || headers.tcp_flags & (tcp::SYN | tcp::RST) == 0,
-        _ => headers.sport >= 1024,
+        // QUIC, IKE and DNS over QUIC.
+        _ => matches!(headers.sport, 443 | 500 | 853 | 1024..),
     }
 }

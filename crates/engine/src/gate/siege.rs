@@ -1,13 +1,19 @@
 //! How things stand at one target for one batch, read once from what the workers share.
 
-use weir_admit::{Bucket, Conditions, Phase, Quotas};
-use weir_wire::{Address, Headers, Time};
+use std::time::Duration;
+
+use weir_admit::{Bucket, Conditions, Pace, Phase, Quotas, Trust};
+use weir_wire::{Address, Headers, Time, proto};
 
 use crate::plan::{Bottleneck, Tenant};
 use crate::{Delivery, Enforcement, Plan, Target};
 
 /// Beside the kinds of proof, in the keys of [`Plan::allowances`].
-const REPLIES: u8 = u8::MAX;
+const REPLIES: u8 = 255;
+const TOO_BIG: u8 = 254;
+const TENURE: u8 = 253;
+/// Of each of the last two, in a second.
+const ALLOWED_PER_SOURCE: f64 = 10.0;
 
 #[derive(Clone, Copy)]
 pub(super) struct Siege<'a> {
@@ -23,7 +29,7 @@ pub(super) struct Siege<'a> {
     pub(super) target: Target,
     /// The destination's own capacity and the tenant's link, each only if it is contended.
     contended: [Option<&'a Bottleneck>; 2],
-    since: Time,
+    strained_since: Option<Time>,
 }
 
 impl<'a> Siege<'a> {
@@ -34,27 +40,56 @@ impl<'a> Siege<'a> {
         let contended = [target.capacity(), Some(target.link)].map(|index| {
             Some(&plan.bottlenecks[index? as usize]).filter(|bottleneck| bottleneck.contended())
         });
-        let (mut strained, mut since) = (false, now);
-        for bottleneck in contended.into_iter().flatten().filter(|_| tenant.proves) {
-            let strain = bottleneck.quotas.strained_since(now);
-            strained |= strain.is_some();
-            since = since.min(strain.unwrap_or(now)).min(bottleneck.pressure.since().unwrap_or(now));
-        }
+        let strains = contended.into_iter().flatten().filter(|_| tenant.proves);
+        let strained_since = strains.filter_map(|bottleneck| bottleneck.quotas.strained_since(now)).min();
+        let strained = strained_since.is_some();
         let challenges = tenant.challenges.as_deref().filter(|_| strained);
         let orphaned = is_orphaned(tenant, dead);
-        Self { plan, now, tenant, strained, challenges, orphaned, target, contended, since }
+        Self { plan, now, tenant, strained, challenges, orphaned, target, contended, strained_since }
     }
 
-    /// `engaged` says that the destination is under pressure.
+    /// `engaged` is when the pressure on the destination began, if there is any.
     #[inline(always)]
-    pub(super) fn conditions(&self, engaged: bool) -> Conditions {
-        let enforced = engaged || matches!(self.tenant.enforcement, Enforcement::Always);
-        let phase = match self.tenant.proves {
-            false => Phase::Indifferent,
-            true if engaged || (enforced && self.strained) => Phase::Pressed { since: self.since },
-            true => Phase::Calm,
+    pub(super) fn conditions(&self, engaged: Option<Time>) -> Conditions {
+        let always = matches!(self.tenant.enforcement, Enforcement::Always);
+        let phase = match engaged.into_iter().chain(self.strained_since.filter(|_| always)).min() {
+            _ if !self.tenant.proves => Phase::Indifferent,
+            Some(since) => Phase::Pressed { since },
+            None => Phase::Calm,
         };
-        Conditions { enforced, phase, orphaned: self.orphaned }
+        Conditions { enforced: always || engaged.is_some(), phase, orphaned: self.orphaned }
+    }
+
+    /// Pays for a granted packet of a flow that is not established. Its share binds only on a link that is overloaded.
+    #[inline(always)]
+    pub(super) fn take_newcomer(&self, trust: Trust, packet: &Headers, bytes: u32) -> bool {
+        let mut overloaded =
+            self.contended.into_iter().flatten().filter(|bottleneck| bottleneck.pressure.contended());
+        overloaded.all(|bottleneck| {
+            bottleneck.quotas.take_newcomer(self.now, trust, packet.proto == proto::TCP, bytes)
+        })
+    }
+
+    /// Pays for an ICMP "too big" that has come again.
+    pub(super) fn take_too_big(&self, packet: &Headers, bytes: u32) -> bool {
+        self.take_allowance(packet, TOO_BIG)
+            && self
+                .contended
+                .into_iter()
+                .flatten()
+                .all(|bottleneck| bottleneck.channels.take_too_big(self.now, bytes, true))
+    }
+
+    /// Whether the packet's source may have one more of its flows become established. A tenant can have billions
+    /// of IPv6 addresses, so that would otherwise be one source's way to as many flows.
+    #[inline(never)]
+    pub(super) fn take_tenure(&self, packet: &Headers) -> bool {
+        self.take_allowance(packet, TENURE)
+    }
+
+    fn take_allowance(&self, packet: &Headers, allowance: u8) -> bool {
+        let pace = Pace::new(ALLOWED_PER_SOURCE, Duration::from_secs(5), 1);
+        self.plan.allowances.take(self.source_key(packet, allowance), &pace, self.now, 1)
     }
 
     #[inline(always)]

@@ -18,7 +18,7 @@ use weir_admit::{Cookies, KeyedBuckets};
 use weir_table::{KeyedHash, PrefixMap};
 use weir_wire::{Address, DscpMap, Flow, Time};
 
-use crate::{Programs, Role, Settings, TunnelSettings};
+use crate::{Enforcement, Programs, Role, Settings, TunnelSettings};
 
 #[derive(Clone)]
 pub struct Plan {
@@ -144,6 +144,15 @@ impl Plan {
     pub(crate) fn target_through(&self, tunnel: usize, address: Address) -> Option<Target> {
         let Destination::Tenant(target) = self.destination(address) else { return None };
         self.tenant(target).grantors.tunnels().contains(&tunnel).then_some(target)
+    }
+
+    /// Whether several tenants keep flows.
+    pub(crate) fn shares_flows(&self) -> bool {
+        self.tenants
+            .iter()
+            .filter(|tenant| tenant.is_present && tenant.enforcement != Enforcement::Never)
+            .nth(1)
+            .is_some()
     }
 
     /// False for a target that only a later plan has.

@@ -100,7 +100,8 @@ fn operational_traffic_and_too_big_messages_need_no_grant_within_their_share() {
         let (bgp, router) = (Udp { dport: 179, ..udp(pair) }, udp(pair).nth(1));
         gate.run(1000, |gate, _| gate.receive(&[bgp.frame(), router.too_big()]));
         assert_eq!(gate.sent_of(bgp), 30 + 4);
-        assert!((130..=240).contains(&gate.sent_of(router)));
+        // 1% of the link, and half of its burst.
+        assert!((120..=210).contains(&gate.sent_of(router)), "{}", gate.sent_of(router));
         assert_eq!(gate.stop_with_reasons(), ["declined"]);
     }
 }

@@ -72,3 +72,36 @@ fn a_known_client_that_floods_is_still_cut_off_by_negative_bandwidth() {
         assert!(flooded < 35, "{flooded}");
     }
 }
+
+#[test]
+fn a_forger_cannot_take_the_clients_renewal_and_have_it_banned() {
+    let mut tenant = tenant(1, Enforcement::Always);
+    let grant = Decision::Grant(Grant::new(800_000, 20_000, 12_000));
+    tenant.policy = Policy::new(
+        &[
+            (matches("sport 19"), Decision::Decline { lifetime_ms: 60_000, revoke: true }),
+            (matches(""), grant),
+        ],
+        0,
+    );
+    let (mut gate, client) = (Node::new(settings(1, vec![tenant])), udp(PAIRS[0]));
+    gate.run(30_000, |gate, ms| match ms % 200 {
+        0 => gate.send(client),
+        _ if ms > 8500 && ms % 20 == 1 => gate.send(Udp { sport: 19, length: 100, ..client }),
+        _ => {}
+    });
+    assert_eq!(gate.stop(), []);
+}
+
+#[test]
+fn a_client_whose_route_has_changed_is_familiar_again() {
+    let (mut gate, client) = known_client(Some("grantedv2"));
+    let moved = Udp { ttl: 63, ..client };
+    for _ in 0..125 {
+        gate.send(moved);
+        gate.wait(40);
+    }
+    gate.take_sent();
+    let (own, _) = flood(&mut gate, moved, |_| client);
+    assert!(own >= 180, "{own}");
+}

@@ -225,3 +225,85 @@ fn a_too_big_message_that_quotes_eight_bytes_reaches_the_server() {
         assert_eq!(siege.delivered_of(router), 10);
     }
 }
+
+#[test]
+fn real_too_big_messages_pass_a_flood_of_forged_ones_when_they_come_again() {
+    let mut siege = besieged(PAIRS[0], generous(1));
+    let router = siege.client;
+    siege.run(1000, |siege, ms| {
+        let mut frames: Vec<_> = (0..20).map(|_| siege.forged().too_big()).collect();
+        frames.extend((ms % 200 == 100).then(|| router.too_big()));
+        siege.gate.receive(&frames);
+    });
+    assert!(siege.delivered_of(router) >= 4);
+}
+
+#[test]
+fn honest_flows_that_all_start_at_once_are_not_held_to_the_unproven_share() {
+    let mut gate =
+        Node::new(settings(1, vec![TenantSettings { enforcement: Enforcement::Always, ..generous(1) }]));
+    gate.run(3000, |gate, ms| steady(gate, udp(PAIRS[0]), (80, 110), ms));
+    assert_eq!(gate.changes.len(), 1);
+    assert!(!gate.stop_with_reasons().contains(&"unproven_share"));
+}
+
+#[test]
+fn forgers_who_pass_for_confirmed_cannot_fill_the_link() {
+    for (is_tcp, most) in [(false, 0.58), (true, 0.83)] {
+        let mut siege = besieged(PAIRS[0], generous(1));
+        assert_eq!(siege.connect(true, 10), 100);
+        let client = siege.client;
+        siege.clear();
+        siege.run(2000, |siege, ms| {
+            let forged = (0..3).map(|n| client.nth(1000 + (ms * 3 + n) % 100 * 10));
+            let frames = forged
+                .map(|forged| if is_tcp { forged.segment(tcp::ACK | tcp::PSH, ms) } else { forged.frame() });
+            siege.gate.receive(&frames.collect::<Vec<_>>());
+        });
+        let share = siege.delivered_bytes as f64 / 2_000_000.0;
+        assert!((most - 0.1..most).contains(&share), "{share}");
+    }
+}
+
+#[test]
+fn a_flood_that_moves_to_another_address_late_in_an_attack_is_not_established_there() {
+    let mut siege = Siege::new(PAIRS[0], vec![generous(1)]);
+    let second = udp((PAIRS[0].0, "198.18.1.2"));
+    let first = |siege: &mut Siege| {
+        let frames: Vec<_> = (0..3).map(|_| siege.forged().frame()).collect();
+        siege.gate.receive(&frames);
+    };
+    siege.per_ms = 0;
+    siege.run(35_000, |siege, _| first(siege));
+    let both = |siege: &mut Siege, ms| {
+        first(siege);
+        steady(&mut siege.gate, second, (200, 20), ms);
+    };
+    siege.run(1000, both);
+    siege.clear();
+    siege.run(1000, both);
+    assert!(siege.delivered_bytes < 580_000, "{}", siege.delivered_bytes);
+}
+
+#[test]
+fn after_a_cold_start_a_quic_download_and_a_tunnel_without_ports_get_back_in() {
+    let mut siege = besieged(PAIRS[1], generous(1));
+    let (quic, esp) = (Udp { sport: 443, ..siege.client }, siege.client.nth(1));
+    let mut portless = esp.frame();
+    portless[20] = 50;
+    siege.run(1000, |siege, ms| {
+        let mut frames: Vec<_> =
+            (0..10).map(|_| siege.forged().segment(tcp::ACK, siege.rng.u32(..))).collect();
+        frames.extend([quic.frame(), portless.clone()].into_iter().filter(|_| ms % 20 == 0));
+        siege.gate.receive(&frames);
+    });
+    assert!(siege.delivered_of(quic) > 35 && siege.delivered_of(esp) > 35);
+}
+
+#[test]
+fn one_ipv6_source_has_only_a_few_flows_established_each_second() {
+    let mut gate = Node::new(settings(1, vec![TenantSettings { link_bps: 1 << 32, ..generous(1) }]));
+    gate.run(2000, |gate, ms| gate.send(udp((PAIRS[1].0, &format!("2001:db8:1::{:x}", ms / 2)))));
+    let flows = gate.workers[0].gate().unwrap().report_flows(gate.now, 0..usize::MAX);
+    assert_eq!(flows.filter(|flow| flow.trust >= weir_engine::Trust::Recent).count(), 50 + 20);
+}
