@@ -56,7 +56,7 @@ impl Batch {
     /// The packets that are still to be judged.
     #[inline]
     pub(crate) fn open(&self) -> Slots {
-        Slots(self.live.0 & !self.pardoned.0)
+        self.live.without(self.pardoned)
     }
 
     #[inline]
@@ -173,6 +173,11 @@ impl Slots {
     #[inline(always)]
     pub(crate) fn with(self, other: Self) -> Self {
         Self(self.0 | other.0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
     }
 
     #[inline(always)]

@@ -26,6 +26,10 @@ const ALLOWANCE: u8 = 7;
 /// The least time between two packets that ask, unless a grant says otherwise: about a second.
 const ASK_STEP: u8 = 15;
 
+/// Marks a service that the flow has not been declined for, or has only asked for. A flow that entered the table with
+/// its decision must ask once more before the gate knows which service that was about.
+const UNCERTAIN: u32 = 1 << 31;
+
 /// A flow in one cache line.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C, align(64))]
@@ -148,6 +152,7 @@ impl FlowEntry {
             clock_ns: now.0,
             ask_at: Tick::at(now),
             ask_step: ASK_STEP,
+            detail: UNCERTAIN,
             notes: [FIRST_WAIT, ALLOWANCE + 1],
             ..Self::zeroed()
         }
@@ -159,6 +164,12 @@ impl FlowEntry {
             && self.dst == flow.dst
             && self.flags & flag::V6 == flow.family as u8
             && self.state != state::EMPTY
+    }
+
+    /// That of a flow's first packet.
+    #[inline]
+    pub fn first_priority() -> Priority {
+        Priority::new(Standing::Unproven, FIRST_WAIT)
     }
 
     /// Accounts for a packet. If the grant names a program, `program` runs the one with that number.
@@ -250,6 +261,9 @@ impl FlowEntry {
             Decision::Grant(grant) => self.grant(now, &grant, program),
             Decision::Decline { revoke: false, .. } if granted => {}
             Decision::Decline { lifetime_ms, revoke } => {
+                if self.state == state::UNOFFERED && self.detail != UNCERTAIN {
+                    self.detail &= !UNCERTAIN;
+                }
                 self.state = if revoke { state::DECLINED } else { state::UNOFFERED };
                 (self.clock_ns, self.expires) = (now.0, Tick::after(now, lifetime_ms));
                 (self.ask_at, self.ask_step) = (if granted { Tick::at(now) } else { self.ask_at }, ASK_STEP);
@@ -318,7 +332,13 @@ impl FlowEntry {
                 && service != self.detail
                 && !self.is_foreign(packet)
                 && self.asks(now));
-        if may_ask { Admission::Request(self.priority(waited_ns)) } else { Admission::Declined }
+        if !may_ask {
+            return Admission::Declined;
+        }
+        if self.state == state::UNOFFERED && self.detail & UNCERTAIN != 0 {
+            self.detail = UNCERTAIN | service;
+        }
+        Admission::Request(self.priority(waited_ns))
     }
 
     #[inline]

@@ -26,6 +26,7 @@ fn packet(length: u32) -> Headers {
 
 fn decided(decision: Decision) -> FlowEntry {
     let mut entry = FlowEntry::new(&Flow::default(), ms(0));
+    entry.take(ms(0), &packet(50), CALM);
     entry.apply(ms(0), &decision, None);
     entry
 }
@@ -175,4 +176,17 @@ fn a_saved_flow_has_its_documented_layout_and_comes_back_whole() {
         damaged[at] = byte;
         assert!(FlowEntry::restore(&damaged, ms(2), None).is_none());
     }
+}
+
+#[test]
+fn a_flow_that_entered_with_its_decline_asks_until_it_is_declined_again() {
+    let (mut entry, decline) =
+        (FlowEntry::new(&Flow::default(), ms(0)), Decision::Decline { lifetime_ms: 9000, revoke: false });
+    let mut asks_after = |declined_at: u64| {
+        entry.apply(ms(declined_at), &decline, None);
+        (0..25)
+            .filter(|n| entry.take(ms(declined_at + n * 100), &packet(50), CALM) != Admission::Declined)
+            .count()
+    };
+    assert_eq!([asks_after(0), asks_after(3000)], [3, 0]);
 }

@@ -31,11 +31,10 @@ impl Meter {
         }
     }
 
-    /// `passed` says that admission let the packet into the granted channel.
+    /// Takes the bytes that were offered, and those of them that admission let into the granted channel.
     #[inline]
-    pub fn record(&mut self, destination: Address, bins: Option<Bins>, bytes: u32, passed: bool) {
-        let count =
-            Count { offered_bytes: bytes.into(), passed_bytes: if passed { bytes.into() } else { 0 } };
+    pub fn record(&mut self, destination: Address, bins: Option<Bins>, [offered, passed]: [u32; 2]) {
+        let count = Count { offered_bytes: offered.into(), passed_bytes: passed.into() };
         self.total.add(count);
         let Some(Bins(bins)) = bins else { return };
         for bin in bins {

@@ -67,10 +67,16 @@ impl Pressure {
         self.status.contended.load(Relaxed)
     }
 
-    /// `None` while the link is calm, when destinations are not told apart.
+    /// Whether destinations are told apart. They are not while the link is calm.
+    #[inline]
+    pub fn watched(&self) -> bool {
+        self.status.watched.load(Relaxed)
+    }
+
+    /// `None` unless the link is watched.
     #[inline]
     pub fn bins(&self, destination: Address) -> Option<Bins> {
-        self.status.watched.load(Relaxed).then(|| {
+        self.watched().then(|| {
             let (hash, row) = (self.hash.pair(destination.bits, 0), self.bins.len() as u16 / 2);
             Bins([hash as u16 & (row - 1), row | (hash >> 32) as u16 & (row - 1)])
         })

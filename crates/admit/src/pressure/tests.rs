@@ -28,8 +28,7 @@ impl Link {
                 let (address, bytes) = (Address::v4(host), (load * 1e6) as u32);
                 let bins = self.pressure.bins(address);
                 let passed = if self.pressure.engaged(bins).is_some() { bytes / 100 } else { bytes };
-                self.meter.record(address, bins, passed, true);
-                self.meter.record(address, bins, bytes - passed, false);
+                self.meter.record(address, bins, [bytes, passed]);
             }
             self.meter.report(&self.pressure);
             self.now = self.now + Governor::PERIOD;

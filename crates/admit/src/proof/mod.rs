@@ -9,8 +9,9 @@ pub use quotas::Quotas;
 pub use repeats::{Repeats, Trace};
 
 /// What the gate knows of a flow's source, from least to most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trust {
+    #[default]
     Unproven,
     /// A host at the address answered a challenge, as any live host does.
     Reachable,

@@ -49,9 +49,7 @@ impl Repeats {
     pub fn locate(&self, packet: &Headers, sequence: u32) -> Trace {
         let segment = if packet.is_syn() || packet.is_reset() { 0 } else { u64::from(sequence) | 1 << 63 };
         let rest = u64::from(packet.sport) << 32 ^ u64::from(packet.dport) << 47 ^ segment;
-        // The addresses are hashed first, so that no change of a port can make up for a change of an address.
-        let addresses = self.hash.pair(packet.src, packet.dst);
-        let hash = self.hash.pair(u128::from(addresses) << 64 | u128::from(rest), packet.proto.into());
+        let hash = self.hash.pair(packet.src ^ u128::from(rest), packet.dst ^ u128::from(packet.proto));
         let mixed = (hash as u32 ^ sequence).wrapping_mul(0x9e37_79b1) >> 10;
         Trace {
             cell: (((hash >> 32) * self.cells.len() as u64) >> 32) as u32,

@@ -21,9 +21,9 @@ const EMPTY: u16 = 0;
 pub(crate) const PROTECTED: u16 = 128;
 const UNPROTECTED: u16 = 64;
 /// The rest of a set is always open to new flows.
-const MAX_PROTECTED_WAYS: usize = 28;
+const MAX_PROTECTED_WAYS: u16 = 28;
 /// What one of several tenants can have of those.
-const MAX_TENANT_WAYS: usize = 22;
+const MAX_TENANT_WAYS: u16 = 22;
 /// The low bits of a protected flow's note tell sixteen groups of tenants apart.
 const GROUP_BITS: u32 = 4;
 const GROUP: u16 = (1 << GROUP_BITS) - 1;
@@ -114,17 +114,21 @@ impl FlowTable {
         prefetch(&self.sets[probe.set as usize].tags);
     }
 
-    /// Returns whether the flow seems to be known. If not, starts to load what [`Self::claim`] reads.
+    /// Returns whether the flow seems to be known.
     #[inline(always)]
     pub fn search(&self, probe: &mut Probe) -> bool {
         let set = &self.sets[probe.set as usize];
         let matches = find_equal(&set.tags, probe.tag);
-        if matches == 0 {
-            prefetch(&set.kept_until);
-        } else {
+        if matches != 0 {
             probe.way = Some(matches.trailing_zeros() as u8);
         }
         matches != 0
+    }
+
+    /// Starts to load what [`Self::claim`] reads, and [`Self::with`] now and then.
+    #[inline(always)]
+    pub fn fetch_notes(&self, probe: &Probe) {
+        prefetch(&self.sets[probe.set as usize].kept_until);
     }
 
     /// Starts to load what [`Self::with`] reads.
@@ -294,11 +298,11 @@ impl Set {
             (UNPROTECTED + 1..=PROTECTED).contains(&(kept.wrapping_sub(note(now)) >> GROUP_BITS))
         };
         let has_room = || {
-            let count = |mask| {
+            let count = |mask| -> u16 {
                 self.kept_until
                     .iter()
-                    .filter(|kept| is_protected(kept) & (**kept & mask == group & mask))
-                    .count()
+                    .map(|kept| u16::from(is_protected(kept) & ((kept ^ group) & mask == 0)))
+                    .sum()
             };
             count(0) < MAX_PROTECTED_WAYS && (!is_shared || count(GROUP) < MAX_TENANT_WAYS)
         };

@@ -31,12 +31,12 @@ impl Flows {
         Ok(Self { table, decisions: DecisionCounts::default(), programs, states, any_state: false })
     }
 
-    /// Finds or claims a slot for each located flow, and starts to load it.
+    /// Returns the located flows that are not in the table.
     ///
-    /// The loads go in tight loops of their own. A prefetch that misses the TLB does not retire until the page walk
+    /// Loads go in tight loops of their own. A prefetch that misses the TLB does not retire until the page walk
     /// ends, so walks overlap only if their prefetches are close together.
     #[inline(never)]
-    pub(super) fn prepare(&mut self, now: Time, located: Slots, probes: &mut [Probe; Batch::CAPACITY]) {
+    pub(super) fn search(&self, located: Slots, probes: &mut [Probe; Batch::CAPACITY]) -> Slots {
         let mut new = Slots::default();
         located.for_each(|index| self.table.fetch_set(&probes[index]));
         for index in located {
@@ -44,10 +44,22 @@ impl Flows {
                 new.insert(index);
             }
         }
+        new
+    }
+
+    /// Claims a slot for each of the new flows, and starts to load those of all that are tracked.
+    #[inline(never)]
+    pub(super) fn claim(
+        &mut self,
+        now: Time,
+        (new, tracked): (Slots, Slots),
+        probes: &mut [Probe; Batch::CAPACITY],
+    ) {
+        tracked.for_each(|index| self.table.fetch_notes(&probes[index]));
         new.for_each(|index| self.table.claim(&mut probes[index], now));
-        located.for_each(|index| self.table.fetch_entry(&probes[index]));
+        tracked.for_each(|index| self.table.fetch_entry(&probes[index]));
         if self.any_state {
-            located.filter_map(|index| self.states.get(probes[index].likely_slot()?)).for_each(prefetch);
+            tracked.filter_map(|index| self.states.get(probes[index].likely_slot()?)).for_each(prefetch);
         }
     }
 
@@ -62,10 +74,10 @@ impl Flows {
     ) -> Result<Trust, Reason> {
         let now = siege.now;
         self.table.with(probe, &siege.tenant.flow(headers.flow()), now, |flow, slot| {
-            let would_earn_tenure =
-                conditions.phase == Phase::Calm && flow.is_granted() && flow.trust() < Trust::Recent;
+            let earns_tenure =
+                || conditions.phase == Phase::Calm && flow.is_granted() && flow.trust() < Trust::Recent;
             let conditions =
-                match headers.family == Family::V6 && would_earn_tenure && !siege.take_tenure(headers) {
+                match headers.family == Family::V6 && earns_tenure() && !siege.take_tenure(headers) {
                     true => Conditions { phase: Phase::Indifferent, ..conditions },
                     false => conditions,
                 };

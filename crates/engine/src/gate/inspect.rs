@@ -10,7 +10,7 @@ use weir_wire::{Challenge, Decision, Flow, Headers, ProgramId, Rank, Time};
 
 use super::Gate;
 use super::flows::{label, run_program};
-use super::links::Links;
+use super::links::Scales;
 use super::siege::Siege;
 use crate::{Destination, Enforcement, Reason, Target};
 
@@ -119,7 +119,7 @@ impl Gate {
         let ([Verdict { rule, outcome }], flow) = (verdict, tenant.flow(headers.flow()));
         let known = self.flows.table.find_entry(&flow);
         let (exempt, engaged) =
-            (tenant.exempts(headers), Links::gauge(plan, target, headers.destination()).engaged);
+            (tenant.exempts(headers), Scales::new(plan, target).gauge(headers.destination()).engaged);
         let admits = tenant.enforcement != Enforcement::Never;
         let decides_here = tenant.grantors.tunnels().is_empty() || siege.orphaned;
         Some(Explanation {

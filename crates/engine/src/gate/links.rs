@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use weir_admit::{Backlog, Bins, Channels, Meter, Scheduler, Shed};
-use weir_wire::{Address, Time};
+use weir_admit::{Backlog, Bins, Channels, Meter, Pressure, Scheduler, Shed};
+use weir_wire::{Address, Headers, Time};
 
 use super::Exit;
+use super::siege::Siege;
 use crate::plan::Bottleneck;
 use crate::{Batch, Note, Packet, Plan, Reason, Target};
 
@@ -29,6 +30,18 @@ pub(super) struct Gauge {
     pub(super) engaged: Option<Time>,
     link: Option<Bins>,
     capacity: Option<Bins>,
+}
+
+/// Reads and measures the load on one target's bottlenecks, for one run of packets.
+pub(super) struct Scales<'a> {
+    target: Target,
+    /// The link and the capacity, each only while its destinations are told apart.
+    watched: [Option<&'a Pressure>; 2],
+    is_watched: bool,
+    /// What was offered and what passed, if neither is.
+    bytes: [u32; 2],
+    /// What wanted the request channel.
+    pub(super) requested_bytes: u32,
 }
 
 /// The destination's own capacity and the tenant's link, each only if it is contended.
@@ -84,32 +97,6 @@ impl Links {
             bottleneck.contended().then_some((index, &*bottleneck.channels))
         };
         [target.capacity().and_then(contended), contended(target.link)]
-    }
-
-    #[inline(always)]
-    pub(super) fn gauge(plan: &Plan, target: Target, destination: Address) -> Gauge {
-        let read = |index: u32| {
-            let pressure = &plan.bottlenecks[index as usize].pressure;
-            let bins = pressure.bins(destination);
-            (bins, pressure.engaged(bins))
-        };
-        let (link, capacity) = (read(target.link), target.capacity().map_or((None, None), read));
-        Gauge { engaged: link.1.into_iter().chain(capacity.1).min(), link: link.0, capacity: capacity.0 }
-    }
-
-    #[inline(always)]
-    pub(super) fn record(
-        &mut self,
-        now: Time,
-        destination: Address,
-        note: &Note,
-        gauge: &Gauge,
-        passed: bool,
-    ) {
-        self.meter(now, note.target.link).record(destination, gauge.link, note.cost, passed);
-        if let Some(capacity) = note.target.capacity() {
-            self.meter(now, capacity).record(destination, gauge.capacity, note.cost, passed);
-        }
     }
 
     /// Takes a packet past as many bottlenecks as have room for it now, and returns the first that has none.
@@ -205,6 +192,74 @@ impl Links {
         for index in self.metered.drain(..).map(|index| index as usize) {
             self.links[index].metered = false;
             self.links[index].meter.report(&plan.bottlenecks[index].pressure);
+        }
+    }
+}
+
+impl<'a> Scales<'a> {
+    #[inline(always)]
+    pub(super) fn new(plan: &'a Plan, target: Target) -> Self {
+        let watched = [Some(target.link), target.capacity()].map(|index| {
+            Some(&*plan.bottlenecks[index? as usize].pressure).filter(|pressure| pressure.watched())
+        });
+        Self {
+            target,
+            watched,
+            is_watched: watched.iter().any(Option::is_some),
+            bytes: [0; 2],
+            requested_bytes: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn gauge(&self, destination: Address) -> Gauge {
+        if !self.is_watched {
+            return Gauge::default();
+        }
+        let read = |pressure: Option<&Pressure>| {
+            let bins = pressure.and_then(|pressure| pressure.bins(destination));
+            (bins, pressure.and_then(|pressure| pressure.engaged(bins)))
+        };
+        let (link, capacity) = (read(self.watched[0]), read(self.watched[1]));
+        let engaged = match (link.1, capacity.1) {
+            (Some(first), Some(second)) => Some(first.min(second)),
+            (first, second) => first.or(second),
+        };
+        Gauge { engaged, link: link.0, capacity: capacity.0 }
+    }
+
+    /// `passed` says that admission let the packet into the granted channel.
+    #[inline(always)]
+    pub(super) fn weigh(
+        &mut self,
+        now: Time,
+        links: &mut Links,
+        (headers, note): (&Headers, &Note),
+        gauge: &Gauge,
+        passed: bool,
+    ) {
+        let bytes = [note.cost, if passed { note.cost } else { 0 }];
+        if !self.is_watched {
+            self.bytes = [self.bytes[0] + bytes[0], self.bytes[1] + bytes[1]];
+            return;
+        }
+        links.meter(now, self.target.link).record(headers.destination(), gauge.link, bytes);
+        if let Some(capacity) = self.target.capacity() {
+            links.meter(now, capacity).record(headers.destination(), gauge.capacity, bytes);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn settle(self, siege: &Siege, links: &mut Links) {
+        for index in [Some(self.target.link), self.target.capacity()]
+            .into_iter()
+            .flatten()
+            .filter(|_| self.bytes[0] > 0)
+        {
+            links.meter(siege.now, index).record(Address::default(), None, self.bytes);
+        }
+        if self.requested_bytes > 0 && siege.tenant.proves {
+            siege.quotas().for_each(|quotas| quotas.demand(siege.now, self.requested_bytes));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Filter, admit and schedule: everything between a parsed packet and its verdict.
 
+mod admit;
 mod flows;
 mod governors;
 mod inspect;
@@ -14,10 +15,10 @@ use flows::Flows;
 pub use governors::Governors;
 pub use inspect::{Explanation, FlowReport, SavedFlow};
 pub(crate) use limits::Limits;
-use links::{Gauge, Links, Passage};
-use proof::{Case, Examiner, Finding};
-use siege::{Siege, is_orphaned};
-use weir_admit::{Channels, FlowTable, Phase, Probe, Trust};
+use links::{Gauge, Links};
+use proof::Examiner;
+use siege::is_orphaned;
+use weir_admit::{Channels, FlowTable, Probe};
 use weir_filter::{Outcome, Verdict};
 use weir_table::OutOfMemory;
 use weir_wire::{Challenge, Decision, Flow, Frame, Headers, Label, Rank, Time, icmp};
@@ -151,90 +152,6 @@ impl Gate {
         self.links.abandon()
     }
 
-    /// Takes packets that have passed the filter.
-    #[inline(never)]
-    pub(crate) fn admit(&mut self, now: Time, batch: &mut Batch, runs: Runs, exit: &mut impl Exit) {
-        let tracked = self.locate(now, batch, runs, exit);
-        let Self { plan, flows, links, probes, examiner, doubts, dead, .. } = self;
-        flows.prepare(now, tracked, probes);
-        let mut doubted = Slots::default();
-        for (first, run) in runs {
-            let target = batch.notes[first].target;
-            let (siege, passage) = (Siege::of(plan, target, now, dead), Links::passage(plan, target));
-            let mut requested_bytes = 0u32;
-            for index in run.within(batch.open()) {
-                if let Some((frame, headers, note)) = batch.get(index).filter(|_| tracked.contains(index)) {
-                    let gauge = Links::gauge(plan, target, headers.destination());
-                    let conditions = siege.conditions(gauge.engaged);
-                    let admitted =
-                        flows.admit(&siege, conditions, &mut probes[index], (frame, headers, note));
-                    let is_request = admitted.is_ok() && note.label.is_request();
-                    requested_bytes += if is_request { note.cost } else { 0 };
-                    if matches!(conditions.phase, Phase::Pressed { .. })
-                        && is_in_doubt(&siege, headers, admitted, is_request)
-                    {
-                        examiner.locate(index, frame, headers);
-                        doubts[index] = (gauge, admitted.err());
-                        doubted.insert(index);
-                        continue;
-                    }
-                    links.record(now, headers.destination(), note, &gauge, admitted.is_ok() && !is_request);
-                    if let Err(reason) = admitted {
-                        refuse(siege.tenant, batch, index, reason, exit);
-                        continue;
-                    }
-                }
-                schedule(&siege, &passage, (links, flows), batch, index, exit);
-            }
-            if requested_bytes > 0 && siege.tenant.proves {
-                siege.quotas().for_each(|quotas| quotas.demand(now, requested_bytes));
-            }
-        }
-        if !doubted.is_empty() {
-            self.examine(now, batch, (runs, doubted), exit);
-        }
-    }
-
-    /// Takes the packets that [`Self::admit`] left in doubt.
-    #[inline(never)]
-    fn examine(
-        &mut self,
-        now: Time,
-        batch: &mut Batch,
-        (runs, doubted): (Runs, Slots),
-        exit: &mut impl Exit,
-    ) {
-        let Self { plan, flows, links, probes, examiner, doubts, dead, .. } = self;
-        doubted.for_each(|index| examiner.fetch(index));
-        for (first, run) in runs.filter(|(_, run)| !run.within(doubted).is_empty()) {
-            let target = batch.notes[first].target;
-            let (siege, passage) = (Siege::of(plan, target, now, dead), Links::passage(plan, target));
-            for index in run.within(doubted) {
-                let Some((frame, headers, note)) = batch.get(index) else { continue };
-                let (gauge, refusal) = &doubts[index];
-                let case = &mut Case { index, frame, headers, note, refusal: *refusal };
-                let flow = siege.tenant.flow(headers.flow());
-                let finding = flows
-                    .table
-                    .with(&mut probes[index], &flow, now, |flow, _| examiner.examine(&siege, flow, case));
-                let passed = matches!(finding, Finding::Pass) && !note.label.is_request();
-                links.record(now, headers.destination(), note, gauge, passed);
-                match finding {
-                    Finding::Pass => schedule(&siege, &passage, (links, flows), batch, index, exit),
-                    Finding::Drop(reason) => refuse(siege.tenant, batch, index, reason, exit),
-                    Finding::Challenge(_) if siege.tenant.monitors => {
-                        refuse(siege.tenant, batch, index, Reason::Challenged, exit)
-                    }
-                    Finding::Challenge(challenge) => {
-                        if let Some(frame) = batch.take_frame(index) {
-                            exit.challenge(frame, &batch.headers[index], &batch.notes[index], challenge);
-                        }
-                    }
-                }
-            }
-        }
-    }
-
     #[inline(never)]
     fn filter(&mut self, now: Time, batch: &mut Batch, runs: Runs, exit: &mut impl Exit) {
         for (first, run) in runs {
@@ -300,39 +217,6 @@ impl Gate {
 
 fn no_hits(tenant: &Tenant) -> Box<[u64]> {
     vec![0; tenant.rules.len].into()
-}
-
-/// Whether proof could change what becomes of a packet to a destination under pressure.
-#[inline(always)]
-fn is_in_doubt(siege: &Siege, headers: &Headers, admitted: Result<Trust, Reason>, is_request: bool) -> bool {
-    match admitted {
-        _ if siege.strained && (headers.is_reset() || icmp::is_too_big(headers)) => true,
-        Ok(trust) => trust < Trust::Established && (siege.strained || !is_request),
-        Err(reason) => siege.strained && headers.is_syn() && reason != Reason::Declined,
-    }
-}
-
-/// Leaves a packet in the batch if it can go now, and otherwise queues or drops it.
-#[inline(always)]
-fn schedule(
-    &Siege { now, tenant, orphaned, .. }: &Siege,
-    passage: &Passage,
-    (links, flows): (&mut Links, &mut Flows),
-    batch: &mut Batch,
-    index: usize,
-    exit: &mut impl Exit,
-) {
-    let note = &batch.notes[index];
-    let Some(blocked) = links.advance(now, passage, note) else {
-        return flows.depart(now, (tenant, orphaned), batch, index, exit);
-    };
-    // Monitor mode may delay nothing, so it takes a packet that would have to wait for one that would be dropped.
-    let full = if note.label.is_request() { Reason::RequestChannel } else { Reason::GrantedChannel };
-    if tenant.monitors || links.refuses(note, blocked) {
-        refuse(tenant, batch, index, full, exit);
-    } else if let Some(packet) = batch.take(index) {
-        links.enqueue(now, packet, blocked, exit);
-    }
 }
 
 /// Drops a packet, or in monitor mode lets it go on without a rank.

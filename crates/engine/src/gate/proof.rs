@@ -5,10 +5,13 @@ use std::time::Duration;
 
 use weir_admit::{FlowEntry, Pace, Repeats, Trace, Trust};
 use weir_table::{KeyedHash, OutOfMemory};
-use weir_wire::{Challenge, Frame, Headers, Label, Priority, Rank, Standing, fragment, icmp, proto, tcp};
+use weir_wire::{
+    Challenge, Frame, Headers, Label, Priority, Rank, Standing, Time, fragment, icmp, proto, tcp,
+};
 
 use super::siege::Siege;
-use crate::{Batch, Note, Plan, Reason, Vouched};
+use crate::batch::Slots;
+use crate::{Batch, Note, Plan, Reason, Target, Vouched};
 
 /// What one source can have each second, whatever its destinations. The first bounds what a flood that forges
 /// one address can reflect at it.
@@ -18,10 +21,17 @@ const RANKED_REQUESTS_PER_SOURCE: f64 = 20.0;
 pub(super) struct Examiner {
     pub(super) vouched: Arc<Vouched>,
     repeats: Repeats,
-    /// For each place in the batch, with the packet's TCP sequence number.
-    traces: [(Trace, u32); Batch::CAPACITY],
+    /// For each place in the batch.
+    sights: [Sight; Batch::CAPACITY],
     source_challenges: Pace,
     source_requests: Pace,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Sight {
+    trace: Trace,
+    sequence: u32,
+    shown: Trust,
 }
 
 /// A packet to examine.
@@ -46,29 +56,45 @@ impl Examiner {
         Ok(Self {
             vouched: Arc::default(),
             repeats: Repeats::new(plan.repeats_per_worker, KeyedHash::new(random))?,
-            traces: [Default::default(); Batch::CAPACITY],
+            sights: [Default::default(); Batch::CAPACITY],
             source_challenges: pace(CHALLENGES_PER_SOURCE),
             source_requests: pace(RANKED_REQUESTS_PER_SOURCE),
         })
     }
 
-    /// The first step.
+    /// Whether the gate loses nothing by keeping no flow for this packet: another like it would be recognised.
     #[inline(always)]
-    pub(super) fn locate(&mut self, index: usize, frame: &Frame, headers: &Headers) {
-        let sequence = headers.tcp_sequence(frame.bytes());
-        self.traces[index] = (self.repeats.locate(headers, sequence), sequence);
+    pub(super) fn can_stay_a_stranger(&self, target: Target, headers: &Headers) -> bool {
+        counts_when_repeated(headers) && !self.vouched.holds(target, headers.source())
     }
 
-    /// Starts to load what [`Self::examine`] reads.
-    #[inline(always)]
-    pub(super) fn fetch(&self, index: usize) {
-        self.repeats.fetch(self.traces[index].0);
+    /// Holds packets against earlier ones, and returns those that show nothing. This comes before [`Self::examine`].
+    #[inline(never)]
+    pub(super) fn look(&mut self, now: Time, batch: &mut Batch, slots: Slots) -> Slots {
+        for (index, frame, headers, _) in batch.span(slots) {
+            let sequence = headers.tcp_sequence(frame.bytes());
+            self.sights[index] =
+                Sight { trace: self.repeats.locate(headers, sequence), sequence, shown: Trust::Unproven };
+        }
+        slots.for_each(|index| self.repeats.fetch(self.sights[index].trace));
+        let mut blank = slots;
+        for index in slots {
+            let (headers, sight) = (&batch.headers[index], &mut self.sights[index]);
+            if counts_when_repeated(headers) {
+                sight.shown = self.repeats.note(now, headers, sight.trace);
+            }
+            if sight.shown != Trust::Unproven {
+                blank.remove(index);
+            }
+        }
+        blank
     }
 
     /// May change the packet's rank.
     #[inline(always)]
     pub(super) fn examine(&mut self, siege: &Siege, flow: &mut FlowEntry, case: &mut Case) -> Finding {
-        let (now, headers, (trace, sequence)) = (siege.now, case.headers, self.traces[case.index]);
+        let (now, headers, Sight { trace, sequence, shown }) =
+            (siege.now, case.headers, self.sights[case.index]);
         if self.vouched.holds(case.note.target, headers.source()) {
             flow.raise(now, Trust::Established);
         }
@@ -77,11 +103,6 @@ impl Examiner {
             self.repeats.answered(trace);
             return Finding::Drop(Reason::ChallengeAnswered);
         }
-        let shown = if counts_when_repeated(headers) {
-            self.repeats.note(now, headers, trace)
-        } else {
-            Trust::Unproven
-        };
         match shown {
             Trust::Unproven => {}
             Trust::Confirmed => flow.confirm(now, headers),
@@ -96,7 +117,7 @@ impl Examiner {
         }
         match (case.refusal, case.note.label.rank) {
             (Some(reason), _) if headers.is_syn() && shown != Trust::Confirmed => {
-                self.challenge(siege, case).unwrap_or(Finding::Drop(reason))
+                self.challenge(siege, case).map_or(Finding::Drop(reason), Finding::Challenge)
             }
             (Some(reason), _) => Finding::Drop(reason),
             (None, Rank::Request(priority)) => self.rank_request(siege, flow.trust(), priority, case),
@@ -107,11 +128,11 @@ impl Examiner {
     #[inline(always)]
     fn rank_request(&self, siege: &Siege, trust: Trust, priority: Priority, case: &mut Case) -> Finding {
         let (standing, wait) = match trust {
-            Trust::Unproven => return self.challenge(siege, case).unwrap_or(Finding::Pass),
+            Trust::Unproven => return self.challenge(siege, case).map_or(Finding::Pass, Finding::Challenge),
             Trust::Recent | Trust::Established => (Standing::Established, priority.wait()),
             _ if !self.take_ranked(siege, trust, case) => {
                 let challenge = (trust < Trust::Confirmed).then(|| self.challenge(siege, case));
-                return challenge.flatten().unwrap_or(Finding::Pass);
+                return challenge.flatten().map_or(Finding::Pass, Finding::Challenge);
             }
             // A proof that takes a repeated packet cannot also wait, so those have the top places.
             Trust::Reachable => (Standing::Reachable, priority.wait().min(Priority::MAX_WAIT - 3)),
@@ -145,14 +166,14 @@ impl Examiner {
         if trust < Trust::Repeated
             && let Some(challenge) = self.challenge(siege, case)
         {
-            return challenge;
+            return Finding::Challenge(challenge);
         }
         if siege.take_newcomer(trust, headers, cost) {
             return Finding::Pass;
         }
         let challenge =
             (Trust::Repeated..Trust::Confirmed).contains(&trust).then(|| self.challenge(siege, case));
-        challenge.flatten().unwrap_or(Finding::Drop(Reason::UnprovenShare))
+        challenge.flatten().map_or(Finding::Drop(Reason::UnprovenShare), Finding::Challenge)
     }
 
     #[inline]
@@ -166,7 +187,7 @@ impl Examiner {
     }
 
     #[inline(always)]
-    fn challenge(&self, siege: &Siege, case: &Case) -> Option<Finding> {
+    pub(super) fn challenge(&self, siege: &Siege, case: &Case) -> Option<Challenge> {
         let (Siege { plan, now, .. }, headers) = (*siege, case.headers);
         let limit = siege.challenges?;
         let is_syn = headers.is_syn() && Challenge::is_allowed(headers);
@@ -176,8 +197,9 @@ impl Examiner {
         {
             return None;
         }
-        let syn = || Challenge::for_syn(headers, self.traces[case.index].1, plan.cookies.make(now, headers));
-        query.or_else(syn).map(Finding::Challenge)
+        let syn =
+            || Challenge::for_syn(headers, self.sights[case.index].sequence, plan.cookies.make(now, headers));
+        query.or_else(syn)
     }
 }
 

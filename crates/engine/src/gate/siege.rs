@@ -48,11 +48,18 @@ impl<'a> Siege<'a> {
         Self { plan, now, tenant, strained, challenges, orphaned, target, contended, strained_since }
     }
 
+    /// Whether every destination counts as under pressure, engaged or not.
+    #[inline(always)]
+    pub(super) fn is_always_pressed(&self) -> bool {
+        self.strained && matches!(self.tenant.enforcement, Enforcement::Always)
+    }
+
     /// `engaged` is when the pressure on the destination began, if there is any.
     #[inline(always)]
     pub(super) fn conditions(&self, engaged: Option<Time>) -> Conditions {
         let always = matches!(self.tenant.enforcement, Enforcement::Always);
-        let phase = match engaged.into_iter().chain(self.strained_since.filter(|_| always)).min() {
+        let strained = self.strained_since.filter(|_| always);
+        let phase = match engaged.map(|since| since.min(strained.unwrap_or(since))).or(strained) {
             _ if !self.tenant.proves => Phase::Indifferent,
             Some(since) => Phase::Pressed { since },
             None => Phase::Calm,
