@@ -26,9 +26,10 @@ const ALLOWANCE: u8 = 7;
 /// The least time between two packets that ask, unless a grant says otherwise: about a second.
 const ASK_STEP: u8 = 15;
 
-/// Marks a service that the flow has not been declined for, or has only asked for. A flow that entered the table with
+/// Marks a service that the flow has only asked for. A flow that entered the table with
 /// its decision must ask once more before the gate knows which service that was about.
 const UNCERTAIN: u32 = 1 << 31;
+const NO_SERVICE: u32 = u32::MAX;
 
 /// A flow in one cache line.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -152,7 +153,7 @@ impl FlowEntry {
             clock_ns: now.0,
             ask_at: Tick::at(now),
             ask_step: ASK_STEP,
-            detail: UNCERTAIN,
+            detail: NO_SERVICE,
             notes: [FIRST_WAIT, ALLOWANCE + 1],
             ..Self::zeroed()
         }
@@ -261,7 +262,7 @@ impl FlowEntry {
             Decision::Grant(grant) => self.grant(now, &grant, program),
             Decision::Decline { revoke: false, .. } if granted => {}
             Decision::Decline { lifetime_ms, revoke } => {
-                if self.state == state::UNOFFERED && self.detail != UNCERTAIN {
+                if self.state == state::UNOFFERED && self.detail != NO_SERVICE {
                     self.detail &= !UNCERTAIN;
                 }
                 self.state = if revoke { state::DECLINED } else { state::UNOFFERED };

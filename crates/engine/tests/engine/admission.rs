@@ -88,7 +88,7 @@ fn a_new_client_passes_sources_that_ask_without_pause() {
     gate.run(2500, attack);
     gate.send(udp(PAIRS[0]));
     // They repeat themselves, which earns them three quarters of the channel.
-    gate.run(100, attack);
+    gate.run(300, attack);
     assert_eq!(gate.sent_of(udp(PAIRS[0])), 1);
     assert_eq!(gate.stop_with_reasons(), ["declined", "request_channel", "shutdown"]);
 }
