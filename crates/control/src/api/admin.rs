@@ -16,7 +16,7 @@ pub const RELOAD: Operation<Nothing, Nothing, Reloaded> = Operation::new(
     Method::POST,
     "/v1/reload",
     Access::Operator,
-    "Reload policies and programs, as SIGHUP does",
+    "Read the configuration again, wholly or not at all",
 );
 pub const READ_LOG_LEVEL: Operation<Nothing, Nothing, LogLevel> = Operation::new(
     "readLogLevel",

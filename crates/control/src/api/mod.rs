@@ -2,6 +2,7 @@
 
 mod admin;
 mod feeds;
+mod gate;
 mod node;
 
 use std::marker::PhantomData;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use admin::*;
 pub use feeds::*;
+pub use gate::*;
 pub use node::*;
 
 /// The most entries of a list in one answer.

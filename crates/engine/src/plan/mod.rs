@@ -140,6 +140,11 @@ impl Plan {
         self.tenants.get(target.tenant as usize).map_or("", |tenant| &tenant.name)
     }
 
+    /// The flow that an address pair counts as, at its target.
+    pub fn flow(&self, target: Target, pair: Flow) -> Flow {
+        self.tenant(target).flow(pair)
+    }
+
     /// A tunnel carries packets and decisions only for the tenants that use it.
     pub(crate) fn target_through(&self, tunnel: usize, address: Address) -> Option<Target> {
         let Destination::Tenant(target) = self.destination(address) else { return None };

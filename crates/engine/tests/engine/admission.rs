@@ -81,14 +81,13 @@ fn all_workers_together_keep_requests_to_their_share_and_the_link_to_its_rate() 
 }
 
 #[test]
-fn a_new_client_passes_sources_that_ask_without_pause() {
+fn under_the_papers_algorithm_a_new_client_passes_sources_that_ask_without_pause() {
     // Too many for the channel to decline them all, and each comes back every 100 ms.
-    let (mut gate, flood) = (gate(1, |_| {}), Udp { dport: 19, ..udp(PAIRS[0]) });
+    let (mut gate, flood) = (gate(1, |tenant| tenant.proof = None), Udp { dport: 19, ..udp(PAIRS[0]) });
     let attack = |gate: &mut Node, ms: u32| (0..10).for_each(|n| gate.send(flood.nth(1 + ms % 100 * 10 + n)));
-    gate.run(2500, attack);
+    gate.run(1500, attack);
     gate.send(udp(PAIRS[0]));
-    // They repeat themselves, which earns them three quarters of the channel.
-    gate.run(300, attack);
+    gate.run(25, attack);
     assert_eq!(gate.sent_of(udp(PAIRS[0])), 1);
     assert_eq!(gate.stop_with_reasons(), ["declined", "request_channel", "shutdown"]);
 }

@@ -43,6 +43,7 @@ pub struct Config {
     pub files: Vec<PathBuf>,
 }
 
+#[derive(Clone, PartialEq)]
 pub struct Network {
     pub ports: Vec<PortSpec>,
     /// The interfaces on which the tenants' own packets arrive.

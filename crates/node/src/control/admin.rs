@@ -3,7 +3,7 @@
 use tracing::level_filters::LevelFilter;
 use weir_control::api::{self, LogLevel, Nothing, Recent, Scope};
 use weir_control::store::Note;
-use weir_control::{Call, Caller, Refusal};
+use weir_control::{Call, Refusal};
 use weir_engine::Role;
 use weir_text::quote;
 
@@ -15,7 +15,11 @@ const LEVELS: [LevelFilter; 4] =
 
 pub(super) fn status(control: &Control, _: Call<Nothing, Nothing>) -> Result<api::Status, Refusal> {
     let (node, tenants) = (&control.node, &control.node.tenants);
-    let engaged = tenants.all.iter().filter(|tenant| tenants.is_engaged(tenant));
+    let engaged = tenants
+        .all
+        .iter()
+        .zip(tenants.engaged(&node.shared))
+        .filter_map(|(tenant, engaged)| engaged.then_some(tenant));
     Ok(api::Status {
         version: env!("CARGO_PKG_VERSION").into(),
         role: if tenants.role == Role::Gate { "gate" } else { "grantor" }.into(),
@@ -34,22 +38,6 @@ pub(super) fn history(control: &Control, call: Call<Recent, Nothing>) -> Result<
     let tenant = control.node.tenants.of_call(&call.caller, call.query.tenant.as_deref())?;
     let limit = call.query.limit.unwrap_or(DEFAULT_HISTORY);
     Ok(api::History { changes: control.store.history(tenant.map(|tenant| tenant.name.as_str()), limit) })
-}
-
-pub(super) fn reload(control: &Control, by: &Caller) -> Result<api::Reloaded, Refusal> {
-    let (node, _only_one) = (&control.node, control.reloading.lock());
-    let loaded = node.policies.load(&node.shared).map_err(|cause| {
-        let refusal = Refusal::conflict(format!("reload refused, and nothing has changed: {cause:#}"));
-        tracing::warn!("{refusal}");
-        refusal
-    })?;
-    // No change of the feeds may come between filling the new processes and their taking over.
-    let turn = control.feeds.turn(node, &control.store);
-    node.policies.install(&node.shared, loaded, &control.feeds.ledger);
-    drop(turn);
-    control.store.note(Note { by, tenant: None, action: "reload", detail: "policies and programs".into() });
-    tracing::info!("policies and programs reloaded; other changes need a restart");
-    Ok(api::Reloaded { policies: node.policies.len() })
 }
 
 pub(super) fn log_level() -> LogLevel {

@@ -3,10 +3,13 @@
 //! A change is checked, stored, and only then applied. Each kind of change keeps its own records in the store.
 
 mod admin;
+mod explain;
 mod feeds;
+mod flows;
 mod items;
 mod keeper;
 mod network;
+mod reload;
 mod tenants;
 
 use std::net::TcpListener;
@@ -26,6 +29,7 @@ use crate::config;
 use crate::daemon::{Inspector, Policies, Shared};
 pub use items::read_items;
 use keeper::Keeper;
+pub(crate) use reload::Start;
 pub(crate) use tenants::Tenants;
 
 const PERIOD: Duration = Duration::from_millis(100);
@@ -48,6 +52,7 @@ pub(crate) struct Node {
     pub policies: Policies,
     pub routing: Inspector,
     pub tenants: Tenants,
+    pub start: Start,
     pub io: &'static str,
     pub set_log_level: SetLogLevel,
 }
@@ -111,8 +116,12 @@ impl Control {
             .with(&api::ADD_TO_FEED, feeds::add)
             .with(&api::REMOVE_FROM_FEED, feeds::remove)
             .with(&api::CLEAR_FEED, feeds::clear)
+            .with(&api::EXPLAIN, explain::explain)
+            .with(&api::LIST_FLOWS, flows::list)
+            .with(&api::FLUSH_FLOWS, flows::flush)
+            .with(&api::COUNTERS, flows::counters)
             .with(&api::HISTORY, admin::history)
-            .with(&api::RELOAD, |control, call| admin::reload(control, &call.caller))
+            .with(&api::RELOAD, |control, call| reload::reload(control, &call.caller))
             .with(&api::READ_LOG_LEVEL, |_, _| Ok(admin::log_level()))
             .with(&api::SET_LOG_LEVEL, admin::set_log_level)
             .with(&api::LIST_TOKENS, |control, _| Ok(api::TokenList { tokens: control.tokens.list() }))
@@ -138,7 +147,7 @@ impl Control {
             std::thread::sleep(PERIOD);
             if told.swap(false, Relaxed) {
                 // The log has the outcome.
-                admin::reload(self, &Caller::operator("SIGHUP")).ok();
+                reload::reload(self, &Caller::operator("SIGHUP")).ok();
             }
         }
         Ok(())

@@ -1,15 +1,16 @@
 //! What the API knows of the tenants.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use weir_control::api::{self, Nothing};
 use weir_control::{Call, Caller, Refusal};
-use weir_engine::{Change, Enforcement, Role, Settings};
+use weir_engine::{Enforcement, Role, Settings, TenantStatus};
 use weir_text::quote;
 use weir_wire::{Address, Prefix};
 
 use super::Control;
+use crate::daemon::Shared;
 
 pub(crate) struct Tenants {
     pub(super) role: Role,
@@ -25,10 +26,8 @@ pub(super) struct Tenant {
     pub script: Option<usize>,
     pub grantor: Option<Address>,
     prefixes: Vec<Prefix>,
-    link_bps: u64,
-    enforcement: Enforcement,
-    /// How many of its link and capacities are under pressure.
-    pressed: AtomicUsize,
+    /// Its link's rate and its admission, which a reload can change.
+    terms: Mutex<(u64, Enforcement)>,
 }
 
 impl Tenants {
@@ -38,21 +37,22 @@ impl Tenants {
             script: tenant.policy.script(),
             grantor: tenant.grantors.first().map(|first| settings.tunnels[first.tunnel].grantor),
             prefixes: tenant.prefixes.clone(),
-            link_bps: tenant.link_bps,
-            enforcement: tenant.enforcement,
-            pressed: 0.into(),
+            terms: (tenant.link_bps, tenant.enforcement).into(),
         });
         let indices = settings.tenants.iter().map(|tenant| tenant.name.to_ascii_lowercase()).zip(0..);
         Self { role: settings.role, all: all.collect(), indices: indices.collect() }
     }
 
-    pub(crate) fn note(&self, name: &str, change: &Change) {
-        let Some(tenant) = self.find(name) else { return };
-        match change {
-            Change::Engaged { .. } => _ = tenant.pressed.fetch_add(1, Relaxed),
-            Change::Released => _ = tenant.pressed.fetch_sub(1, Relaxed),
-            Change::Challenges(_) => {}
-        }
+    /// Whether the same tenants have the same prefixes, first grantor and script, in the same order.
+    pub(super) fn are_laid_out_as(&self, other: &Self) -> bool {
+        let same = |(a, b): (&Tenant, &Tenant)| {
+            (&a.name, &a.prefixes, a.grantor, a.script) == (&b.name, &b.prefixes, b.grantor, b.script)
+        };
+        self.all.len() == other.all.len() && self.all.iter().zip(&other.all).all(same)
+    }
+
+    pub(super) fn take_terms(&self, reloaded: &Self) {
+        self.all.iter().zip(&reloaded.all).for_each(|(own, new)| *own.terms.lock() = *new.terms.lock());
     }
 
     pub(super) fn index(&self, name: &str) -> Option<usize> {
@@ -74,25 +74,34 @@ impl Tenants {
         one.map_or(&self.all, std::slice::from_ref)
     }
 
-    pub(super) fn is_engaged(&self, tenant: &Tenant) -> bool {
-        self.role == Role::Gate
-            && (tenant.enforcement == Enforcement::Always || tenant.pressed.load(Relaxed) > 0)
+    /// For each tenant, whether this node enforces its admission.
+    pub(super) fn engaged(&self, shared: &Shared) -> Vec<bool> {
+        let is_enforced = |(tenant, status): (&Tenant, TenantStatus)| match tenant.terms.lock().1 {
+            Enforcement::Never => false,
+            Enforcement::UnderPressure(_) => status.engaged,
+            Enforcement::Always => self.role == Role::Gate,
+        };
+        self.all.iter().zip(shared.plan.load().tenants(shared.now())).map(is_enforced).collect()
     }
 }
 
 pub(super) fn list(control: &Control, call: Call<Nothing, Nothing>) -> Result<api::TenantList, Refusal> {
     let tenants = &control.node.tenants;
-    let shown = tenants.or_all(tenants.of_call(&call.caller, None)?).iter().map(|tenant| api::Tenant {
+    let own = tenants.of_call(&call.caller, None)?;
+    let all = tenants.all.iter().zip(tenants.engaged(&control.node.shared));
+    let all = all.map(|(tenant, engaged)| (tenant, engaged, *tenant.terms.lock()));
+    let shown = all.filter(|(tenant, ..)| own.is_none_or(|own| own.name == tenant.name));
+    let shown = shown.map(|(tenant, engaged, (link_bps, enforcement))| api::Tenant {
         name: tenant.name.clone(),
         prefixes: tenant.prefixes.iter().map(Prefix::to_string).collect(),
-        link_bps: tenant.link_bps,
-        admission: match tenant.enforcement {
+        link_bps,
+        admission: match enforcement {
             Enforcement::Never => "off",
             Enforcement::UnderPressure { .. } => "pressure",
             Enforcement::Always => "always",
         }
         .into(),
-        engaged: tenants.is_engaged(tenant),
+        engaged,
         grantor: tenant.grantor.map(|address| address.to_string()),
     });
     Ok(api::TenantList { tenants: shown.collect() })

@@ -19,7 +19,6 @@ pub(super) fn channels(workers: usize) -> (Vec<SyncSender<Errand>>, Vec<Receiver
     (0..workers).map(|_| mpsc::sync_channel(MAX_WAITING)).unzip()
 }
 
-#[expect(dead_code, reason = "no call of the API reaches the workers")]
 impl Shared {
     /// Returns each worker's result, in their order. Packets wait meanwhile, so the work must be short: a walk of
     /// the flow table takes many errands. Fails if a worker is hung or has stopped.

@@ -17,7 +17,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow, ensure};
 use arc_swap::ArcSwap;
 pub(crate) use log::log_change;
-pub(crate) use policies::Policies;
+pub(crate) use policies::{Loaded, Policies};
 pub(crate) use routing::Inspector;
 use routing::Routing;
 use runner::Runner;
@@ -33,7 +33,7 @@ use weir_io::ports::{self, Endpoint, Options, Ports, Steering, Tap, Waker, Worke
 use weir_wire::{Address, Family, Time};
 
 use crate::config::Config;
-use crate::control::{Claim, Control, Node, SetLogLevel, Tenants};
+use crate::control::{Claim, Control, Node, SetLogLevel, Start, Tenants};
 use crate::{Tally, keys};
 
 /// Events beyond this many are lost. A worker repeats those that matter.
@@ -76,7 +76,7 @@ pub(crate) struct Shared {
     clock_at_start: Time,
 }
 
-/// Runs until `SIGTERM` or `SIGINT`. `SIGHUP` reloads policies and programs.
+/// Runs until `SIGTERM` or `SIGINT`. `SIGHUP` reloads the configuration.
 pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
     let Config { path, mut settings, scripts, network, control, .. } = config;
     let [stop, reload] = [(); 2].map(|()| Arc::new(AtomicBool::new(false)));
@@ -95,11 +95,12 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
         + runner::HANDED_OVER_FRAMES
         + scripts.len() * policies::OPEN_QUESTIONS;
     let programs = ArcSwap::new(settings.programs.clone());
+    let start = Start { config: path, network: network.clone(), tunnels: settings.tunnels.clone() };
     let needed = routing::needed_prefixes(&settings);
 
     // Tables can take seconds to build, so the kernel keeps the traffic until they are there.
     let plan = Arc::new(Plan::new(Settings { workers, ..settings }, &mut keys::random));
-    let (policies, askers) = Policies::start(path, scripts, &plan, claim.ledger())?;
+    let (policies, askers) = Policies::start(scripts, &plan, claim.ledger())?;
     let vouched = ArcSwap::new(claim.vouched(&tenants));
     let mut engines = runner::build_workers(&plan, &network.cpus)?;
     let (clock_at_start, started) = (snapshot.restore(&mut engines), Instant::now());
@@ -126,7 +127,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
     let (events, event_receiver) = mpsc::sync_channel(MAX_EVENTS);
     let runners = Runner::connect(engines, ios, askers, errand_lists, &network.cpus, &events);
     let (inspector, inspections) = Inspector::new();
-    let node = Node { shared, policies, routing: inspector, tenants, io: ports.mode(), set_log_level };
+    let node = Node { shared, policies, routing: inspector, tenants, start, io: ports.mode(), set_log_level };
     let (control, server) = claim.attach(node);
     let (following, following_ports, shared) = (&mut routing, &mut ports, &control.node.shared);
     let counters = serve(&control, server, runners, tap, &reload, &snapshot, move || {
@@ -172,7 +173,7 @@ fn serve(
     snapshot: &Snapshot,
     follow_routes: impl FnOnce() -> Result<()> + Send,
 ) -> Result<Counters> {
-    let Node { shared, policies, tenants, .. } = &control.node;
+    let Node { shared, policies, .. } = &control.node;
     let tap = tap.map(|tap| (tap, runners.iter_mut().map(Runner::add_ring).collect()));
     thread::scope(|scope| {
         let start = |(index, runner): (usize, Runner)| {
@@ -197,10 +198,7 @@ fn serve(
         while !shared.stopping() {
             thread::sleep(Governors::PERIOD);
             governors.set_plan(shared.plan.load_full(), shared.now());
-            governors.tick(shared.now(), |tenant, capacity, change| {
-                tenants.note(tenant, &change);
-                log_change(tenant, capacity, change);
-            });
+            governors.tick(shared.now(), log_change);
         }
         shared.wakers.iter().for_each(Waker::wake);
         let stopped: Vec<_> = runners.into_iter().map(join).collect();

@@ -11,7 +11,7 @@ use weir_engine::{Answer, Batch, Counters, Plan, Programs, Question, Reason};
 use weir_policy::{FeedUpdate, Host, MAX_BATCH, SharedLedger, Spec};
 
 use super::Shared;
-use crate::config::{Config, Purpose};
+
 use crate::scripts::{self, Script};
 
 /// The most questions that one worker has with one policy. Each holds a frame.
@@ -23,7 +23,6 @@ const PREFIXES_AT_ONCE: usize = 1024;
 const SIGNATURES_AT_ONCE: usize = 32;
 
 pub(crate) struct Policies {
-    config: PathBuf,
     running: Vec<Running>,
     /// By worker. Each has room for all the questions that its worker can have open.
     answers: Vec<SyncSender<Answer>>,
@@ -54,7 +53,6 @@ struct Running {
 impl Policies {
     /// Also returns each worker's end.
     pub(super) fn start(
-        config: PathBuf,
         specs: Vec<Spec>,
         plan: &Arc<Plan>,
         ledger: &SharedLedger,
@@ -73,7 +71,7 @@ impl Policies {
             (sender, Asker { worker, questions: senders.clone(), answers })
         });
         let (answers, askers) = ends.unzip();
-        Ok((Self { config, running, answers }, askers))
+        Ok((Self { running, answers }, askers))
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -126,12 +124,11 @@ impl Policies {
     }
 
     /// The part of a reload that can fail. It changes nothing.
-    pub(crate) fn load(&self, shared: &Shared) -> Result<Loaded> {
-        let Config { settings, scripts, .. } = Config::load(&self.config, Purpose::Live)?;
+    pub(crate) fn load(&self, shared: &Shared, scripts: Vec<Spec>, programs: &Programs) -> Result<Loaded> {
         let same_files =
             scripts.iter().map(|spec| &spec.file).eq(self.running.iter().map(|running| &running.file));
         ensure!(same_files, "the configuration names other policy files, which needs a restart");
-        let programs = shared.programs.load().extended(&settings.programs);
+        let programs = shared.programs.load().extended(programs);
         let programs = programs.with_context(|| {
             format!("over {} programs would have been loaded since the start", Programs::MAX)
         })?;

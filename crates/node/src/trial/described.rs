@@ -7,14 +7,14 @@ use anyhow::{Context, Result, bail, ensure};
 use weir_text::quote;
 use weir_wire::{Address, Family, Flow, ip, proto, tcp};
 
-const KEYWORDS: [&str; 9] =
-    ["src", "dst", "proto", "sport", "dport", "tcp-flags", "icmp-type", "icmp-code", "length"];
+const KEYWORDS: [&str; 10] =
+    ["src", "dst", "proto", "sport", "dport", "tcp-flags", "icmp-type", "icmp-code", "length", "ttl"];
 const FLAGS: [&str; 8] = ["fin", "syn", "rst", "psh", "ack", "urg", "ece", "cwr"];
 const TRANSPORT_LEN: usize = 20;
 
 struct Words<'a>(HashMap<&'a str, &'a str>);
 
-pub(super) fn build(text: &str) -> Result<Vec<u8>> {
+pub(crate) fn build(text: &str) -> Result<Vec<u8>> {
     let text = text.to_ascii_lowercase();
     let words = Words::new(&text)?;
     let [src, dst] = ["src", "dst"]
@@ -34,6 +34,10 @@ pub(super) fn build(text: &str) -> Result<Vec<u8>> {
 
     let mut packet = vec![0; length];
     ip::write_header(&mut packet, &Flow { family: src.family, src: src.bits, dst: dst.bits }, protocol, 0);
+    if let Some(ttl) = words.get("ttl")? {
+        // Nothing that reads a described packet checks its header's checksum.
+        packet[if src.family == Family::V4 { 8 } else { 7 }] = ttl;
+    }
     let transport = &mut packet[src.family.header_len()..];
     if protocol == icmp {
         transport[..2].copy_from_slice(&[

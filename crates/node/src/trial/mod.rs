@@ -1,6 +1,6 @@
 //! `weir policy test`: asks a policy about every packet, and runs the programs that it chooses.
 
-mod described;
+pub(crate) mod described;
 
 use std::collections::HashMap;
 use std::fmt;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use clap::Subcommand;
 use serde::Serialize;
 use weir_control::Client;
-use weir_control::api::{self, LogLevel, Nothing, Overlapping, Recent, Scope};
+use weir_control::api::{self, Described, FlowChoice, LogLevel, Nothing, Overlapping, Owner, Recent, Scope};
 use weir_node::files;
 
 use crate::output;
@@ -54,6 +54,38 @@ enum Command {
     /// Fill the tables that policies and the gate read
     #[command(subcommand)]
     Feed(feed::Command),
+    /// Say what would become of a packet, and why
+    Explain {
+        /// Such as: src 192.0.2.1 dst 203.0.113.5 proto tcp dport 443
+        #[arg(required = true)]
+        packet: Vec<String>,
+    },
+    /// Show where each tenant's packets have ended
+    Counters {
+        /// Only this tenant's
+        #[arg(long)]
+        tenant: Option<String>,
+    },
+    /// Look flows up in the gate's table
+    Flows {
+        /// Only those from or to this address or prefix
+        prefix: Option<String>,
+        /// Only this tenant's
+        #[arg(long)]
+        tenant: Option<String>,
+    },
+    /// Forget flows, with their decisions, debt and trust
+    Flush {
+        /// Those from or to this address or prefix
+        #[arg(required_unless_present = "all")]
+        prefix: Option<String>,
+        /// Those of any address
+        #[arg(long, conflicts_with = "prefix")]
+        all: bool,
+        /// Only this tenant's
+        #[arg(long)]
+        tenant: Option<String>,
+    },
     /// Show the latest changes, and who made them
     History {
         /// Only this tenant's
@@ -63,7 +95,7 @@ enum Command {
         #[arg(long)]
         limit: Option<usize>,
     },
-    /// Reload policies and programs, or say why not
+    /// Read the configuration again, or say why not
     Reload,
     /// Show or set the least level that is logged
     LogLevel {
@@ -119,11 +151,27 @@ pub(crate) fn run(Args { command, connection }: Args, json: bool) -> Result<Exit
             print(&client.call(&api::LIST_TENANTS, "", NOTHING, NOTHING)?, show::tenants, json)
         }
         Command::Feed(command) => feed::run(&client, command, json),
+        Command::Explain { packet } => {
+            let query = Described { packet: packet.join(" ") };
+            print(&client.call(&api::EXPLAIN, "", &query, NOTHING)?, show::explanation, json)
+        }
+        Command::Counters { tenant } => {
+            print(&client.call(&api::COUNTERS, "", &Owner { tenant }, NOTHING)?, show::counters, json)
+        }
+        Command::Flows { prefix, tenant } => print(
+            &client.call(&api::LIST_FLOWS, "", &FlowChoice { tenant, prefix }, NOTHING)?,
+            show::flows,
+            json,
+        ),
+        Command::Flush { prefix, tenant, .. } => {
+            let flushed = client.call(&api::FLUSH_FLOWS, "", &FlowChoice { tenant, prefix }, NOTHING)?;
+            print(&flushed, |flushed| format!("Forgot {} flows.\n", flushed.flows), json)
+        }
         Command::History { tenant, limit } => {
             print(&client.call(&api::HISTORY, "", &Recent { tenant, limit }, NOTHING)?, show::history, json)
         }
         Command::Reload => {
-            let text = |_: &_| "Reloaded policies and programs. Other changes need a restart.\n".into();
+            let text = |_: &_| "Reloaded.\n".into();
             print(&client.call(&api::RELOAD, "", NOTHING, NOTHING)?, text, json)
         }
         Command::LogLevel { level } => {

@@ -1,7 +1,8 @@
 //! Each answer as people read it.
 
 use weir_control::api::{
-    FeedList, FeedPage, History, NeighbourList, RouteList, Status, TenantList, TokenList,
+    CounterList, Explanation, FeedList, FeedPage, FlowList, History, NeighbourList, RouteList, Status,
+    TenantList, TokenList,
 };
 
 use super::text::{date, or_dash, rate, span, table};
@@ -50,6 +51,34 @@ pub(super) fn feed_items(page: &FeedPage) -> String {
         None,
         page.items.iter().map(|item| [item.item.clone(), format!("# {} left", span(item.expires_in_ms))]),
     )
+}
+
+pub(super) fn explanation(found: &Explanation) -> String {
+    let steps = table(None, found.steps.iter().map(|step| [String::new(), step.clone()]));
+    format!("{}, for tenant {}\n{steps}", found.verdict, found.tenant)
+}
+
+pub(super) fn counters(list: &CounterList) -> String {
+    let rows = list.counters.iter().map(|counter| {
+        let reason = or_dash(counter.reason.clone().unwrap_or_default());
+        [
+            counter.tenant.clone(),
+            counter.outcome.clone(),
+            reason,
+            counter.packets.to_string(),
+            counter.bytes.to_string(),
+        ]
+    });
+    table(Some(["TENANT", "OUTCOME", "REASON", "PACKETS", "BYTES"]), rows)
+}
+
+pub(super) fn flows(list: &FlowList) -> String {
+    warn_if_cut(list.flows.len(), list.total);
+    let rows = list.flows.iter().map(|flow| {
+        let left = or_dash(flow.expires_in_ms.map(span).unwrap_or_default());
+        [flow.src.clone(), flow.dst.clone(), flow.state.clone(), flow.trust.clone(), left]
+    });
+    table(Some(["SOURCE", "DESTINATION", "STATE", "TRUST", "LEFT"]), rows)
 }
 
 pub(super) fn history(history: &History) -> String {

@@ -23,6 +23,13 @@ fn conforms(value: &Value, schema: &Value, description: &Value) -> bool {
         return conforms(value, description.pointer(&reference[1..]).unwrap(), description);
     }
     let (kind, inside) = match value {
+        _ if schema["anyOf"].is_array() => {
+            return schema["anyOf"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|choice| conforms(value, choice, description));
+        }
         Value::Null => ("null", true),
         Value::Bool(_) => ("boolean", true),
         Value::Number(_) => ("integer", true),
@@ -72,7 +79,8 @@ fn the_description_has_each_operation_that_is_served_and_no_other() {
                 operation.get("requestBody").map_or(body == json!({}), |part| fits(&body, part)),
                 "{path}"
             );
-            let (status, answer) = curl(&rig, method, path, &body.to_string());
+            let query = if path == "/v1/explain" { "?packet=src+198.18.1.9+dst+198.18.2.9" } else { "" };
+            let (status, answer) = curl(&rig, method, &format!("{path}{query}"), &body.to_string());
             assert!(
                 status == 200 && fits(&answer, &operation["responses"]["200"]),
                 "{method} {path}: {answer}"
