@@ -13,7 +13,7 @@ const CAP_NET_RAW: u64 = 1 << 13;
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 
 /// Real hosts do not wait for somebody's compiler.
-const NICE: i32 = -10;
+pub(crate) const NICE: i32 = -10;
 
 const ADVICE: &str = "the lab needs root (in a container, a privileged one) or user namespaces. Run it with \
     sudo, or allow those: user.max_user_namespaces above 0 and, where they exist, \

@@ -1,5 +1,6 @@
 //! The flood generator. It sends only on a lab [`Link`], from and to lab addresses, for a bounded time.
 
+mod forger;
 mod vector;
 
 use std::io::IoSlice;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::prctl::set_timerslack;
 
+use self::forger::Forger;
 use self::vector::Macs;
 pub use self::vector::{Kind, Sources, Vector};
 use crate::sys::{self, PacketSocket};
@@ -41,11 +43,14 @@ struct Shared {
 
 /// The frames of one vector, and the time between two of them.
 struct Stream {
-    vector: Vector,
-    macs: Macs,
-    /// Built ahead for fixed sources. Empty for forged ones.
-    frames: Vec<Vec<u8>>,
+    frames: Frames,
     interval: Duration,
+    onset: Duration,
+}
+
+enum Frames {
+    Built(Vec<Vec<u8>>),
+    Forged(Forger),
 }
 
 impl Flood {
@@ -108,24 +113,24 @@ impl Stream {
         ensure!(vector.rate_bps > 0, "a flood vector needs a rate");
         let macs = Macs { from: link.near.mac(), to: link.far.mac() };
         let frames = match &vector.sources {
-            Sources::Fixed(sources) => vector.frames(sources.clone(), macs)?,
-            Sources::Forged => Vec::new(),
+            Sources::Fixed(sources) => Frames::Built(vector.frames(sources.clone(), macs)?),
+            Sources::Forged => Frames::Forged(Forger::new(vector.sample(macs)?, vector.family)?),
         };
         let interval = Duration::from_secs_f64(vector.packets_per_second()?.recip());
-        Ok(Self { vector: vector.clone(), macs, frames, interval })
+        Ok(Self { frames, interval, onset: vector.onset })
     }
 
     /// Makes `frame` that of a random source, or empty if that source has yet to join.
-    fn pick(&self, random: &mut fastrand::Rng, elapsed: Duration, frame: &mut Vec<u8>) -> Result<()> {
+    fn pick(&self, random: &mut fastrand::Rng, elapsed: Duration, frame: &mut Vec<u8>) {
+        let frames = match &self.frames {
+            Frames::Built(frames) => frames,
+            Frames::Forged(forger) => return forger.forge(random, frame),
+        };
+        let index = random.usize(..frames.len());
         frame.clear();
-        if self.frames.is_empty() {
-            return self.vector.forge(self.macs, random, frame);
+        if elapsed >= self.onset || elapsed >= self.onset.mul_f64(index as f64 / frames.len() as f64) {
+            frame.extend_from_slice(&frames[index]);
         }
-        let (index, onset) = (random.usize(..self.frames.len()), self.vector.onset);
-        if elapsed >= onset || elapsed >= onset.mul_f64(index as f64 / self.frames.len() as f64) {
-            frame.extend_from_slice(&self.frames[index]);
-        }
-        Ok(())
     }
 }
 
@@ -152,7 +157,7 @@ fn send(socket: &PacketSocket, streams: &[Stream], duration: Duration, shared: &
             && *time <= now
         {
             *time = (*time + stream.interval).max(now - MAX_BACKLOG);
-            stream.pick(&mut random, now - start, &mut batch[filled])?;
+            stream.pick(&mut random, now - start, &mut batch[filled]);
             filled += usize::from(!batch[filled].is_empty());
         }
         let sent = socket.send(&batch.each_ref().map(|frame| IoSlice::new(frame))[..filled])?;

@@ -1,6 +1,5 @@
 //! The packets of a flood. Their checksums are correct.
 
-use std::net::IpAddr;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -48,7 +47,7 @@ pub struct Vector {
 pub enum Sources {
     /// These ones, which repeat their packets.
     Fixed(Range<u16>),
-    /// All of them, and in IPv6 all their /64s. Each packet also has a new port and sequence number.
+    /// All of them, and in IPv6 all their /64s. Each packet also has a new source port and sequence number.
     Forged,
 }
 
@@ -88,53 +87,38 @@ pub(super) struct Macs {
 
 impl Vector {
     pub fn packets_per_second(&self) -> Result<f64> {
-        let mut frame = Vec::new();
-        self.forge(Macs::default(), &mut fastrand::Rng::with_seed(0), &mut frame)?;
-        Ok(self.rate_bps as f64 / 8.0 / frame.len() as f64)
+        Ok(self.rate_bps as f64 / 8.0 / self.sample(Macs::default())?.len() as f64)
     }
 
     /// The same number of frames for each source.
     pub(super) fn frames(&self, sources: Range<u16>, macs: Macs) -> Result<Vec<Vec<u8>>> {
         ensure!(!sources.is_empty(), "a flood vector needs a source");
         let mut random = fastrand::Rng::with_seed(sources.start.into());
-        let sources = sources.map(|index| Network::SPOOFED.address(index.into()).ip(self.family));
+        let sources = sources.map(|index| Network::SPOOFED.address(index.into()));
         let each = if matches!(self.kind, Kind::Syn { .. } | Kind::SynAck { .. }) { CONNECTIONS } else { 1 };
-        let build = |source| {
-            let mut frame = Vec::new();
-            self.write(macs, source, &mut random, &mut frame).map(|()| frame)
-        };
-        sources.flat_map(|source| std::iter::repeat_n(source, each)).map(build).collect()
+        let sources = sources.flat_map(|source| std::iter::repeat_n(source, each));
+        sources.map(|source| self.frame(macs, source, &mut random)).collect()
     }
 
-    /// Appends a frame from a random source to `frame`.
-    pub(super) fn forge(&self, macs: Macs, random: &mut fastrand::Rng, frame: &mut Vec<u8>) -> Result<()> {
-        let address = Network::SPOOFED.address(random.u32(..Network::SPOOFED.size()));
-        let source = match self.family {
-            Family::V4 => address.v4().into(),
-            Family::V6 => address.v6_in(random.u8(..)).into(),
-        };
-        self.write(macs, source, random, frame)
+    /// Any one of its frames.
+    pub(super) fn sample(&self, macs: Macs) -> Result<Vec<u8>> {
+        self.frame(macs, Network::SPOOFED.address(0), &mut fastrand::Rng::with_seed(0))
     }
 
-    fn write(
-        &self,
-        macs: Macs,
-        source: IpAddr,
-        random: &mut fastrand::Rng,
-        frame: &mut Vec<u8>,
-    ) -> Result<()> {
+    fn frame(&self, macs: Macs, source: Address, random: &mut fastrand::Rng) -> Result<Vec<u8>> {
         ensure!(
             self.packet_bytes <= MAX_PACKET_BYTES,
             "a flood packet is limited to {MAX_PACKET_BYTES} bytes"
         );
         let ip = PacketBuilder::ethernet2(macs.from, macs.to).ip(self.ip_headers(source, random)?);
         let any_port = random.u16(32_768..61_000);
+        let mut frame = Vec::new();
         // Each protocol's builder is a type of its own, and they share no trait.
         macro_rules! fill {
             ($builder:expr $(, $protocol:expr)?) => {{
                 let builder = $builder;
                 let payload = self.payload(builder.size(0))?;
-                builder.write(frame, $($protocol,)? payload)?
+                builder.write(&mut frame, $($protocol,)? payload)?
             }};
         }
         match (self.kind, self.family) {
@@ -145,26 +129,26 @@ impl Vector {
             }
             (Kind::Syn { port }, _) => {
                 let syn = ip.tcp(any_port, port, random.u32(..), u16::MAX).syn();
-                syn.options(&SYN_OPTIONS)?.write(frame, &[])?;
+                syn.options(&SYN_OPTIONS)?.write(&mut frame, &[])?;
             }
             (Kind::SynAck { service_port }, _) => {
                 let syn = ip.tcp(service_port, any_port, random.u32(..), u16::MAX).syn();
-                syn.ack(random.u32(..)).options(&SYN_OPTIONS)?.write(frame, &[])?;
+                syn.ack(random.u32(..)).options(&SYN_OPTIONS)?.write(&mut frame, &[])?;
             }
             (Kind::Ping, Family::V4) => fill!(ip.icmpv4_echo_request(any_port, 1)),
             (Kind::Ping, Family::V6) => fill!(ip.icmpv6_echo_request(any_port, 1)),
             (Kind::Fragment, _) => fill!(ip, IpNumber::UDP),
         }
-        Ok(())
+        Ok(frame)
     }
 
     /// The builder fills in the length and the protocol.
-    fn ip_headers(&self, source: IpAddr, random: &mut fastrand::Rng) -> Result<IpHeaders> {
+    fn ip_headers(&self, source: Address, random: &mut fastrand::Rng) -> Result<IpHeaders> {
         let tail = matches!(self.kind, Kind::Fragment).then_some(IpFragOffset::try_new(TAIL_OFFSET)?);
-        Ok(match source {
-            IpAddr::V4(source) => {
+        Ok(match self.family {
+            Family::V4 => {
                 let header = Ipv4Header {
-                    source: source.octets(),
+                    source: source.v4().octets(),
                     destination: self.target.v4().octets(),
                     time_to_live: TTL,
                     identification: random.u16(..),
@@ -174,8 +158,8 @@ impl Vector {
                 };
                 IpHeaders::Ipv4(header, Ipv4Extensions::default())
             }
-            IpAddr::V6(source) => {
-                let (source, destination) = (source.octets(), self.target.v6().octets());
+            Family::V6 => {
+                let (source, destination) = (source.v6().octets(), self.target.v6().octets());
                 let header = Ipv6Header { source, destination, hop_limit: TTL, ..Ipv6Header::default() };
                 let fragment =
                     tail.map(|at| Ipv6FragmentHeader::new(IpNumber::UDP, at, false, random.u32(..)));
@@ -250,37 +234,6 @@ mod tests {
                 matches!(packet.transport, Some(TransportSlice::Udp(udp)) if udp.source_port() == 123)
             }));
             assert!(all(Kind::Fragment, |packet| packet.is_ip_payload_fragmented()));
-        }
-    }
-
-    #[test]
-    fn each_forged_syn_is_new_and_has_the_right_checksum() {
-        for family in Family::BOTH {
-            let (vector, mut random) = (vector(Kind::Syn { port: 80 }, family), fastrand::Rng::with_seed(1));
-            let mut seen: [BTreeSet<u128>; 3] = Default::default();
-            for _ in 0..1_000 {
-                let mut frame = Vec::new();
-                vector.forge(Macs::default(), &mut random, &mut frame).unwrap();
-                let packet = SlicedPacket::from_ethernet(&frame).unwrap();
-                let Some(TransportSlice::Tcp(tcp)) = packet.transport else { panic!("not TCP") };
-                let (source, checksum) = match packet.net.unwrap() {
-                    NetSlice::Ipv4(ip) => {
-                        let (source, destination) = (ip.header().source(), ip.header().destination());
-                        assert_eq!(source[..2], [198, 19]);
-                        (u32::from_be_bytes(source).into(), tcp.calc_checksum_ipv4(source, destination))
-                    }
-                    NetSlice::Ipv6(ip) => {
-                        let (source, destination) = (ip.header().source(), ip.header().destination());
-                        assert_eq!(source[..5], [0x20, 0x01, 0x0d, 0xb8, 0x01]);
-                        (u128::from_be_bytes(source) >> 64, tcp.calc_checksum_ipv6(source, destination))
-                    }
-                    NetSlice::Arp(_) => panic!("not IP"),
-                };
-                assert_eq!(checksum.unwrap(), tcp.checksum());
-                let fields = [source, tcp.source_port().into(), tcp.sequence_number().into()];
-                seen.iter_mut().zip(fields).for_each(|(values, field)| values.extend([field]));
-            }
-            assert!(seen.iter().all(|values| values.len() > 950), "{family:?}");
         }
     }
 

@@ -39,7 +39,10 @@ impl Host {
 
     /// A host that forwards both IP versions.
     pub fn router(name: &str) -> Result<Self> {
-        Self::create(name, "1")
+        let host = Self::create(name, "1")?;
+        // Looking for a socket for each packet in transit only costs time.
+        host.set("net/ipv4/ip_early_demux", "0")?;
+        Ok(host)
     }
 
     pub fn name(&self) -> &str {

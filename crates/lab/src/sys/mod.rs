@@ -3,6 +3,11 @@
 mod namespaces;
 mod packet_socket;
 
+use std::fs;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+
 pub(crate) use namespaces::{Namespaces, PRIVATE_DIR};
 pub(crate) use packet_socket::PacketSocket;
 
@@ -11,6 +16,15 @@ pub(crate) use packet_socket::PacketSocket;
 pub(crate) fn request_priority(nice: i32) {
     // SAFETY: the call takes no pointers.
     unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, nice) };
+}
+
+/// Starts `command` in a session of its own, and asks the same for that session. Where the scheduler groups
+/// processes by session, as on most desktops, a nice value counts only within one.
+pub(crate) fn spawn_with_priority(command: &mut Command, nice: i32) -> io::Result<Child> {
+    // SAFETY: between fork and exec the closure only makes a system call.
+    let child = unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) }.spawn()?;
+    fs::write(format!("/proc/{}/autogroup", child.id()), nice.to_string()).ok();
+    Ok(child)
 }
 
 /// Asks the scheduler to run the calling thread the moment it wakes. Only root may, as above.
