@@ -24,11 +24,11 @@ const ATTACKS: &[Attack] = &[
     Attack { kind: Kind::Syn { port: WEB }, sources: 100..400, packet_bytes: 0, percent: 10 },
     Attack { kind: Kind::Udp { port: 9_999 }, sources: 100..400, packet_bytes: 1_000, percent: 10 },
     // Their grants add up to more than the link, so only negative bandwidth stops these.
-    Attack { kind: Kind::TcpData { port: WEB }, sources: 400..450, packet_bytes: 1_000, percent: 35 },
-    Attack { kind: Kind::Ping, sources: 500..600, packet_bytes: 500, percent: 10 },
+    Attack { kind: Kind::TcpData { port: WEB }, sources: 400..500, packet_bytes: 1_000, percent: 35 },
+    Attack { kind: Kind::Ping, sources: 500..700, packet_bytes: 1_000, percent: 10 },
     Attack {
         kind: Kind::Reflection { service_port: 53 },
-        sources: 1_000..1_300,
+        sources: 1_000..2_000,
         packet_bytes: 1_400,
         percent: 25,
     },

@@ -12,24 +12,22 @@ pub(super) const SCENARIO: Scenario = Scenario {
     summary: "granted sources flood the web port with SYNs, and a secondary budget holds them",
     plots: false,
     has_peers: false,
-    link_bps: 3_000_000,
+    link_bps: 4_000_000,
     play,
 };
 
-/// Each source sends 189 kbit/s of frames.
+/// Each source sends 192 kbit/s of frames.
 const ATTACKS: &[Attack] =
-    &[Attack { kind: Kind::Syn { port: WebServer::PORT }, sources: 100..290, packet_bytes: 0, percent: 100 }];
+    &[Attack { kind: Kind::Syn { port: WebServer::PORT }, sources: 100..350, packet_bytes: 0, percent: 100 }];
 
 fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
     let site = Site::build(settings.design)?;
     let grant = Grant {
         program: Some("tcp-services".into()),
         ports: Some(vec![WebServer::PORT]),
-        // Three or four connections a second. All attackers together then fill under half of the link.
-        secondary_rate: Some("2kbit".into()),
-        matches: Some(format!("proto tcp dport {}", WebServer::PORT)),
-        // Negative bandwidth charges retransmissions too, so clients need room to catch up after losses.
-        ..Grant::for_all(512_000)
+        // Six to eight connections a second. All attackers together then fill under half of the link.
+        secondary_rate: Some("4kbit".into()),
+        ..Grant::modest(&format!("proto tcp dport {}", WebServer::PORT))
     };
     let config = site.config_with(Policy::Entries(vec![grant]));
     let siege = Siege { name: SCENARIO.name, site: &site, config, attacks: ATTACKS, newcomers: 2 };
