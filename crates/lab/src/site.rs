@@ -6,15 +6,17 @@
 //! attacker ─┘
 //! ```
 
+use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::config::{Admission, Config, Delivery, Enforcement, Grant, Interfaces, Io, Policy, Role, Tenant};
 use crate::{Address, Counters, Crowd, Daemon, Delay, Family, Host, Link, Network, Upload, WebServer};
 
 const KEY_FILE: &str = "web.key";
+const SAVED_FLOWS_FILE: &str = "weir.toml.state.flows";
 const FIRST_HOME: u8 = 32;
 const MAX_HOMES: u8 = 96;
 /// What home routers commonly run. It drops invalid packets whether they are for the router or its network.
@@ -151,8 +153,11 @@ impl Site {
     }
 
     /// Gives the first `count` spoofed addresses to a live host, which answers whatever is sent to them.
+    /// The internet discards what is sent to the rest.
     pub fn add_bystanders(&self, count: u32) -> Result<Link> {
         let link = self.attach(Self::BYSTANDERS, (&Host::new("bystanders")?, "eth0"), "bystanders")?;
+        // On veth the sender's core carries a packet to its end, so each hop of a challenge slows the gate.
+        self.internet().swallow(Network::SPOOFED)?;
         for network in Network::SPOOFED.first(count) {
             link.near.host.claim(network)?;
             self.internet().route(network, link.near.address)?;
@@ -220,6 +225,13 @@ impl Site {
         let mut gate = Daemon::start(weir, self.gate(), &config)?;
         gate.process.wait_for(&["grantor", "answers"])?;
         Ok(Defence { gate, grantor: Some(grantor) })
+    }
+
+    /// Removes the flows that a stopped gate saved, so that the next one starts cold.
+    pub fn forget_flows(&self) -> Result<()> {
+        let file = self.gate().path(SAVED_FLOWS_FILE);
+        self.gate()
+            .enter(|| fs::remove_file(&file).with_context(|| format!("cannot remove {}", file.display())))
     }
 
     fn internet(&self) -> &Host {

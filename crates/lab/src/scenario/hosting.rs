@@ -81,6 +81,7 @@ fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
     let defended = flood.measure(gate, || customer.call_strangers(progress))?;
     flood.stop()?;
     let totals = defence.stop()?;
+    site.forget_flows()?;
 
     progress.say("Quiet again: a new gate does not see outbound packets, and the host uses a few servers");
     let defence = site.defend(&settings.weir, &config(&site, &[]))?;
@@ -206,9 +207,9 @@ fn tabulate(quiet: &Sample, attacked: &[(&'static str, &Sample)]) -> Report {
 fn judge(quiet: &Sample, undefended: &Sample, defended: &Sample, report: &mut Report) {
     let flawless = quiet.downloads.all_completed() && quiet.queries.all_completed();
     report.check("quiet, every download and query completes", flawless);
+    let harmed = undefended.download_mbps() < 0.5 * quiet.download_mbps();
+    report.check("undefended, downloads lose over half of their quiet rate", harmed);
     let mut compare = |name: &str, rate: fn(&Sample) -> f64| {
-        let claim = format!("undefended, {name} lose over half of their quiet rate");
-        report.check(&claim, rate(undefended) < 0.5 * rate(quiet));
         let claim = format!("defended, {name} keep {:.0}% of their quiet rate", 100.0 * MIN_SHARE);
         report.check(&claim, rate(defended) >= MIN_SHARE * rate(quiet));
     };

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 
 use super::{Scenario, Settings};
-use crate::config::{Enforcement, Grant, Policy};
+use crate::config::{Algorithm, Enforcement, Grant, Policy};
 use crate::plot::{Curve, Plot, Point};
 use crate::{
     Counters, Defence, Flood, Kind, Phase, Progress, Report, Site, Sources, Upload, Vector, WebServer,
@@ -113,6 +113,7 @@ impl Trial {
         let grant = Grant { program: Some(program.into()), ..Grant::for_all(rate_bps) };
         let mut config = self.site.config_with(Policy::Entries(vec![grant]));
         config.tenants[0].admission = Enforcement::Always;
+        config.tenants[0].algorithm = Some(Algorithm::Gatekeeper);
         Some(self.site.defend(&settings.weir, &config))
     }
 

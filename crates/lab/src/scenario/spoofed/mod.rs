@@ -99,6 +99,7 @@ fn tell(settings: &Settings, progress: &mut Progress) -> Result<Story> {
         "Cold start: the gate is gone for {} s, and a new one knows no flow",
         OUTAGE.as_secs()
     ));
+    stage.site.forget_flows()?;
     thread::sleep(OUTAGE);
     let defence = stage.site.defend(&settings.weir, &stage.config())?;
     let resumed = transfer.wait_for(RESUMED_BYTES, RESUME_DEADLINE);

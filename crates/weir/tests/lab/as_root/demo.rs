@@ -107,7 +107,11 @@ fn a_flood_is_stopped_over_ipv6_inside_ipv4_with_ipip() {
 #[test]
 #[ignore = "needs root"]
 fn a_syn_flood_is_stopped_by_the_secondary_budget() {
-    assert!(survives("syn-flood", "").share_of_drops("over_secondary_budget") > 0.8);
+    let demo = survives("syn-flood", "");
+    // A source that has no grant yet is challenged.
+    let [held, challenged] =
+        ["over_secondary_budget", "challenged"].map(|reason| demo.share_of_drops(reason));
+    assert!(held > 0.1 && held + challenged > 0.8);
 }
 
 #[test]
@@ -127,6 +131,62 @@ fn many_vectors_over_ipv6_are_stopped_each_for_its_own_reason() {
     for reason in ["over_budget", "over_secondary_budget", "unwanted", "declined"] {
         assert!(demo.share_of_drops(reason) > 0.01, "{reason}");
     }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_host_downloads_and_resolves_from_new_servers_under_reflection() {
+    let demo = Demo::run(Command::new(WEIR), "hosting");
+    let (completed, attempted) = demo.uploads("defended");
+    assert!(completed == attempted && completed >= 2, "{completed} of {attempted}");
+    assert!(demo.figure("defended_dns_percent") >= 75.0);
+    demo.assert_flood_does_harm();
+    assert!(demo.uploads("one_way_known").0 > 0);
+    assert!(demo.figure("gate_dropped") > demo.figure("gate_forwarded"));
+}
+
+/// Returns the demo for more assertions.
+fn lets_strangers_in(args: &str) -> Demo {
+    let demo = Demo::run(Command::new(WEIR), &format!("spoofed {args}"));
+    assert_eq!(demo.uploads("quiet"), (21, 21));
+    assert!(matches!(demo.uploads("defended"), (41.., 42)));
+    demo.assert_flood_does_harm();
+    assert!(demo.figure("gate_dropped_challenged") > 10_000.0 && demo.figure("bystander_packets") > 1_000.0);
+    assert!(demo.figure("defended_transfer_kbps") > demo.figure("quiet_transfer_kbps") / 2.0);
+    assert_eq!(demo.0["checks"]["after a cold start, the long transfer flows again"], true);
+    demo
+}
+
+#[test]
+#[ignore = "needs root"]
+fn strangers_get_through_a_spoofed_flood_over_ipv6() {
+    let demo = lets_strangers_in("--ipv6");
+    for phase in ["masqueraded", "few_challenges"] {
+        let (completed, attempted) = demo.uploads(phase);
+        assert!(2 * completed > attempted, "{phase}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn more_strangers_get_through_a_spoofed_flood_than_with_the_plain_algorithm_or_nftables() {
+    let demo = lets_strangers_in("--peers");
+    for peer in ["gatekeeper", "nftables"] {
+        assert!(demo.uploads(peer).0 < demo.uploads("defended").0, "{peer}");
+    }
+    // Its rules are in force: they save the open connection.
+    assert!(demo.figure("nftables_transfer_kbps") > demo.figure("quiet_transfer_kbps") / 2.0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn players_keep_playing_under_a_spoofed_flood_on_their_port() {
+    let demo = Demo::run(Command::new(WEIR), "game");
+    let (echoed, sent) = demo.uploads("defended");
+    assert!(sent > 1_000 && 100 * echoed > 99 * sent, "{echoed} of {sent}");
+    demo.assert_flood_does_harm();
+    assert_eq!(demo.figure("quiet_joins_completed"), 12.0);
+    assert!(demo.figure("defended_joins_completed") > demo.figure("undefended_joins_completed"));
 }
 
 #[test]
