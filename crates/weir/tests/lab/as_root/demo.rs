@@ -145,32 +145,20 @@ fn a_host_downloads_and_resolves_from_new_servers_under_reflection() {
     assert!(demo.figure("gate_dropped") > demo.figure("gate_forwarded"));
 }
 
-/// Returns the demo for more assertions.
-fn lets_strangers_in(args: &str) -> Demo {
-    let demo = Demo::run(Command::new(WEIR), &format!("spoofed {args}"));
+#[test]
+#[ignore = "needs root"]
+fn more_strangers_get_through_a_spoofed_flood_than_with_the_plain_algorithm_or_nftables() {
+    let demo = Demo::run(Command::new(WEIR), "spoofed --peers");
     assert_eq!(demo.uploads("quiet"), (21, 21));
     assert!(matches!(demo.uploads("defended"), (41.., 42)));
     demo.assert_flood_does_harm();
     assert!(demo.figure("gate_dropped_challenged") > 10_000.0 && demo.figure("bystander_packets") > 1_000.0);
     assert!(demo.figure("defended_transfer_kbps") > demo.figure("quiet_transfer_kbps") / 2.0);
     assert_eq!(demo.0["checks"]["after a cold start, the long transfer flows again"], true);
-    demo
-}
-
-#[test]
-#[ignore = "needs root"]
-fn strangers_get_through_a_spoofed_flood_over_ipv6() {
-    let demo = lets_strangers_in("--ipv6");
     for phase in ["masqueraded", "few_challenges"] {
         let (completed, attempted) = demo.uploads(phase);
         assert!(2 * completed > attempted, "{phase}");
     }
-}
-
-#[test]
-#[ignore = "needs root"]
-fn more_strangers_get_through_a_spoofed_flood_than_with_the_plain_algorithm_or_nftables() {
-    let demo = lets_strangers_in("--peers");
     for peer in ["gatekeeper", "nftables"] {
         assert!(demo.uploads(peer).0 < demo.uploads("defended").0, "{peer}");
     }
@@ -180,8 +168,8 @@ fn more_strangers_get_through_a_spoofed_flood_than_with_the_plain_algorithm_or_n
 
 #[test]
 #[ignore = "needs root"]
-fn players_keep_playing_under_a_spoofed_flood_on_their_port() {
-    let demo = Demo::run(Command::new(WEIR), "game");
+fn players_keep_playing_under_a_spoofed_flood_on_their_port_over_ipv6() {
+    let demo = Demo::run(Command::new(WEIR), "game --ipv6");
     let (echoed, sent) = demo.uploads("defended");
     assert!(sent > 1_000 && 100 * echoed > 99 * sent, "{echoed} of {sent}");
     demo.assert_flood_does_harm();
