@@ -105,21 +105,23 @@ impl KeyedBuckets {
     }
 
     /// `hash` is a keyed hash of the key.
+    #[inline]
     pub fn take(&self, hash: u64, pace: &Pace, now: Time, units: u32) -> bool {
         let cells = self.cells(hash);
         let taken =
             cells[0].fetch_update(Relaxed, Relaxed, |full_at| pace.charge(full_at, now, units)).is_ok();
-        if taken {
-            cells[1].fetch_max(cells[0].load(Relaxed), Relaxed);
+        // A race here loses one packet's charge in the second cell alone, which is not worth a locked instruction.
+        if taken && cells[1].load(Relaxed) < cells[0].load(Relaxed) {
+            cells[1].store(cells[0].load(Relaxed), Relaxed);
         }
         taken
     }
 
     /// The fuller comes first.
+    #[inline]
     fn cells(&self, hash: u64) -> [&AtomicU64; 2] {
-        let mut cells = [hash, hash >> 32].map(|half| &self.cells[half as usize & (self.cells.len() - 1)]);
-        cells.sort_by_key(|cell| cell.load(Relaxed));
-        cells
+        let [a, b] = [hash, hash >> 32].map(|half| &self.cells[half as usize & (self.cells.len() - 1)]);
+        if a.load(Relaxed) <= b.load(Relaxed) { [a, b] } else { [b, a] }
     }
 }
 
