@@ -79,7 +79,8 @@ fn the_description_has_each_operation_that_is_served_and_no_other() {
                 operation.get("requestBody").map_or(body == json!({}), |part| fits(&body, part)),
                 "{path}"
             );
-            let query = if path == "/v1/explain" { "?packet=src+198.18.1.9+dst+198.18.2.9" } else { "" };
+            let query =
+                if path == "/v1/explain" { "?packet=src%20198.18.1.9%20dst%20198.18.2.9" } else { "" };
             let (status, answer) = curl(&rig, method, &format!("{path}{query}"), &body.to_string());
             assert!(
                 status == 200 && fits(&answer, &operation["responses"]["200"]),
