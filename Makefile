@@ -1,13 +1,19 @@
 # Extra arguments for the demo, as in: make demo ARGS="--ipv6 --delivery udp"
 ARGS =
 CARGO_TARGET_DIR ?= target
+# A program for `make deb` to package in place of a new release build.
+BINARY =
 
-.PHONY: build demo lint test
+.PHONY: build deb demo lint test
 .NOTPARALLEL:
 
 build:
 	@scripts/install-deps.sh build
 	cargo build --release --locked --package weir
+
+deb: $(if $(BINARY),,build)
+	@scripts/install-deps.sh deb
+	packaging/debian/build.sh "$(or $(BINARY),$(CARGO_TARGET_DIR)/release/weir)" "$(CARGO_TARGET_DIR)/debian"
 
 demo:
 	@scripts/install-deps.sh build lab
@@ -18,12 +24,12 @@ lint:
 	@scripts/install-deps.sh build lint
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	shellcheck scripts/*.sh .ci/run
+	shellcheck scripts/*.sh .ci/run packaging/debian/build.sh packaging/debian/p*
 	luacheck --quiet policies crates
 	"$${CLANG:-clang}" -target bpf -O2 -fsyntax-only -Wall -Wextra -Wshadow -Werror \
 		-idirafter "/usr/include/$$(uname -m)-linux-gnu" bpf/*.c
 
 test:
-	@scripts/install-deps.sh build lab lint test
+	@scripts/install-deps.sh build deb lab lint test
 	@$(MAKE) --no-print-directory lint
 	scripts/test.sh

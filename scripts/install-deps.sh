@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for each named purpose: build, lab, lint or test.
+# Installs what is missing for each named purpose: build, deb, lab, lint or test.
 # When nothing is missing it changes nothing, and needs neither root nor a network.
 set -euo pipefail
 
@@ -43,6 +43,10 @@ find_missing() {
         header linux/bpf.h linux-libc-dev
         header bpf/bpf_helpers.h libbpf-dev
         ;;
+    deb)
+        program dpkg-shlibdeps dpkg-dev
+        program strip binutils
+        ;;
     lab)
         program ip iproute2
         program tc iproute2
@@ -57,9 +61,10 @@ find_missing() {
         component clippy clippy
         ;;
     test)
+        program systemd-analyze systemd
         program tshark tshark
         ;;
-    *) fail "usage: $0 [build] [lab] [lint] [test]" ;;
+    *) fail "usage: $0 [build] [deb] [lab] [lint] [test]" ;;
     esac
 }
 

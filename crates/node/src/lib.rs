@@ -5,11 +5,14 @@ pub mod bench;
 pub mod config;
 pub mod control;
 pub mod daemon;
+pub mod doctor;
 pub mod files;
 pub mod keys;
 mod programs;
 pub mod replay;
+pub mod router;
 pub mod scripts;
+mod service;
 mod tally;
 pub mod trial;
 

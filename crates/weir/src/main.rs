@@ -5,15 +5,18 @@ mod bench;
 mod configure;
 mod ctl;
 mod demo;
+mod doctor;
+mod manuals;
 mod output;
 mod policy;
 mod replay;
+mod router;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
@@ -53,6 +56,13 @@ enum Command {
         #[arg(long)]
         strict: bool,
     },
+    /// Look at this machine's kernel, privileges and interfaces, and say how to fix what is in a gate's way
+    Doctor {
+        /// Also look at the interfaces, CPUs and memory that this configuration needs
+        config: Option<PathBuf>,
+    },
+    /// Print the tc commands that give a tenant's channels to a Linux router downstream
+    RouterConfig(router::Args),
     /// Run a gate or a grantor until it is told to stop
     Run { config: PathBuf },
     /// Ask or change a running gate or grantor
@@ -69,6 +79,12 @@ enum Command {
     /// Time the engine in memory, on one core
     #[command(subcommand)]
     Bench(bench::Args),
+    /// Write the man pages and shell completions
+    #[command(hide = true)]
+    Manuals {
+        /// A folder such as /usr/local/share
+        share: PathBuf,
+    },
 }
 
 fn main() -> ExitCode {
@@ -78,6 +94,8 @@ fn main() -> ExitCode {
         Command::Init { file } => configure::init(&file, json),
         Command::Keygen { file } => configure::keygen(&file, json),
         Command::Check { config, strict } => configure::check(&config, strict, json),
+        Command::Doctor { config } => doctor::run(config.as_deref(), json),
+        Command::RouterConfig(args) => router::run(&args, json),
         Command::Run { config } => run(&config, set_log_level, json),
         Command::Ctl(args) => ctl::run(args, json),
         Command::Replay(args) => replay::run(&args, json),
@@ -85,6 +103,7 @@ fn main() -> ExitCode {
         Command::PolicyProcess => Ok(weir_node::scripts::serve()),
         Command::Demo(args) => demo::run(args, json),
         Command::Bench(args) => bench::run(args, json),
+        Command::Manuals { share } => manuals::write(&Cli::command(), &share, json),
     };
     outcome.unwrap_or_else(|error| {
         output::say(format_args!("error: {error:#}"));

@@ -26,9 +26,9 @@ pub(super) struct Interface {
     /// What a VLAN device, bond or bridge is made of.
     beneath: Vec<String>,
     carries_vlans: bool,
-    strips_vlans: bool,
-    lro: bool,
-    gro: bool,
+    pub(super) strips_vlans: bool,
+    pub(super) lro: bool,
+    pub(super) gro: bool,
 }
 
 /// Fails with the first port that no mode can use.

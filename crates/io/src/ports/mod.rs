@@ -6,6 +6,7 @@ mod packet;
 #[allow(unsafe_code)]
 mod pool;
 mod steering;
+mod survey;
 mod wake;
 mod worker;
 mod xdp;
@@ -17,6 +18,7 @@ use claim::Claim;
 use interface::Interface;
 pub use packet::Tap;
 pub use steering::{Endpoint, MAX_ENDPOINTS, MAX_OWN_ADDRESSES, MAX_PREFIXES, Steering};
+pub use survey::{Survey, XdpSupport, survey};
 pub use wake::Waker;
 use weir_wire::Address;
 use worker::Losses;

@@ -1,5 +1,6 @@
 //! The `[control]` table.
 
+use std::env;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
@@ -48,9 +49,16 @@ pub(super) fn read(source: &Source, config: &Path, written: &Written, purpose: P
         socket: socket.unwrap_or_else(|| weir_control::DEFAULT_SOCKET.into()),
         socket_is_default: written.socket.is_none() && written.group.is_none(),
         group: written.group.as_ref().map(|group| group.get_ref().trim().into()),
-        state: written.state.as_ref().map_or_else(|| Ok(config.with_added_extension("state")), path)?,
+        state: written.state.as_ref().map_or_else(|| Ok(default_state(config)), path)?,
         tcp: tcp(source, written, purpose)?,
     })
+}
+
+/// Under systemd the configuration's folder is read-only, and the unit names another.
+fn default_state(config: &Path) -> PathBuf {
+    let folders = env::var_os("STATE_DIRECTORY").unwrap_or_default();
+    let first = env::split_paths(&folders).next().filter(|folder| folder.is_absolute());
+    first.map_or_else(|| config.with_added_extension("state"), |folder| folder.join("state"))
 }
 
 fn tcp(source: &Source, written: &Written, purpose: Purpose) -> Checked<Option<(SocketAddr, Identity)>> {

@@ -13,6 +13,7 @@ use std::sync::Arc;
 pub use control::Control;
 use policy::Policies;
 use source::{Checked, Source, or};
+pub(crate) use tenant::ETHERNET_HEADER_BYTES;
 use tunnels::Tunnels;
 use weir_engine::{FlowTable, Role, Settings};
 use weir_io::ports::{MAX_PORTS, MAX_PREFIXES, Mode, PortSpec, Tap};
@@ -172,10 +173,14 @@ fn network(source: &Source, network: &schema::Network, purpose: Purpose) -> Chec
 
 fn interface<'a>(source: &Source, place: &'a schema::Text) -> Checked<&'a str> {
     let name = place.get_ref().trim();
-    if !(1..16).contains(&name.len()) || name.contains(|c: char| c == '/' || !c.is_ascii_graphic()) {
+    if !is_interface_name(name) {
         return Err(source.error(place, format!("{} cannot be an interface's name", quote(name))));
     }
     Ok(name)
+}
+
+pub(crate) fn is_interface_name(name: &str) -> bool {
+    (1..16).contains(&name.len()) && name.chars().all(|c| c != '/' && c.is_ascii_graphic())
 }
 
 fn outbound(source: &Source, network: &schema::Network) -> Checked<Vec<String>> {

@@ -14,7 +14,7 @@ const MAX_NAME_LEN: usize = 63;
 const MAX_OPERATIONAL: usize = 32;
 const MAX_CAPACITIES: usize = 4096;
 
-const ETHERNET_HEADER_BYTES: u64 = 14;
+pub(crate) const ETHERNET_HEADER_BYTES: u64 = 14;
 /// Ethernet's preamble, checksum and gap.
 const FRAMING_BYTES: u64 = 24;
 

@@ -20,7 +20,9 @@ pub(crate) use log::log_change;
 pub(crate) use policies::{Loaded, Policies};
 pub(crate) use routing::Inspector;
 use routing::Routing;
+pub(crate) use routing::own_addresses;
 use runner::Runner;
+pub(crate) use runner::pin;
 use serde::Serialize;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use snapshot::Snapshot;
@@ -34,6 +36,7 @@ use weir_wire::{Address, Family, Time};
 
 use crate::config::Config;
 use crate::control::{Claim, Control, Node, SetLogLevel, Start, Tenants};
+use crate::service::{Manager, Needs};
 use crate::{Tally, keys};
 
 /// Events beyond this many are lost. A worker repeats those that matter.
@@ -78,6 +81,7 @@ pub(crate) struct Shared {
 
 /// Runs until `SIGTERM` or `SIGINT`. `SIGHUP` reloads the configuration.
 pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
+    let needs = Needs::of(&config);
     let Config { path, mut settings, scripts, network, control, .. } = config;
     let [stop, reload] = [(); 2].map(|()| Arc::new(AtomicBool::new(false)));
     for (signal, flag) in [(SIGTERM, &stop), (SIGINT, &stop), (SIGHUP, &reload)] {
@@ -88,7 +92,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
     let mut snapshot = Snapshot::beside(&control.state);
     let claim = Claim::new(control, &tenants)?;
     let mirror = Mirror::open(network.route_table).context("cannot read the kernel's routes")?;
-    let steering = steering(&mut settings, routing::own_addresses(&mirror))?;
+    let steering = steering(&mut settings, own_addresses(&mirror))?;
     let workers = network.workers.map_or_else(|| ports::default_workers(&network.ports, network.mode), Ok)?;
     let held_frames = settings.queued_frames as usize
         + Worker::EXTRA_FRAMES
@@ -109,6 +113,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
     let tap = (!network.outbound.is_empty()).then(|| Tap::open(&network.outbound)).transpose()?;
     let (mut ports, ios) = Ports::open(&network.ports, &options, &steering)?;
     ports.describe().iter().for_each(|port| tracing::info!("{port}"));
+    needs.drop_the_rest(ports.mode() == "af_xdp")?;
 
     let wakers = ios.iter().map(WorkerIo::waker).collect();
     let (errands, errand_lists) = errands::channels(workers);
@@ -195,11 +200,14 @@ fn serve(
         helpers.extend(tap.map(watch));
         tracing::info!(workers = runners.len(), "ready");
         let mut governors = Governors::new(shared.plan.load_full(), shared.now());
+        let mut manager = Manager::from_environment();
         while !shared.stopping() {
+            manager.alive();
             thread::sleep(Governors::PERIOD);
             governors.set_plan(shared.plan.load_full(), shared.now());
             governors.tick(shared.now(), log_change);
         }
+        manager.stopping();
         shared.wakers.iter().for_each(Waker::wake);
         let stopped: Vec<_> = runners.into_iter().map(join).collect();
         snapshot.save(shared.now(), stopped.iter().flatten().map(|stopped| &stopped.worker));
@@ -237,7 +245,7 @@ fn join<T>(handle: Result<ScopedJoinHandle<Result<T>>>) -> Result<T> {
 }
 
 /// Also settles the gate's end of each tunnel that does not name it.
-fn steering(settings: &mut Settings, own: Vec<Address>) -> Result<Steering> {
+pub(crate) fn steering(settings: &mut Settings, own: Vec<Address>) -> Result<Steering> {
     let mut endpoints = Vec::new();
     // A grantor can have the same file as its peers, and serves the tunnels that end at its own addresses.
     let is_own = |tunnel: &&mut TunnelSettings| settings.role == Role::Gate || own.contains(&tunnel.grantor);

@@ -39,7 +39,7 @@ pub(crate) struct Inspector(Sender<Inspection>);
 /// It also gets the indices of the interfaces that the daemon can send on.
 pub(super) type Inspection = Box<dyn FnOnce(&Mirror, &BTreeSet<u32>) + Send>;
 
-pub(super) fn own_addresses(mirror: &Mirror) -> Vec<Address> {
+pub(crate) fn own_addresses(mirror: &Mirror) -> Vec<Address> {
     mirror.links().flat_map(|link| link.addresses.iter().copied()).collect()
 }
 

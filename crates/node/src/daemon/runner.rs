@@ -59,7 +59,7 @@ pub(super) fn build_workers(plan: &Arc<Plan>, cpus: &[usize]) -> Result<Vec<Work
     })
 }
 
-fn pin(cpu: Option<usize>) -> Result<()> {
+pub(crate) fn pin(cpu: Option<usize>) -> Result<()> {
     let Some(cpu) = cpu else { return Ok(()) };
     let mut set = CpuSet::new();
     set.set(cpu);

@@ -1,0 +1,16 @@
+//! The daemon as a system service: what it tells its manager, and the privileges that it gives up.
+
+mod manager;
+mod privileges;
+
+use std::fs;
+
+pub(crate) use manager::Manager;
+pub(crate) use privileges::{Needs, names};
+
+/// The major and minor version.
+pub(crate) fn kernel_version() -> Option<(u32, u32)> {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").ok()?;
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().ok());
+    numbers.next()?.zip(numbers.next()?)
+}

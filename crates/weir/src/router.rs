@@ -1,0 +1,32 @@
+//! `weir router-config`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use weir_node::config::{Config, Purpose};
+use weir_node::router::Setup;
+
+use crate::output;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The gate's configuration
+    config: PathBuf,
+
+    /// Whose link the router feeds, if there are several tenants
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
+
+    /// The router's interface on that link
+    #[arg(long, value_name = "DEV")]
+    interface: String,
+}
+
+pub(crate) fn run(Args { config, tenant, interface }: &Args, json: bool) -> Result<ExitCode> {
+    let settings = Config::load(config, Purpose::Live)?.settings;
+    let setup =
+        Setup::new(&settings, tenant.as_deref(), interface).with_context(|| config.display().to_string())?;
+    setup.warnings.iter().for_each(output::warn);
+    output::print(&setup, &setup, json)
+}
