@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //
-// Hands the gate's packets to its AF_XDP sockets, and leaves all others to the kernel.
+// Hands the gate's packets to its AF_XDP sockets, and leaves all others to the kernel. It stays attached
+// when the daemon ends, and then passes or drops tenants' packets.
 // crates/io/src/ports/steering.rs takes the same decision for AF_PACKET; one table of packets tests both.
 
 #include <stdbool.h>
@@ -15,8 +16,12 @@
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
 
+#define MAX_PORTS 64
+#define MAX_WORKERS 64
 #define MAX_TAGS 8
 #define FRAGMENT_OFFSET 0x1fff
+
+enum kind { OTHER, TENANT, TUNNEL };
 
 struct tag {
 	__be16 control;
@@ -34,13 +39,38 @@ struct port {
 	__u32 first_socket;
 	__u32 queues;
 	__u8 mac[ETH_ALEN];
-	__u16 is_front;
+	__u8 is_front;
+	__u8 number;
 };
 
 struct prefix {
 	__u32 bits;
 	struct target target;
 };
+
+// crates/io/src/ports/failsafe/board.rs maps the next two structures, and explains them.
+struct lane {
+	__u64 beat_ns;
+	__u64 passed, dropped, bypassed;
+} __attribute__((aligned(64)));
+
+struct board {
+	__u64 oldest_beat_ns;
+	__u64 timeout_ns;
+	__u32 workers;
+	__u32 drops;
+	__u32 interfaces[MAX_PORTS];
+	__u8 is_left_to_kernel[MAX_PORTS];
+	struct lane lanes[MAX_WORKERS];
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct board);
+} board SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
@@ -95,8 +125,8 @@ static __always_inline bool is_tunnel(struct target target, __u8 protocol, const
 	return bpf_map_lookup_elem(&endpoints, &target);
 }
 
-static __always_inline bool is_steered(const struct port *port, __be16 ethertype, const void *packet,
-				       const void *end)
+static __always_inline enum kind classify(const struct port *port, __be16 ethertype, const void *packet,
+					  const void *end)
 {
 	struct prefix destination = { .bits = 8 * sizeof(struct target) };
 	struct target *target = &destination.target;
@@ -107,7 +137,7 @@ static __always_inline bool is_steered(const struct port *port, __be16 ethertype
 		const struct iphdr *ip = packet;
 
 		if ((const void *)(ip + 1) > end)
-			return false;
+			return OTHER;
 		__builtin_memcpy(target->address, &ip->daddr, sizeof(ip->daddr));
 		protocol = ip->protocol;
 		if (!(ip->frag_off & bpf_htons(FRAGMENT_OFFSET)))
@@ -116,18 +146,50 @@ static __always_inline bool is_steered(const struct port *port, __be16 ethertype
 		const struct ipv6hdr *ip = packet;
 
 		if ((const void *)(ip + 1) > end)
-			return false;
+			return OTHER;
 		target->is_ipv6 = 1;
 		__builtin_memcpy(target->address, &ip->daddr, sizeof(ip->daddr));
 		protocol = ip->nexthdr;
 		udp = (const void *)(ip + 1);
 	} else {
-		return false;
+		return OTHER;
 	}
 
 	if (port->is_front && bpf_map_lookup_elem(&prefixes, &destination) && !bpf_map_lookup_elem(&own, target))
-		return true;
-	return is_tunnel(*target, protocol, udp, end);
+		return TENANT;
+	return is_tunnel(*target, protocol, udp, end) ? TUNNEL : OTHER;
+}
+
+// Any worker may own a packet's flow, so one that hangs loses packets of every queue, and only passing them
+// all keeps traffic whole. A gate that drops has nothing to gain from that, and gives up only its queues.
+static __always_inline bool is_served(const struct board *state, __u32 queue)
+{
+	__u64 beat_ns = state->oldest_beat_ns;
+
+	if (state->drops)
+		beat_ns = state->lanes[queue % state->workers % MAX_WORKERS].beat_ns;
+	return beat_ns && bpf_ktime_get_coarse_ns() <= beat_ns + state->timeout_ns;
+}
+
+static __always_inline int steer_tenants(const struct port *port, __u32 queue)
+{
+	__u32 only = 0;
+	struct board *state = bpf_map_lookup_elem(&board, &only);
+	struct lane *lane;
+
+	if (!state)
+		return XDP_PASS;
+	lane = &state->lanes[queue % MAX_WORKERS];
+	if (state->is_left_to_kernel[port->number % MAX_PORTS]) {
+		__sync_fetch_and_add(&lane->bypassed, 1);
+		return XDP_PASS;
+	}
+	// A dead daemon's sockets leave the map at once, long before its beats grow old.
+	if (is_served(state, queue) &&
+	    bpf_redirect_map(&sockets, port->first_socket + queue, XDP_PASS) == XDP_REDIRECT)
+		return XDP_REDIRECT;
+	__sync_fetch_and_add(state->drops ? &lane->dropped : &lane->passed, 1);
+	return state->drops ? XDP_DROP : XDP_PASS;
 }
 
 SEC("xdp")
@@ -154,10 +216,15 @@ int weir_steer(struct xdp_md *context)
 		next++;
 	}
 
-	if (!is_steered(port, ethertype, next, end))
+	switch (classify(port, ethertype, next, end)) {
+	case TENANT:
+		return steer_tenants(port, queue);
+	case TUNNEL:
+		// Without a socket, this is a packet for one of the machine's addresses like any other.
+		return bpf_redirect_map(&sockets, port->first_socket + queue, XDP_PASS);
+	default:
 		return XDP_PASS;
-	// Without a socket the gate is starting or stopping, and the packet goes as if there were no gate.
-	return bpf_redirect_map(&sockets, port->first_socket + queue, XDP_PASS);
+	}
 }
 
 char LICENSE[] SEC("license") = "MIT OR Apache-2.0";

@@ -1,12 +1,13 @@
 //! Thin wrappers of the system calls that the standard library lacks.
 
+use std::ffi::CStr;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr::{self, NonNull};
 use std::time::Duration;
 
-/// A shared mapping of a socket's ring.
+/// A shared mapping of a socket's ring, a BPF array or a memory file.
 pub(crate) struct Mapping {
     start: NonNull<u8>,
     len: usize,
@@ -56,6 +57,25 @@ pub(crate) fn socket(domain: i32, kind: i32, protocol: i32) -> io::Result<OwnedF
 pub(crate) fn event_fd() -> io::Result<OwnedFd> {
     // SAFETY: as in `socket`.
     unsafe { Ok(OwnedFd::from_raw_fd(check(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK))?)) }
+}
+
+pub(crate) fn memory_file(name: &CStr) -> io::Result<OwnedFd> {
+    // SAFETY: the name ends in a zero, and nobody else owns the descriptor that the call returns.
+    unsafe { Ok(OwnedFd::from_raw_fd(check(libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC))?)) }
+}
+
+/// The clock of `bpf_ktime_get_coarse_ns`. It moves once a kernel tick, and is much quicker to read than others.
+#[inline]
+pub(crate) fn coarse_clock_ns() -> u64 {
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is valid for the call.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut now) };
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+pub(crate) fn ignore_signal(signal: i32) {
+    // SAFETY: no handler is installed.
+    unsafe { libc::signal(signal, libc::SIG_IGN) };
 }
 
 pub(crate) fn bind<T>(fd: BorrowedFd<'_>, address: &T) -> io::Result<()> {

@@ -32,6 +32,15 @@ pub struct Interfaces {
     pub outbound: Vec<String>,
     pub io: Io,
     pub workers: Option<u16>,
+    pub on_failure: Option<OnFailure>,
+}
+
+/// What becomes of tenants' packets while a gate is dead or hung.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnFailure {
+    Pass,
+    Drop,
 }
 
 /// How a daemon takes packets from the kernel.

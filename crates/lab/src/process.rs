@@ -49,6 +49,10 @@ impl Process {
         Ok(Self { name: name.to_owned(), child, log, readers: Some(readers), _not_send: PhantomData })
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// When the program first logged a line that holds all of `words`.
     pub fn logged(&self, words: &[&str]) -> Option<Instant> {
         self.log.find(|time, line| holds_all(line, words).then_some(time))
@@ -91,7 +95,7 @@ impl Process {
     }
 
     /// Does nothing if the program has ended.
-    pub(crate) fn signal(&mut self, signal: Signal) -> Result<()> {
+    pub fn signal(&mut self, signal: Signal) -> Result<()> {
         if self.child.try_wait()?.is_none() {
             kill(Pid::from_raw(self.child.id().cast_signed()), signal)?;
         }

@@ -255,7 +255,7 @@ impl Site {
 
     fn interfaces(&self, front: &Link, back: &Link) -> Interfaces {
         let (front, back) = (vec![front.far.name.clone()], vec![back.near.name.clone()]);
-        Interfaces { front, back, outbound: Vec::new(), io: self.design.io, workers: None }
+        Interfaces { front, back, outbound: Vec::new(), io: self.design.io, workers: None, on_failure: None }
     }
 
     fn add_routes(&self) -> Result<()> {

@@ -16,4 +16,4 @@ mod service;
 mod tally;
 pub mod trial;
 
-pub use tally::Tally;
+pub use tally::{Diverted, Tally};

@@ -3,6 +3,7 @@ use std::fmt;
 
 use serde::Serialize;
 use weir_engine::Counters;
+use weir_io::ports;
 
 /// Where packets ended, as every command reports it.
 #[derive(Clone, Debug, Serialize)]
@@ -21,6 +22,20 @@ impl Tally {
             *count > 0
         });
         self
+    }
+}
+
+/// Tenants' packets that the XDP program gave to no worker.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Diverted {
+    pub passed: u64,
+    pub dropped: u64,
+    pub bypassed: u64,
+}
+
+impl From<ports::Diverted> for Diverted {
+    fn from(ports::Diverted { passed, dropped, bypassed }: ports::Diverted) -> Self {
+        Self { passed, dropped, bypassed }
     }
 }
 

@@ -74,6 +74,8 @@ enum Command {
     Policy(policy::Args),
     #[command(name = weir_node::scripts::SUBCOMMAND, hide = true)]
     PolicyProcess,
+    #[command(name = weir_node::config::GUARDIAN_SUBCOMMAND, hide = true)]
+    GuardianProcess,
     /// Play a scenario in a lab of network namespaces
     Demo(demo::Args),
     /// Time the engine in memory, on one core
@@ -89,7 +91,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let Cli { command, json } = Cli::parse();
-    let set_log_level = start_log(matches!(command, Command::Run { .. }));
+    let set_log_level = start_log(matches!(command, Command::Run { .. } | Command::GuardianProcess));
     let outcome = match command {
         Command::Init { file } => configure::init(&file, json),
         Command::Keygen { file } => configure::keygen(&file, json),
@@ -101,6 +103,7 @@ fn main() -> ExitCode {
         Command::Replay(args) => replay::run(&args, json),
         Command::Policy(args) => policy::run(args, json),
         Command::PolicyProcess => Ok(weir_node::scripts::serve()),
+        Command::GuardianProcess => weir_io::ports::guard().map(|()| ExitCode::SUCCESS).map_err(Into::into),
         Command::Demo(args) => demo::run(args, json),
         Command::Bench(args) => bench::run(args, json),
         Command::Manuals { share } => manuals::write(&Cli::command(), &share, json),

@@ -8,7 +8,7 @@ use netlink_packet_route::RouteNetlinkMessage::{GetAddress, GetLink};
 use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
 use netlink_packet_route::link::{
     self, InfoData, InfoKind, InfoVlan, LinkAttribute, LinkFlags, LinkHeader, LinkLayerType, LinkMessage,
-    LinkXdp,
+    LinkXdp, Prop, XdpAttached,
 };
 use weir_wire::Address;
 
@@ -26,6 +26,16 @@ pub(crate) struct Device {
     pub(crate) kind: Option<InfoKind>,
     pub(crate) master: Option<u32>,
     pub(crate) xdp_program: Option<u32>,
+    pub(crate) xdp_is_generic: bool,
+    pub(crate) alternative_names: Vec<String>,
+}
+
+/// A request about one link.
+pub(crate) fn request(index: u32, attribute: LinkAttribute) -> LinkMessage {
+    let mut message = LinkMessage::default();
+    message.header.index = index;
+    message.attributes.push(attribute);
+    message
 }
 
 /// By index.
@@ -77,7 +87,13 @@ fn device(payload: &[u8]) -> Option<Device> {
             LinkAttribute::Controller(master) => device.master = Some(master),
             LinkAttribute::Link(index) => parent = Some(index),
             LinkAttribute::LinkNetNsId(_) => parent_is_elsewhere = true,
-            LinkAttribute::Xdp(xdp) => device.xdp_program = xdp.iter().find_map(program_id),
+            LinkAttribute::Xdp(xdp) => {
+                device.xdp_program = xdp.iter().find_map(program_id);
+                device.xdp_is_generic = xdp.contains(&LinkXdp::Attached(XdpAttached::SocketBuffer));
+            }
+            LinkAttribute::PropList(properties) => {
+                device.alternative_names = properties.into_iter().filter_map(alternative_name).collect();
+            }
             LinkAttribute::LinkInfo(details) => {
                 for detail in details {
                     match detail {
@@ -112,6 +128,10 @@ fn program_id(xdp: &LinkXdp) -> Option<u32> {
         LinkXdp::ProgId(id) | LinkXdp::DrvProgId(id) | LinkXdp::SkbProgId(id) => Some(id),
         _ => None,
     }
+}
+
+fn alternative_name(property: Prop) -> Option<String> {
+    if let Prop::AltIfName(name) = property { Some(name) } else { None }
 }
 
 /// Where both attributes are present, `Address` is the far end of a point-to-point link.

@@ -6,6 +6,7 @@ use std::fs;
 use netlink_packet_route::link::InfoKind;
 use weir_text::quote;
 
+use super::failsafe::Marks;
 use super::{Error, MAX_PORTS, PortSpec, pool, xdp};
 use crate::netlink::connection::Connection;
 use crate::netlink::links::{self, Device};
@@ -44,9 +45,7 @@ pub(super) fn look_up(specs: &[PortSpec]) -> Result<Vec<Result<Interface, Error>
             specs.len()
         )));
     }
-    let devices = Connection::open()
-        .and_then(|mut connection| links::dump(&mut connection))
-        .map_err(|error| Error::system("list the network interfaces", &error))?;
+    let devices = devices()?;
     let one = |(at, spec): (usize, &PortSpec)| {
         let name = quote(&spec.name);
         match devices.values().find(|device| device.info.name == spec.name) {
@@ -61,6 +60,11 @@ pub(super) fn look_up(specs: &[PortSpec]) -> Result<Vec<Result<Interface, Error>
         }
     };
     Ok(specs.iter().enumerate().map(one).collect())
+}
+
+pub(super) fn devices() -> Result<BTreeMap<u32, Device>, Error> {
+    let devices = Connection::open().and_then(|mut connection| links::dump(&mut connection));
+    devices.map_err(|error| Error::system("list the network interfaces", &error))
 }
 
 impl Interface {
@@ -99,10 +103,14 @@ impl Interface {
         }
     }
 
+    pub(super) fn marks(&self) -> Marks {
+        Marks::of(&self.device)
+    }
+
     pub(super) fn other_program(&self) -> Option<Error> {
-        let (name, id) = (self.name(), self.device.xdp_program?);
+        let (name, id) = (self.name(), self.device.xdp_program.filter(|_| self.marks().program.is_none())?);
         Some(Error(format!(
-            "{name} already runs an XDP program (id {id}); stop its owner, which may be a running gate, \
+            "{name} already runs an XDP program (id {id}) that is not Weir's; stop its owner, \
              or remove it: `ip link set {name} xdp off` (`xdpgeneric off` in generic mode)"
         )))
     }

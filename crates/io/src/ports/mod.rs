@@ -1,6 +1,7 @@
 //! Live packet I/O on network interfaces, by `AF_XDP` or `AF_PACKET`.
 
 mod claim;
+mod failsafe;
 mod interface;
 mod packet;
 #[allow(unsafe_code)]
@@ -15,8 +16,12 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use claim::Claim;
+use failsafe::{Board, Takeover, Watch};
+pub use failsafe::{
+    Diverted, Failsafe, Health, Launcher, OnFailure, PortStatus, Status, detach, set_bypass, status,
+};
 use interface::Interface;
-pub use packet::Tap;
+pub use packet::{Tap, guard};
 pub use steering::{Endpoint, MAX_ENDPOINTS, MAX_OWN_ADDRESSES, MAX_PREFIXES, Steering};
 pub use survey::{Survey, XdpSupport, survey};
 pub use wake::Waker;
@@ -43,13 +48,14 @@ pub enum Mode {
     Packet,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Options {
     pub mode: Mode,
     /// By default, with `AF_XDP` one for each queue of the port that has most, and with `AF_PACKET` one.
     pub workers: Option<usize>,
     /// How many frames each worker may keep in its own queues without starving receive.
     pub held_frames: usize,
+    pub failsafe: Failsafe,
 }
 
 /// A cause in words, with its fix where there is one.
@@ -57,12 +63,14 @@ pub struct Options {
 #[error("{0}")]
 pub struct Error(String);
 
-/// The open ports. Dropping this gives all traffic back to the kernel.
+/// The open ports. Once this or a worker is dropped, tenants' packets fare as [`Failsafe::on_failure`] says.
 pub struct Ports {
     backend: Backend,
     specs: Vec<PortSpec>,
     descriptions: Vec<String>,
     losses: Arc<Losses>,
+    health: Health,
+    watch: Watch,
     /// Last, so that the next gate finds everything cleaned up.
     _claims: Vec<Claim>,
 }
@@ -82,6 +90,7 @@ struct Plan<'a> {
 
 struct Opened {
     backend: Backend,
+    board: Arc<Board>,
     workers: Vec<WorkerIo>,
     descriptions: Vec<String>,
 }
@@ -119,24 +128,44 @@ impl Ports {
         if let Some(workers) = options.workers.filter(|workers| !(1..=MAX_WORKERS).contains(workers)) {
             return Err(Error(format!("{workers} workers are not possible: choose 1 to {MAX_WORKERS}")));
         }
+        options.failsafe.check()?;
         let steering = &steering.normalised()?;
+        let claims = interface::open(specs)?.iter().map(Claim::take).collect::<Result<_, _>>()?;
+        // Read again, because the gate that held the claims may have changed them since.
         let interfaces = &interface::open(specs)?;
-        let claims = interfaces.iter().map(Claim::take).collect::<Result<_, _>>()?;
-        packet::remove_leftovers(interfaces);
+        let takeover = Takeover::begin(interfaces, &options.failsafe);
 
         let losses = Arc::default();
         let plan = Plan { interfaces, options, steering, losses: &losses };
-        let Opened { backend, workers, descriptions } = match options.mode {
-            Mode::Xdp => xdp::open(&plan)?,
-            Mode::Packet => packet::open(&plan, None)?,
-            Mode::Auto => xdp::open(&plan).or_else(|obstacle| packet::open(&plan, Some(&obstacle)))?,
+        let opened = match options.mode {
+            Mode::Xdp => xdp::open(&plan),
+            Mode::Packet => packet::open(&plan, None),
+            Mode::Auto => xdp::open(&plan).or_else(|obstacle| packet::open(&plan, Some(&obstacle))),
         };
+        let Opened { backend, board, workers, descriptions } = takeover.finish(opened)?;
         let cautions = match backend {
             Backend::Xdp(_) => Interface::xdp_cautions,
             Backend::Packet(_) => Interface::packet_cautions,
         };
         interfaces.iter().flat_map(cautions).for_each(|caution| tracing::warn!("{caution}"));
-        Ok((Self { backend, specs: specs.to_vec(), descriptions, losses, _claims: claims }, workers))
+        let (health, watch, specs) = (Health::new(board), Watch::default(), specs.to_vec());
+        let mut ports = Self { backend, specs, descriptions, losses, health, watch, _claims: claims };
+        // The bypass may have been switched while the earlier program was still the one to tell.
+        ports.follow_bypass(&interface::open(&ports.specs)?);
+        Ok((ports, workers))
+    }
+
+    pub fn health(&self) -> Health {
+        self.health.clone()
+    }
+
+    /// Logs what went past the workers, and warns of a bypass. Call it at least once a second, in the ports'
+    /// network namespace.
+    pub fn watch(&mut self) {
+        self.watch.report(&self.health);
+        if let Backend::Packet(packet) = &mut self.backend {
+            packet.guardian.replace_if_dead();
+        }
     }
 
     /// One line a port: how it is served, and why not in a faster way.
@@ -152,10 +181,11 @@ impl Ports {
     }
 
     /// Replaces the machine's own addresses. Call it whenever links or addresses change, in the ports'
-    /// network namespace: it also takes up the ports' new MAC addresses and VLAN devices.
+    /// network namespace: it also takes up the ports' new MAC addresses, VLAN devices and bypass.
     pub fn set_own(&mut self, own: &[Address]) -> Result<(), Error> {
         let own = steering::normalised_own(own)?;
         let interfaces: Vec<_> = interface::look_up(&self.specs)?.into_iter().flatten().collect();
+        self.follow_bypass(&interfaces);
         match &mut self.backend {
             Backend::Xdp(xdp) => xdp.update(&own, &interfaces),
             Backend::Packet(packet) => packet.update(own, &interfaces),
@@ -169,6 +199,16 @@ impl Ports {
                 Backend::Xdp(xdp) => xdp.drops(),
                 Backend::Packet(packet) => packet.drops(),
             }
+    }
+
+    fn follow_bypass(&mut self, interfaces: &[Interface]) {
+        self.watch.note_bypass(&self.health, interfaces);
+        // With `AF_PACKET`, the guardian does this.
+        if matches!(self.backend, Backend::Xdp(_)) {
+            interfaces
+                .iter()
+                .for_each(|port| self.health.board.leave_to_kernel(port.index(), port.marks().bypass));
+        }
     }
 }
 

@@ -44,7 +44,7 @@ pub(super) struct Tables {
 /// One receiver's view of the tables.
 pub(super) struct Selector {
     tables: Arc<Tables>,
-    front: bool,
+    takes_tenants: bool,
     own: Arc<[Address]>,
     own_version: u64,
 }
@@ -91,12 +91,13 @@ impl Tables {
 }
 
 impl Selector {
-    pub(super) fn new(tables: &Arc<Tables>, front: bool) -> Self {
-        Self { tables: tables.clone(), front, own: Arc::default(), own_version: 0 }
+    pub(super) fn new(tables: &Arc<Tables>) -> Self {
+        Self { tables: tables.clone(), takes_tenants: false, own: Arc::default(), own_version: 0 }
     }
 
     /// Call before each batch.
-    pub(super) fn refresh(&mut self) {
+    pub(super) fn refresh(&mut self, takes_tenants: bool) {
+        self.takes_tenants = takes_tenants;
         let version = self.tables.own_version.load(Ordering::Acquire);
         if version != self.own_version {
             self.own = self.tables.own.lock().unwrap_or_else(PoisonError::into_inner).clone();
@@ -107,7 +108,7 @@ impl Selector {
     /// `stripped_tags` were taken off the frame by the kernel, and count toward the limit.
     pub(super) fn is_steered(&self, frame: &[u8], stripped_tags: usize) -> bool {
         let Some((address, tunnel_port)) = destination(frame, MAX_TAGS - stripped_tags) else { return false };
-        (self.front && self.is_tenants(address) && self.own.binary_search(&address).is_err())
+        (self.takes_tenants && self.is_tenants(address) && self.own.binary_search(&address).is_err())
             || tunnel_port.is_some_and(|port| self.tables.tunnels.binary_search(&(address, port)).is_ok())
     }
 

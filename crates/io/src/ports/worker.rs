@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use weir_wire::Frame;
 
+use super::failsafe::{Board, Pulse};
 use super::packet::{Receiver, Sender};
-use super::pool::Cache;
+use super::pool::{Arena, Cache};
 use super::xdp::Socket;
 use super::{Error, Waker};
 use crate::sys;
@@ -21,6 +22,7 @@ pub struct WorkerIo {
     cache: Cache,
     losses: Arc<Losses>,
     waker: Waker,
+    pulse: Pulse,
     /// The waker, then each source.
     polled: Vec<libc::pollfd>,
     first_source: usize,
@@ -59,27 +61,12 @@ pub(super) enum Backlog {
 pub(super) struct Losses(AtomicU64);
 
 impl WorkerIo {
-    /// Appends up to `max` frames, whose `origin` is the index of their port. Never blocks.
+    /// Appends up to `max` frames, whose `origin` is the index of their port. Never blocks. This is also the
+    /// worker's heartbeat: one that stops calling it counts as hung.
     pub fn receive(&mut self, frames: &mut Vec<Frame>, max: usize) {
-        let sources = &mut self.sockets.sources;
-        let count = sources.len();
-        if count == 0 {
-            return;
-        }
-        let limit = frames.len().saturating_add(max);
-        self.first_source = (self.first_source + 1) % count;
-        // Each source gets an equal share, and then what the others have left.
-        for share in [max.div_ceil(count), max].into_iter().take(count) {
-            for at in (self.first_source..count).chain(0..self.first_source) {
-                let wanted = share.min(limit - frames.len());
-                match &mut sources[at] {
-                    Source::Xdp(socket) => socket.receive(&self.cache, frames, wanted),
-                    Source::Packet(receiver) => {
-                        receiver.receive(&mut self.cache, &self.losses, frames, wanted)
-                    }
-                }
-            }
-        }
+        self.receive_fairly(frames, max);
+        // Only afterwards, when the copies of what the kernel forwarded during a hang are out of the rings.
+        self.pulse.beat();
     }
 
     /// Queues a frame until the next [`flush`](Self::flush). It comes back if the port cannot take it: the
@@ -116,15 +103,16 @@ impl WorkerIo {
     }
 
     /// Flushes, then sleeps until a packet, a wake or the timeout. It returns earlier while the kernel has
-    /// not taken all queued frames, so that the next call tries again.
+    /// not taken all queued frames, so that the next call tries again, and when a heartbeat is due.
     pub fn wait(&mut self, timeout: Option<Duration>) {
         if !std::mem::replace(&mut self.has_slept, true) {
             sys::sharpen_timers();
         }
-        let timeout = timeout.into_iter().chain(self.flush_all().retry_after()).min();
+        let longest = self.pulse.period();
+        let timeout = timeout.into_iter().chain(self.flush_all().retry_after()).fold(longest, Duration::min);
         let Self { waker, polled, sockets, .. } = self;
         waker.sleep_in(|| {
-            sys::poll(polled, timeout);
+            sys::poll(polled, Some(timeout));
             // A link that goes down leaves an error on its sockets, which ends every poll until it is read.
             for (source, polled) in sockets.sources.iter().zip(&polled[1..]) {
                 if polled.revents & libc::POLLERR != 0 {
@@ -139,14 +127,48 @@ impl WorkerIo {
         self.waker.clone()
     }
 
-    pub(super) fn new(sockets: Sockets, cache: Cache, losses: &Arc<Losses>) -> Result<Self, Error> {
+    pub(super) fn for_each(
+        shares: Vec<Sockets>,
+        arena: Arena,
+        losses: &Arc<Losses>,
+        board: &Arc<Board>,
+    ) -> Result<Vec<Self>, Error> {
+        let caches = arena.into_caches(shares.len());
+        let new = |(worker, (share, cache))| Self::new(share, cache, losses, Pulse::new(board, worker));
+        shares.into_iter().zip(caches).enumerate().map(new).collect()
+    }
+
+    fn new(sockets: Sockets, cache: Cache, losses: &Arc<Losses>, pulse: Pulse) -> Result<Self, Error> {
         let waker = Waker::new().map_err(|error| Error::system("make an event descriptor", &error))?;
         let sources = sockets.sources.iter().map(|source| source.as_fd().as_raw_fd());
         let polled = [waker.fd()].into_iter().chain(sources).map(sys::readable).collect();
         let losses = losses.clone();
-        let mut worker = Self { sockets, cache, losses, waker, polled, first_source: 0, has_slept: false };
+        let mut worker =
+            Self { sockets, cache, losses, waker, pulse, polled, first_source: 0, has_slept: false };
         worker.flush();
         Ok(worker)
+    }
+
+    fn receive_fairly(&mut self, frames: &mut Vec<Frame>, max: usize) {
+        let sources = &mut self.sockets.sources;
+        let count = sources.len();
+        if count == 0 {
+            return;
+        }
+        let limit = frames.len().saturating_add(max);
+        self.first_source = (self.first_source + 1) % count;
+        // Each source gets an equal share, and then what the others have left.
+        for share in [max.div_ceil(count), max].into_iter().take(count) {
+            for at in (self.first_source..count).chain(0..self.first_source) {
+                let wanted = share.min(limit - frames.len());
+                match &mut sources[at] {
+                    Source::Xdp(socket) => socket.receive(&self.cache, frames, wanted),
+                    Source::Packet(receiver) => {
+                        receiver.receive(&mut self.cache, &self.losses, frames, wanted)
+                    }
+                }
+            }
+        }
     }
 
     fn flush_all(&mut self) -> Backlog {

@@ -1,12 +1,15 @@
 //! Ports and the mirror against the real kernel. Each test has an anonymous network namespace with veths.
 
+mod failsafe;
 mod forwarding;
 mod mirror;
 #[allow(unsafe_code)]
 mod namespace;
 mod opening;
 mod packets;
+mod restarts;
 mod rig;
+mod router;
 mod shield;
 mod steering;
 

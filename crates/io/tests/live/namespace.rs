@@ -46,6 +46,19 @@ pub(crate) fn rerun_in_user_namespace() {
     );
 }
 
+/// Takes `CAP_SYS_ADMIN` from the calling thread.
+pub(crate) fn give_up_administration() {
+    const VERSION: u32 = 0x2008_0522;
+    const SYS_ADMIN: u32 = 1 << 21;
+    let (mut header, mut sets) = ([VERSION, 0], [0u32; 6]);
+    // SAFETY: the arrays have the sizes of this version's header and of its two structures of data.
+    unsafe {
+        assert_eq!(libc::syscall(libc::SYS_capget, header.as_mut_ptr(), sets.as_mut_ptr()), 0);
+        sets[0] &= !SYS_ADMIN;
+        assert_eq!(libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr()), 0);
+    }
+}
+
 pub(crate) fn is_in_user_namespace() -> bool {
     !fs::read_to_string("/proc/self/uid_map").unwrap().contains("4294967295")
 }
@@ -113,6 +126,11 @@ impl Tap {
 
     pub(crate) fn send(&self, frame: &[u8]) {
         assert_eq!((&self.0).write(frame).unwrap(), frame.len());
+    }
+
+    /// For a link that may refuse the frame, as a veth does while its peer's XDP program comes or goes.
+    pub(crate) fn offer(&self, frame: &[u8]) {
+        let _ = (&self.0).write(frame);
     }
 
     /// The next frame that arrives, without any outer VLAN tag.

@@ -1,10 +1,13 @@
 //! Choosing a mode, and explaining what stands in the way.
 
-use weir_io::ports::{MAX_PREFIXES, Mode, PortSpec, Ports, Steering, inspect};
+use std::time::Duration;
+
+use weir_io::ports::{MAX_PREFIXES, Mode, PortSpec, Ports, Steering, detach, inspect};
 
 use crate::namespace::{Tap, ip, is_in_user_namespace, isolated, rerun_in_user_namespace, run, sysctl};
 use crate::packets::udp;
 use crate::rig::{self, TENANT};
+use crate::router::names;
 
 crate::in_both_modes!(a_gate_restarts_at_once_but_never_runs_twice);
 
@@ -64,6 +67,10 @@ fn requests_beyond_the_limits_are_refused() {
                 .to_string()
         };
         assert_says(&refusal(Some(0), &rig::steering()), "choose 1 to 64");
+        let mut hasty = rig::options(Mode::Auto, None);
+        hasty.failsafe.timeout = Duration::from_millis(49);
+        let refused = Ports::open(&rig::specs(), &hasty, &rig::steering()).err().unwrap();
+        assert_says(&refused.to_string(), "choose 50ms to 60s");
         let prefixes = vec![TENANT.parse().unwrap(); MAX_PREFIXES + 1];
         assert_says(&refusal(None, &Steering { prefixes, ..Steering::default() }), "the limit is 1048576");
     });
@@ -116,14 +123,17 @@ fn a_user_namespace_gets_af_packet_and_is_told_why() {
 
 #[test]
 #[ignore = "needs root"]
-fn xdp_is_preferred_and_leaves_with_the_ports_as_root() {
+fn xdp_is_preferred_and_stays_until_it_is_detached_as_root() {
     isolated(|| {
         rig::wire("numrxqueues 4 numtxqueues 4");
         let ports = open(&rig::specs(), Mode::Auto).unwrap();
         assert_eq!(ports.mode(), "af_xdp");
         assert_eq!(ports.describe()[0], "front: AF_XDP copy, 4 queues (the driver has no zero-copy)");
-        assert_says(&inspect(&rig::specs(), Mode::Xdp)[0], "front already runs an XDP program");
+        assert_says(&detach(&names()).unwrap_err().to_string(), "front is in use by another Weir process");
         drop(ports);
+        assert_eq!(ip("link show").matches("prog/xdp").count(), 2);
+        assert_eq!(inspect(&rig::specs(), Mode::Xdp), [""; 0]);
+        detach(&names()).unwrap();
         assert!(!ip("link show").contains("xdp"));
     });
 }
@@ -143,6 +153,14 @@ fn a_driver_without_xdp_gets_the_generic_kind_as_root() {
         );
         Tap::new("outside").send(&udp(TENANT, 80).0);
         assert_eq!(rig::receive(&mut workers[0], 1)[0].bytes(), udp(TENANT, 80).0);
+
+        drop((ports, workers));
+        assert_says(
+            &open(&[front("upper")], Mode::Xdp).unwrap().describe()[0],
+            "it replaces a generic program",
+        );
+        detach(&["upper".into()]).unwrap();
+        assert!(!ip("link show").contains("xdp"));
     });
 }
 
@@ -157,9 +175,14 @@ fn another_xdp_program_is_named_and_left_in_place_as_root() {
             .unwrap();
         let clang = std::env::var("CLANG").unwrap_or("clang".into());
         run(&format!("{clang} -target bpf -O2 -c {0} -o {0}.o", source.display()));
-        ip(&format!("link set back xdp object {}.o section xdp", source.display()));
+        // It takes the place of Weir's, whose mark stays behind.
+        drop(open(&rig::specs(), Mode::Xdp).unwrap());
+        ip(&format!("link set back xdp off\nlink set back xdp object {}.o section xdp", source.display()));
+        assert_says(&inspect(&rig::specs(), Mode::Xdp)[0], "back already runs an XDP program");
         assert_says(&open(&rig::specs(), Mode::Xdp).err().unwrap(), "ip link set back xdp off");
         assert_eq!(open(&rig::specs(), Mode::Auto).unwrap().mode(), "af_packet");
-        assert!(ip("link show back").contains("xdp") && !ip("link show front").contains("xdp"));
+        assert!(!ip("link show front").contains("xdp"));
+        detach(&names()).unwrap();
+        assert!(ip("link show back").contains("prog/xdp"));
     });
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use weir_io::ports::{Endpoint, Mode, Options, PortSpec, Ports, Steering, WorkerIo};
+use weir_io::ports::{Endpoint, Failsafe, Mode, Options, PortSpec, Ports, Steering, WorkerIo};
 use weir_wire::{Address, Frame};
 
 use crate::namespace::{ip, sysctl};
@@ -55,12 +55,23 @@ pub(crate) fn steering() -> Steering {
 }
 
 pub(crate) fn options(mode: Mode, workers: Option<usize>) -> Options {
-    Options { mode, workers, held_frames: 1000 }
+    // A test's workers stand still while it does other things.
+    let failsafe = Failsafe { timeout: *Failsafe::TIMEOUTS.end(), ..Failsafe::default() };
+    Options { mode, workers, held_frames: 1000, failsafe }
 }
 
 pub(crate) fn open(mode: Mode) -> (Ports, WorkerIo) {
     let (ports, mut workers) = Ports::open(&specs(), &options(mode, Some(1)), &steering()).unwrap();
     (ports, workers.remove(0))
+}
+
+#[track_caller]
+pub(crate) fn eventually(claim: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "never true: {claim}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
 }
 
 /// Waits for exactly `count` frames.

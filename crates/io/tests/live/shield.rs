@@ -4,63 +4,18 @@ use std::net::UdpSocket;
 
 use weir_io::ports::{Mode, Ports, Steering};
 
-use crate::namespace::{Tap, index, ip, isolated, run, sysctl};
-use crate::packets::{Packet, udp};
+use crate::namespace::{index, ip, isolated};
+use crate::packets::udp;
 use crate::rig::{self, PATIENCE, TENANT, TENANT_V6, TUNNEL_PORT};
+use crate::router::{reactions, route, rules_and_routes};
 
 crate::in_both_modes!(
     the_kernel_leaves_steered_packets_alone_until_the_gate_stops,
     a_killed_gates_rules_are_removed
 );
 
-/// Makes the namespace a router with neighbours that need no resolving.
-fn route() {
-    rig::wire("");
-    for (name, value) in [
-        ("ipv6/conf/front/disable_ipv6", "0"),
-        ("ipv6/conf/back/disable_ipv6", "0"),
-        ("ipv4/conf/all/forwarding", "1"),
-        ("ipv6/conf/all/forwarding", "1"),
-        ("ipv4/icmp_ratelimit", "0"),
-        ("ipv6/icmp/ratelimit", "0"),
-    ] {
-        sysctl(name, value);
-    }
-    ip("address add 198.18.0.1/24 dev front
-        address add 2001:db8::1/64 dev front nodad
-        address add 198.19.0.1/16 dev back
-        address add 2001:db8:19::1/47 dev back nodad");
-    for (host, port) in [
-        ("198.18.0.2", "front"),
-        ("2001:db8::2", "front"),
-        (TENANT, "back"),
-        (TENANT_V6, "back"),
-        ("198.19.1.9", "back"),
-    ] {
-        ip(&format!("neighbour add {host} lladdr 02:00:00:00:00:02 dev {port}"));
-    }
-}
-
-/// How many unicast frames the kernel sends out of the front and the back for these packets.
-fn reactions(packets: &[Packet]) -> [usize; 2] {
-    let far_ends = ["outside", "inside"].map(Tap::new);
-    packets.iter().for_each(|packet| far_ends[0].send(&packet.0));
-    far_ends.map(|tap| tap.drain().iter().filter(|frame| frame[0] & 1 == 0).count())
-}
-
-fn rules_and_routes() -> String {
-    [
-        "ip -4 rule",
-        "ip -6 rule",
-        "ip -4 route show table all type blackhole",
-        "ip -6 route show table all type blackhole",
-    ]
-    .map(run)
-    .concat()
-}
-
 fn the_kernel_leaves_steered_packets_alone_until_the_gate_stops(mode: Mode) {
-    route();
+    route("");
     let tunnels = ["198.18.0.1", "2001:db8::1"].map(|end| udp(end, TUNNEL_PORT));
     let ipip = tunnels.iter().flat_map(|packet| [4, 41].map(|protocol| packet.clone().protocol(protocol)));
     let steered: Vec<_> = ipip.chain(tunnels.clone()).chain([udp(TENANT, 80), udp(TENANT_V6, 80)]).collect();

@@ -16,15 +16,17 @@ use source::{Checked, Source, or};
 pub(crate) use tenant::ETHERNET_HEADER_BYTES;
 use tunnels::Tunnels;
 use weir_engine::{FlowTable, Role, Settings};
-use weir_io::ports::{MAX_PORTS, MAX_PREFIXES, Mode, PortSpec, Tap};
+use weir_io::ports::{Failsafe, Launcher, MAX_PORTS, MAX_PREFIXES, Mode, OnFailure, PortSpec, Tap};
 use weir_policy::Spec;
-use weir_text::{Diagnostic, quote};
+use weir_text::{Diagnostic, quote, units};
 use weir_wire::{DscpMap, Prefix};
 
 use crate::{files, scripts};
 
 /// What `weir init` writes.
 pub const TEMPLATE: &str = include_str!("../../../../examples/weir.toml");
+/// The hidden command that makes this program call [`weir_io::ports::guard`].
+pub const GUARDIAN_SUBCOMMAND: &str = "guardian-process";
 
 const VERSION: i64 = 1;
 const MAX_BYTES: u64 = 64 << 20;
@@ -54,6 +56,7 @@ pub struct Network {
     /// The CPU of each worker, if they are pinned.
     pub cpus: Vec<usize>,
     pub route_table: u32,
+    pub failsafe: Failsafe,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +81,7 @@ impl Config {
         let roles = [("gate", Role::Gate), ("grantor", Role::Grantor)];
         let role = or(&file.role, Role::Gate, |role| source.word(role, &roles))?;
         let role = if purpose == Purpose::Replay { Role::Gate } else { role };
-        let network = network(&source, &file.network, purpose)?;
+        let network = network(&source, path, &file.network, purpose)?;
         let control = control::read(&source, path, &file.control, purpose)?;
         check_tenant_list(&source, &file.tenant)?;
         let mut tunnels = Tunnels::new(role, purpose);
@@ -130,7 +133,15 @@ impl Config {
     }
 }
 
-fn network(source: &Source, network: &schema::Network, purpose: Purpose) -> Checked<Network> {
+/// The front and back interfaces. Opens no file that the configuration names, so it works when one is broken.
+pub fn interfaces(path: &Path) -> Result<Vec<String>, Diagnostic> {
+    let text = files::read_text(path, MAX_BYTES)?;
+    let source = Source::new(path, &text);
+    let network = network(&source, path, &source.parse()?.network, Purpose::Live)?;
+    Ok(network.ports.into_iter().map(|port| port.name).collect())
+}
+
+fn network(source: &Source, path: &Path, network: &schema::Network, purpose: Purpose) -> Checked<Network> {
     if network.front.is_empty() && purpose == Purpose::Live {
         return Err(source
             .file_error("name the interface that traffic arrives on: front = [\"eth0\"] under [network]"));
@@ -168,6 +179,20 @@ fn network(source: &Source, network: &schema::Network, purpose: Purpose) -> Chec
         workers,
         cpus,
         route_table: or(&network.route_table, MAIN_TABLE, |table| source.number(table, 1..=u32::MAX.into()))?,
+        failsafe: failsafe(source, path, network)?,
+    })
+}
+
+fn failsafe(source: &Source, path: &Path, network: &schema::Network) -> Checked<Failsafe> {
+    let Failsafe { on_failure, timeout, .. } = Failsafe::default();
+    let choices = [("pass", OnFailure::Pass), ("drop", OnFailure::Drop)];
+    Ok(Failsafe {
+        on_failure: or(&network.on_failure, on_failure, |word| source.word(word, &choices))?,
+        timeout: or(&network.hang_timeout, timeout, |text| {
+            source.quantity(text, units::duration, "50ms", "60s")
+        })?,
+        identity: std::path::absolute(path).unwrap_or_else(|_| path.into()),
+        guardian: Some(Launcher { program: "/proc/self/exe".into(), args: vec![GUARDIAN_SUBCOMMAND.into()] }),
     })
 }
 

@@ -41,6 +41,8 @@ pub(super) struct Network {
     pub(super) cpus: Vec<Number>,
     pub(super) hand_over: Option<bool>,
     pub(super) route_table: Option<Number>,
+    pub(super) on_failure: Option<Text>,
+    pub(super) hang_timeout: Option<Text>,
 }
 
 #[derive(Default, Deserialize)]

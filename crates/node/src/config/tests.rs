@@ -143,6 +143,24 @@ fn each_fault_is_named_with_its_file_and_line() {
 }
 
 #[test]
+fn what_a_failure_does_is_read_and_checked() {
+    let with = |keys: &str| load(&BASE.replace("[[tenant]]", &format!("{keys}\n[[tenant]]")));
+    let failsafe = with("on_failure = 'Drop'\nhang_timeout = '2s'").unwrap().network.failsafe;
+    assert_eq!((failsafe.on_failure, failsafe.timeout.as_secs()), (OnFailure::Drop, 2));
+    assert_eq!(with("on_failure = 'open'").err().unwrap(), "weir.toml:3: `open` is not one of: pass, drop");
+    assert_eq!(with("hang_timeout = '5ms'").err().unwrap(), "weir.toml:3: `5ms` is not from 50ms to 60s");
+}
+
+#[test]
+fn the_interfaces_can_be_read_when_a_tenants_file_is_missing() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("weir.toml");
+    fs::write(&path, format!("{BASE}rules = 'absent.rules'")).unwrap();
+    assert!(Config::load(&path, Purpose::Live).is_err());
+    assert_eq!(interfaces(&path).unwrap(), ["eth0"]);
+}
+
+#[test]
 fn doubtful_entries_load_with_a_warning() {
     let text = format!("{BASE}rules = \"odd.rules\"\n{POLICY}match = \"proto icmp dport 80\"\n");
     let warnings: Vec<_> = load(&text).unwrap().warnings.iter().map(ToString::to_string).collect();

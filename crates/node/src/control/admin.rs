@@ -30,7 +30,7 @@ pub(super) fn status(control: &Control, _: Call<Nothing, Nothing>) -> Result<api
         engaged: engaged.map(|tenant| tenant.name.clone()).collect(),
         feed_items: control.feeds.ledger.read().items(),
         state: control.store.path().display().to_string(),
-        problems: Vec::from_iter(control.store.problem()),
+        problems: control.store.problem().into_iter().chain(control.node.shared.health.problems()).collect(),
     })
 }
 

@@ -31,13 +31,13 @@ use weir_engine::{
     Counters, FlowTable, Governors, Network, Plan, Programs, Role, Settings, TunnelSettings, Vouched, Worker,
 };
 use weir_io::netlink::Mirror;
-use weir_io::ports::{self, Endpoint, Options, Ports, Steering, Tap, Waker, WorkerIo};
+use weir_io::ports::{self, Endpoint, Health, Options, Ports, Steering, Tap, Waker, WorkerIo};
 use weir_wire::{Address, Family, Time};
 
 use crate::config::Config;
 use crate::control::{Claim, Control, Node, SetLogLevel, Start, Tenants};
 use crate::service::{Manager, Needs};
-use crate::{Tally, keys};
+use crate::{Diverted, Tally, keys};
 
 /// Events beyond this many are lost. A worker repeats those that matter.
 const MAX_EVENTS: usize = 16_384;
@@ -53,6 +53,7 @@ pub struct Summary {
     pub generated: u64,
     pub decisions: Decisions,
     pub kernel_drops: u64,
+    pub diverted: Diverted,
 }
 
 #[derive(Serialize)]
@@ -72,6 +73,7 @@ pub(crate) struct Shared {
     programs: ArcSwap<Programs>,
     pub vouched: ArcSwap<Vouched>,
     pub wakers: Vec<Waker>,
+    pub health: Health,
     errands: Vec<mpsc::SyncSender<errands::Errand>>,
     stop: Arc<AtomicBool>,
     pub started: Instant,
@@ -102,14 +104,15 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
     let start = Start { config: path, network: network.clone(), tunnels: settings.tunnels.clone() };
     let needed = routing::needed_prefixes(&settings);
 
-    // Tables can take seconds to build, so the kernel keeps the traffic until they are there.
+    // Tables can take seconds to build, so the ports stay as they are until those are there.
     let plan = Arc::new(Plan::new(Settings { workers, ..settings }, &mut keys::random));
     let (policies, askers) = Policies::start(scripts, &plan, claim.ledger())?;
     let vouched = ArcSwap::new(claim.vouched(&tenants));
     let mut engines = runner::build_workers(&plan, &network.cpus)?;
     let (clock_at_start, started) = (snapshot.restore(&mut engines), Instant::now());
     let mut routing = Routing::new(mirror, &network, needed);
-    let options = Options { mode: network.mode, workers: Some(workers), held_frames };
+    let options =
+        Options { mode: network.mode, workers: Some(workers), held_frames, failsafe: network.failsafe };
     let tap = (!network.outbound.is_empty()).then(|| Tap::open(&network.outbound)).transpose()?;
     let (mut ports, ios) = Ports::open(&network.ports, &options, &steering)?;
     ports.describe().iter().for_each(|port| tracing::info!("{port}"));
@@ -123,6 +126,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
         programs,
         vouched,
         wakers,
+        health: ports.health(),
         errands,
         stop,
         started,
@@ -148,6 +152,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
         generated: counters.generated,
         decisions: Decisions { granted, declined, solicited, ignored, failed, unenforced },
         kernel_drops: ports.kernel_drops(),
+        diverted: ports.health().diverted().into(),
     })
 }
 

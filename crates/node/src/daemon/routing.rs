@@ -106,6 +106,7 @@ impl Routing {
             {
                 tracing::warn!("{error}");
             }
+            ports.watch();
             if changes.links || changes.routes {
                 self.rebuild_routes();
             }

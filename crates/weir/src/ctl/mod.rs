@@ -1,13 +1,14 @@
-//! `weir ctl`: each command is one operation of the control API.
+//! `weir ctl`: each command is one operation of the control API, except for those in [`ports`].
 
 mod feed;
+mod ports;
 mod show;
 mod text;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use serde::Serialize;
 use weir_control::Client;
@@ -118,6 +119,8 @@ enum Command {
     Token(Token),
     /// Print the API's OpenAPI description
     Openapi,
+    #[command(flatten)]
+    Ports(ports::Command),
 }
 
 #[derive(Subcommand)]
@@ -140,8 +143,13 @@ enum Token {
 }
 
 pub(crate) fn run(Args { command, connection }: Args, json: bool) -> Result<ExitCode> {
+    ensure!(
+        connection.url.is_none() || !matches!(command, Command::Ports(_)),
+        "this command works on the interfaces of this machine: run it on the gate, without --url"
+    );
     let client = connection.client()?;
     match command {
+        Command::Ports(command) => ports::run(command, json),
         Command::Status => {
             let status = client.call(&api::STATUS, "", NOTHING, NOTHING)?;
             print(&status, show::status, json)?;

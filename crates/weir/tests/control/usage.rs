@@ -24,11 +24,16 @@ fn a_wrong_call_has_status_2_and_names_its_cause() {
         ("feed add ids list", "give it as --file list"),
         ("status --url https://127.0.0.1:1", "either --socket or --url"),
         ("token create all-powerful", "--tenant"),
+        ("bypass on absent0", "there is no interface `absent0`"),
+        ("bypass on --config absent", "absent: No such file"),
+        ("bypass maybe", "on, off, status"),
+        ("detach lo", "`lo` is not an Ethernet interface"),
         ("status --token-file list", "list: a token is one word"),
     ] {
         weir(&folder, &format!("ctl --socket absent.sock {line}")).refused(cause);
     }
     weir(&folder, "ctl --url http://127.0.0.1:1 status").refused("is not https://HOST:PORT");
+    weir(&folder, "ctl --url https://127.0.0.1:1 bypass status").refused("run it on the gate");
 }
 
 #[test]

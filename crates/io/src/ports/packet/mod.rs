@@ -1,9 +1,11 @@
 //! The `AF_PACKET` backend, for any Ethernet interface and for user namespaces.
 
+mod guardian;
 mod offload;
 mod receiver;
 #[allow(unsafe_code)]
 mod ring;
+pub(super) mod rules;
 mod sender;
 mod shield;
 mod tap;
@@ -12,13 +14,15 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+use guardian::Guardian;
+pub use guardian::guard;
 pub(super) use receiver::Receiver;
 pub(super) use sender::Sender;
 use shield::Shield;
-pub(super) use shield::remove_leftovers;
 pub use tap::Tap;
 use weir_wire::Address;
 
+use super::failsafe::Board;
 use super::interface::Interface;
 use super::pool::{self, Arena};
 use super::steering::{Selector, Tables};
@@ -27,6 +31,8 @@ use super::{Error, Opened, Plan, WorkerIo, counted};
 use crate::sys;
 
 pub(super) struct Backend {
+    /// First, so that it has stopped when the shield is taken down.
+    pub(super) guardian: Guardian,
     shield: Shield,
     tables: Arc<Tables>,
     receivers: Vec<Arc<OwnedFd>>,
@@ -43,8 +49,10 @@ pub(super) fn open(plan: &Plan<'_>, why_not_xdp: Option<&Error>) -> Result<Opene
         share.exits =
             interfaces.iter().map(|port| Sender::open(port).map(Exit::Packet)).collect::<Result<_, _>>()?;
     }
-    // Before any receiver exists, so that no packet is forwarded twice.
-    let shield = Shield::raise(interfaces, steering)?;
+    let shared = Board::in_memory().map_err(|error| Error::system("share memory with the guardian", &error));
+    let (board, board_file) = shared?;
+    board.set_up(&options.failsafe, workers, interfaces);
+    let shield = Shield::build(interfaces, steering, options.failsafe.on_failure)?;
 
     let (tables, mut receivers) = (Tables::new(steering), Vec::new());
     for (port, interface) in
@@ -53,12 +61,12 @@ pub(super) fn open(plan: &Plan<'_>, why_not_xdp: Option<&Error>) -> Result<Opene
         let failed = |error| open_failed(interface, &error);
         let mut group = None;
         for share in &mut shares {
-            let selector = Selector::new(&tables, interface.front);
-            let receiver = Receiver::open(port, interface, chunk_bytes, selector).map_err(failed)?;
+            let selector = Selector::new(&tables);
+            let receiver =
+                Receiver::open(port, interface, chunk_bytes, selector, board.clone()).map_err(failed)?;
             if workers > 1 {
                 group = Some(receiver.join(group).map_err(failed)?);
             }
-            receiver.start().map_err(failed)?;
             receivers.push(receiver.fd().clone());
             share.sources.push(Source::Packet(receiver));
         }
@@ -67,11 +75,15 @@ pub(super) fn open(plan: &Plan<'_>, why_not_xdp: Option<&Error>) -> Result<Opene
     let describe =
         |port: &Interface| format!("{}: AF_PACKET, {}{why}", port.name(), counted(workers, "queue"));
     let descriptions = interfaces.iter().map(describe).collect();
-    let workers = shares.into_iter().zip(arena.into_caches(workers));
-    let workers =
-        workers.map(|(share, cache)| WorkerIo::new(share, cache, losses)).collect::<Result<_, _>>()?;
-    let backend = Backend { shield, tables, receivers, ring_drops: Losses::default() };
-    Ok(Opened { backend: super::Backend::Packet(backend), workers, descriptions })
+    let workers = WorkerIo::for_each(shares, arena, losses, &board)?;
+
+    board.beat_for_all();
+    let guardian = Guardian::start(&board, board_file, options.failsafe.guardian.as_ref())?;
+    // Only behind the raised shield, so that no packet is forwarded twice.
+    let started = receivers.iter().try_for_each(|fd| Receiver::start(fd));
+    started.map_err(|error| Error::system("receive from AF_PACKET", &error))?;
+    let backend = Backend { guardian, shield, tables, receivers, ring_drops: Losses::default() };
+    Ok(Opened { backend: super::Backend::Packet(backend), board, workers, descriptions })
 }
 
 impl Backend {

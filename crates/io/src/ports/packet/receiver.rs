@@ -9,6 +9,7 @@ use weir_wire::Frame;
 
 use super::offload::{self, Offloads, TAG_BYTES};
 use super::ring::Ring;
+use crate::ports::failsafe::Board;
 use crate::ports::interface::Interface;
 use crate::ports::pool::Cache;
 use crate::ports::steering::Selector;
@@ -17,6 +18,9 @@ use crate::sys;
 
 /// The ring also gets the kernel's own traffic. One call passes over at most this much of it.
 const MAX_SKIPPED: usize = 1024;
+
+/// No ring has more slots.
+const WHOLE_RING: usize = 1 << 16;
 
 const fn instruction(code: u32, k: u32, skip_if_false: u8) -> sock_filter {
     sock_filter { code: code as u16, jt: 0, jf: skip_if_false, k }
@@ -37,6 +41,8 @@ const FOR_THIS_HOST: [sock_filter; 4] = [
 pub(in crate::ports) struct Receiver {
     ring: Ring,
     copier: Copier,
+    is_front: bool,
+    board: Arc<Board>,
     fd: Arc<OwnedFd>,
 }
 
@@ -54,6 +60,7 @@ impl Receiver {
         interface: &Interface,
         chunk_bytes: usize,
         selector: Selector,
+        board: Arc<Board>,
     ) -> io::Result<Self> {
         let fd = sys::socket(libc::AF_PACKET, libc::SOCK_RAW, 0)?;
         sys::refuse_packets(fd.as_fd())?;
@@ -62,7 +69,7 @@ impl Receiver {
         let ring = Ring::new(fd.as_fd(), chunk_bytes)?;
         super::bind(fd.as_fd(), interface, libc::ETH_P_ALL as u16)?;
         let copier = Copier { port, name: interface.name().into(), selector, has_warned: false };
-        Ok(Self { ring, copier, fd: Arc::new(fd) })
+        Ok(Self { ring, copier, is_front: interface.front, board, fd: Arc::new(fd) })
     }
 
     /// Joins a group that shares the port's packets by flow hash, or starts one. Returns the group.
@@ -73,8 +80,8 @@ impl Receiver {
         Ok(sys::option::<u32>(self.fd.as_fd(), SOL_PACKET, libc::PACKET_FANOUT)? as u16)
     }
 
-    pub(super) fn start(&self) -> io::Result<()> {
-        sys::set_filter(self.fd.as_fd(), &FOR_THIS_HOST)
+    pub(super) fn start(fd: &OwnedFd) -> io::Result<()> {
+        sys::set_filter(fd.as_fd(), &FOR_THIS_HOST)
     }
 
     pub(in crate::ports) fn fd(&self) -> &Arc<OwnedFd> {
@@ -88,9 +95,10 @@ impl Receiver {
         frames: &mut Vec<Frame>,
         max: usize,
     ) {
-        self.copier.selector.refresh();
+        let is_left_to_kernel = self.board.is_left_to_kernel(self.copier.port as usize);
+        self.copier.selector.refresh(self.is_front && !is_left_to_kernel);
         let limit = frames.len().saturating_add(max);
-        for _ in 0..max.saturating_add(MAX_SKIPPED) {
+        for _ in 0..max.saturating_add(if is_left_to_kernel { WHOLE_RING } else { MAX_SKIPPED }) {
             if frames.len() == limit
                 || !self
                     .ring

@@ -1,5 +1,6 @@
 //! The `AF_XDP` backend: a steering program on each port, and a socket on each of its queues.
 
+pub(super) mod hook;
 mod program;
 #[allow(unsafe_code)]
 mod ring;
@@ -11,7 +12,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use aya::programs::XdpMode;
+use hook::Hook;
 use program::Program;
 pub(super) use socket::Socket;
 use weir_wire::Address;
@@ -35,7 +36,7 @@ pub(super) struct Backend {
 
 pub(super) fn open(plan: &Plan<'_>) -> Result<Opened, Error> {
     let Plan { interfaces, options, steering, losses } = *plan;
-    if let Some(obstacle) = interfaces.iter().find_map(Interface::xdp_obstacle) {
+    if let Some(obstacle) = interfaces.iter().find_map(|port| port.xdp_obstacle().or(port.other_program())) {
         return Err(obstacle);
     }
     sys::raise_memory_lock_limit();
@@ -43,6 +44,8 @@ pub(super) fn open(plan: &Plan<'_>) -> Result<Opened, Error> {
 
     let queues = || interfaces.iter().map(|interface| interface.receive_queues as usize);
     let workers = options.workers.unwrap_or(one_for_each_queue(interfaces));
+    let board = program.board()?;
+    board.set_up(&options.failsafe, workers, interfaces);
     let chunk_bytes = pool::chunk_bytes(interfaces.iter().map(Interface::mtu).fold(0, u32::max));
     let socket_chunks =
         queues().sum::<usize>() * Socket::MAX_FRAMES + workers * interfaces.len() * Sender::MAX_FRAMES;
@@ -55,15 +58,14 @@ pub(super) fn open(plan: &Plan<'_>) -> Result<Opened, Error> {
         bound.extend((0..).zip(&sockets).map(|(queue, socket)| (interface, queue, socket.fd().clone())));
         descriptions.push(description + &deal(sockets, interface, &mut shares)?);
     }
-    let workers = shares.into_iter().zip(arena.into_caches(workers));
-    let workers =
-        workers.map(|(share, cache)| WorkerIo::new(share, cache, losses)).collect::<Result<_, _>>()?;
+    let workers = WorkerIo::for_each(shares, arena, losses, &board)?;
+    board.beat_for_all();
     // Only now do the sockets have frames to receive into.
     for (interface, queue, socket) in &bound {
         program.add_socket(interface, *queue, socket)?;
     }
     let backend = Backend { program, sockets: bound.into_iter().map(|(.., socket)| socket).collect() };
-    Ok(Opened { backend: super::Backend::Xdp(backend), workers, descriptions })
+    Ok(Opened { backend: super::Backend::Xdp(backend), board, workers, descriptions })
 }
 
 pub(super) fn one_for_each_queue(interfaces: &[Interface]) -> usize {
@@ -90,7 +92,7 @@ fn open_port(
     interface: &Interface,
 ) -> Result<(Vec<Socket>, String), Error> {
     let (name, queues) = (interface.name(), counted(interface.receive_queues as usize, "queue"));
-    let why_copy = match program.attach(interface, XdpMode::Driver) {
+    let why_copy = match program.attach(interface, Hook::Driver) {
         Ok(()) => match bind_queues(arena, port, interface, true) {
             Ok(sockets) => return Ok((sockets, format!("{name}: AF_XDP zero-copy, {queues}"))),
             Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
@@ -99,9 +101,10 @@ fn open_port(
             Err(error) => format!("the driver refused zero-copy: {error}"),
         },
         Err(native) => {
-            program.attach(interface, XdpMode::Skb).map_err(|error| {
-                let unexplained = || Error::system(format_args!("attach the XDP program to {name}"), &error);
-                interface.other_program().unwrap_or_else(unexplained)
+            program.attach(interface, Hook::Generic).map_err(|generic| {
+                // An earlier program in the driver rules out the generic hook, which says nothing of the cause.
+                let cause = if generic.kind() == io::ErrorKind::AlreadyExists { &native } else { &generic };
+                Error::system(format_args!("attach the XDP program to {name}"), cause)
             })?;
             format!("generic XDP, because {}", why_not_native(interface, &native))
         }
@@ -149,6 +152,10 @@ fn deal(sockets: Vec<Socket>, interface: &Interface, shares: &mut [Sockets]) -> 
 
 fn why_not_native(interface: &Interface, error: &io::Error) -> String {
     let name = interface.name();
+    if interface.device.xdp_is_generic {
+        return "it replaces a generic program; to try the driver again, stop and run `weir ctl detach`"
+            .into();
+    }
     if error.raw_os_error() == Some(libc::EOPNOTSUPP) && interface.lro_caution().is_none() {
         return "the driver has no XDP".into();
     }

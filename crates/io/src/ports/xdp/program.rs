@@ -1,17 +1,18 @@
 //! The steering program, `bpf/steer.c`, and its maps.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::time::Duration;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Arc;
 use std::{io, iter};
 
 use aya::maps::lpm_trie::Key;
-use aya::maps::{HashMap, LpmTrie, Map, MapError, XskMap};
-use aya::programs::{ProgramError, Xdp, XdpMode};
+use aya::maps::{HashMap, LpmTrie, Map, MapData, MapError, XskMap};
+use aya::programs::{ProgramError, Xdp};
 use aya::{Ebpf, EbpfLoader};
 use weir_wire::{Address, Family};
 
-use crate::ports::claim::retry_while_busy;
+use super::hook::{self, Hook};
+use crate::ports::failsafe::{Board, ProgramIds};
 use crate::ports::interface::Interface;
 use crate::ports::{Error, MAX_ENDPOINTS, MAX_OWN_ADDRESSES, Steering};
 
@@ -24,16 +25,17 @@ const BITS_BEFORE_ADDRESS: u32 = 32;
 /// `struct port`.
 type Port = [u8; 16];
 
-/// The kernel detaches the program when this is dropped, or the process ends in any way.
+/// Once attached, the program and its maps outlive this and the process.
 pub(super) struct Program {
     ebpf: Ebpf,
     /// By interface index.
     slots: BTreeMap<u32, Slots>,
 }
 
-/// A port's part of the map of sockets.
+/// A port's place on the board, and its part of the map of sockets.
 #[derive(Clone, Copy)]
 struct Slots {
+    number: u8,
     first: u32,
     count: u32,
 }
@@ -41,8 +43,9 @@ struct Slots {
 impl Program {
     pub(super) fn load(interfaces: &[Interface], steering: &Steering) -> Result<Self, Error> {
         let (mut slots, mut sockets) = (BTreeMap::new(), 0);
-        for interface in interfaces {
-            slots.insert(interface.index(), Slots { first: sockets, count: interface.receive_queues });
+        for (number, interface) in (0..).zip(interfaces) {
+            slots
+                .insert(interface.index(), Slots { number, first: sockets, count: interface.receive_queues });
             sockets += interface.receive_queues;
         }
         let ebpf = EbpfLoader::new()
@@ -60,11 +63,17 @@ impl Program {
         Ok(program)
     }
 
-    pub(super) fn attach(&mut self, interface: &Interface, mode: XdpMode) -> io::Result<()> {
-        retry_while_busy(Duration::from_millis(500), || {
-            let attached = self.xdp().and_then(|xdp| xdp.attach_to_if_index(interface.index(), mode));
-            attached.map(drop).map_err(|error| root_cause(&error))
-        })
+    pub(super) fn board(&self) -> Result<Arc<Board>, Error> {
+        let mapped = self.board_map().and_then(|map| Board::map(map.fd().as_fd()));
+        mapped.map_err(|error| Error::system("map the XDP program's state", &error))
+    }
+
+    pub(super) fn attach(&mut self, interface: &Interface, hook: Hook) -> io::Result<()> {
+        let board = self.board_map()?.info().map_err(|error| root_cause(&error))?.id();
+        let xdp = self.xdp().map_err(|error| root_cause(&error))?;
+        let id = xdp.info().map_err(|error| root_cause(&error))?.id();
+        let fd = xdp.fd().map_err(|error| root_cause(&error))?.as_fd();
+        hook::attach(interface.index(), hook, fd, ProgramIds { program: id, board })
     }
 
     pub(super) fn add_socket(
@@ -112,6 +121,13 @@ impl Program {
         new.difference(&old).try_for_each(|added| map.insert(added, 1, 0))
     }
 
+    fn board_map(&self) -> io::Result<&MapData> {
+        match self.ebpf.map("board") {
+            Some(Map::Array(map)) => Ok(map),
+            _ => Err(io::ErrorKind::NotFound.into()),
+        }
+    }
+
     fn xdp(&mut self) -> Result<&mut Xdp, ProgramError> {
         self.ebpf
             .program_mut(PROGRAM)
@@ -137,7 +153,7 @@ fn port(interface: &Interface, slots: Slots) -> Port {
     port[..4].copy_from_slice(&slots.first.to_ne_bytes());
     port[4..8].copy_from_slice(&slots.count.to_ne_bytes());
     port[8..14].copy_from_slice(&interface.device.info.mac);
-    port[14..].copy_from_slice(&u16::from(interface.front).to_ne_bytes());
+    port[14..].copy_from_slice(&[interface.front.into(), slots.number]);
     port
 }
 
@@ -149,7 +165,7 @@ fn failed(what: &str, error: &(dyn std::error::Error + 'static)) -> Error {
     Error::system(what, &root_cause(error))
 }
 
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> io::Error {
+pub(super) fn root_cause(error: &(dyn std::error::Error + 'static)) -> io::Error {
     let mut chain = iter::successors(Some(error), |error| error.source());
     let code = chain.find_map(|error| error.downcast_ref::<io::Error>()?.raw_os_error());
     code.map_or_else(|| io::Error::other(error.to_string()), io::Error::from_raw_os_error)

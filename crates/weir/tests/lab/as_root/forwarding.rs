@@ -9,7 +9,7 @@ use weir_lab::{Design, Family, Host, Link, Network, Site};
 use super::rig::{Rig, stop_after_forwarding};
 use super::{eventually, take_turn};
 
-fn with_each_io(design: Design, test: impl Fn(&Rig)) {
+pub(super) fn with_each_io(design: Design, test: impl Fn(&Rig)) {
     let _turn = take_turn();
     for io in [Io::AfXdp, Io::AfPacket] {
         println!("with {}", io.name());
@@ -37,10 +37,7 @@ fn nothing_is_lost_or_duplicated() {
 fn a_killed_gate_starts_again_and_a_stopped_one_leaves_the_kernel_forwarding() {
     with_each_io(Design::default(), |rig| {
         drop(rig.defend());
-        // With AF_PACKET, the routing rules that hold the kernel back stay until the next start.
-        if rig.site.design.io == Io::AfXdp {
-            rig.assert_carries(rig.client());
-        }
+        rig.assert_carries(rig.client());
         let defence = rig.defend();
         let packets = rig.assert_carries(rig.client());
         stop_after_forwarding(defence, packets);

@@ -1,5 +1,6 @@
 mod cleanup;
 mod demo;
+mod failures;
 mod forwarding;
 mod reload;
 mod rig;

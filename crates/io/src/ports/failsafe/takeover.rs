@@ -1,0 +1,118 @@
+//! A starting gate takes its ports over from the one before it, with no moment in which neither holds them.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use super::control::{boards, release};
+use super::{Board, Diverted, Failsafe, Mark, Marks, OnFailure, watch};
+use crate::netlink::connection::Connection;
+use crate::netlink::links::{self, Device};
+use crate::ports::claim::Claim;
+use crate::ports::interface::Interface;
+use crate::ports::packet::rules::Rules;
+use crate::ports::xdp::hook;
+use crate::ports::{Backend, Error, Opened};
+
+pub(in crate::ports) struct Takeover<'a> {
+    /// As they were found. The caller has claimed them.
+    ports: &'a [Interface],
+    gate: u32,
+    on_failure: OnFailure,
+    earlier: io::Result<Vec<Arc<Board>>>,
+}
+
+impl<'a> Takeover<'a> {
+    pub(in crate::ports) fn begin(ports: &'a [Interface], failsafe: &Failsafe) -> Self {
+        let mut hash = flate2::Crc::new();
+        hash.update(failsafe.identity.as_os_str().as_bytes());
+        Self { ports, gate: hash.sum(), on_failure: failsafe.on_failure, earlier: boards(ports) }
+    }
+
+    pub(in crate::ports) fn finish(self, opened: Result<Opened, Error>) -> Result<Opened, Error> {
+        let settled = opened.and_then(|opened| {
+            let settled = self.settle(&opened.backend);
+            settled.map(|()| opened).map_err(|error| Error::system("take the interfaces over", &error))
+        });
+        let tidied = if settled.is_ok() { self.release_others() } else { self.undo() };
+        if let Err(error) = tidied {
+            tracing::warn!(
+                "cannot remove what Weir has left on an interface; try `weir ctl detach`: {error}"
+            );
+        }
+        if let Ok(opened) = &settled {
+            self.report_earlier();
+            opened.board.beat_for_all();
+        }
+        settled
+    }
+
+    /// Notes what a failure will do, and removes what a gate in the other mode has left.
+    fn settle(&self, backend: &Backend) -> io::Result<()> {
+        let drops = (self.on_failure == OnFailure::Drop).then_some(Mark::Drops(self.gate));
+        for device in devices()?.iter().filter(|device| self.port(device.info.index).is_some()) {
+            drops.map_or(Ok(()), |mark| mark.put(device))?;
+            Mark::remove(device, |mark| matches!(mark, Mark::Drops(_)) && Some(mark) != drops)?;
+            match backend {
+                Backend::Xdp(_) => Rules::open()?.clear(device.info.index)?,
+                Backend::Packet(_) => hook::detach(device)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// After a failed start, only the ports that were dropping go on doing so.
+    fn undo(&self) -> io::Result<()> {
+        let was_passing = |device: &&Device| {
+            self.port(device.info.index).is_some_and(|port| port.marks().dropping_gate.is_none())
+        };
+        devices()?.iter().filter(was_passing).try_for_each(release)
+    }
+
+    /// Cleans up wherever no gate runs, except where another gate is dropping until it is back.
+    fn release_others(&self) -> io::Result<()> {
+        let earlier_names = self.ports.iter().filter_map(|port| port.marks().dropping_gate);
+        let this_gate: BTreeSet<_> = earlier_names.chain([self.gate]).collect();
+        let mut rules = Rules::open()?;
+        let mut left = rules.ports()?;
+        let is_marked = |device: &&Device| Mark::all(device).any(|(_, mark)| mark != Mark::Bypass);
+        left.extend(devices()?.iter().filter(is_marked).map(|device| device.info.index));
+        for index in left {
+            // This also fails for the gate's own ports.
+            let Ok(_claim) = Claim::try_take(index) else { continue };
+            match devices()?.iter().find(|device| device.info.index == index) {
+                None => rules.clear(index)?,
+                Some(device)
+                    if Marks::of(device).dropping_gate.is_none_or(|gate| this_gate.contains(&gate)) =>
+                {
+                    release(device)?;
+                }
+                Some(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn report_earlier(&self) {
+        match &self.earlier {
+            Ok(boards) => {
+                let diverted =
+                    boards.iter().fold(Diverted::default(), |sum, board| sum + board.take_diverted());
+                watch::log_diverted("before this start", diverted);
+            }
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                tracing::info!("without CAP_SYS_ADMIN, the counts of the earlier XDP program cannot be read");
+            }
+            Err(error) => tracing::info!("the counts of the earlier XDP program cannot be read: {error}"),
+        }
+    }
+
+    fn port(&self, index: u32) -> Option<&Interface> {
+        self.ports.iter().find(|port| port.index() == index)
+    }
+}
+
+fn devices() -> io::Result<Vec<Device>> {
+    Ok(links::dump(&mut Connection::open()?)?.into_values().collect())
+}

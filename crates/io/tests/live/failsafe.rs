@@ -1,0 +1,183 @@
+//! Hung workers and the bypass. A worker hangs when the test does not call it.
+
+use std::net::UdpSocket;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use weir_io::ports::{Diverted, Mode, OnFailure, Options, WorkerIo, set_bypass, status};
+
+use crate::namespace::Tap;
+use crate::packets::{udp, udp_from};
+use crate::rig::{self, PATIENCE, TENANT, TUNNEL_PORT, eventually};
+use crate::router::{self, forwarded, names, reactions, route, rules_and_routes};
+
+crate::in_both_modes!(
+    a_hung_workers_packets_pass_once_and_it_gets_later_ones_when_it_recovers,
+    one_hung_worker_has_all_queues_pass,
+    one_hung_worker_of_a_dropping_gate_loses_only_its_own_queue,
+    an_idle_worker_does_not_count_as_hung,
+    a_dropping_gate_that_hangs_or_stops_is_still_reached_itself,
+    the_bypass_overrides_dropping_and_outlasts_the_gate,
+);
+
+const TIMEOUT: Duration = Duration::from_secs(1);
+const FLOWS: usize = 100;
+
+fn options(mode: Mode, on_failure: OnFailure, workers: usize) -> Options {
+    let mut options = Options { workers: Some(workers), ..router::options(mode, on_failure) };
+    options.failsafe.timeout = TIMEOUT;
+    options
+}
+
+/// Runs the worker during `test`, which is told how many frames it has had. Returns their final number.
+fn while_running(worker: &mut WorkerIo, test: impl FnOnce(&AtomicUsize)) -> usize {
+    let (stop, count, waker, start) =
+        (AtomicBool::new(false), AtomicUsize::new(0), worker.waker(), Instant::now());
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut frames = Vec::new();
+            // The second condition ends the thread if the test has failed.
+            while !stop.load(SeqCst) && start.elapsed() < 2 * PATIENCE {
+                worker.wait(None);
+                worker.receive(&mut frames, 64);
+                count.store(frames.len(), SeqCst);
+            }
+        });
+        test(&count);
+        stop.store(true, SeqCst);
+        waker.wake();
+    });
+    count.into_inner()
+}
+
+/// With `AF_PACKET`, waits until the guardian has acted.
+fn await_shield(mode: Mode, raised: bool) {
+    let rules = if raised { 4 } else { 0 };
+    let active = || {
+        rules_and_routes().lines().filter(|rule| rule.contains("lookup 87") && !rule.contains("nop")).count()
+    };
+    eventually("the shield follows", || mode == Mode::Xdp || active() == rules);
+}
+
+fn forwarded_of_many_flows() -> usize {
+    reactions(&(1..=FLOWS as u16).map(|port| udp_from(port, TENANT, 80, &[])).collect::<Vec<_>>())[1]
+}
+
+fn counted(mode: Mode, diverted: Diverted) -> Diverted {
+    if mode == Mode::Xdp { diverted } else { Diverted::default() }
+}
+
+fn a_hung_workers_packets_pass_once_and_it_gets_later_ones_when_it_recovers(mode: Mode) {
+    route("");
+    let (mut ports, mut workers) = router::open(&options(mode, OnFailure::Pass, 1));
+    let health = ports.health();
+    eventually("the hang is noticed", || !health.workers_alive());
+    await_shield(mode, false);
+    assert_eq!((forwarded(), health.problems()), (2, vec!["a worker is hung".into()]));
+    // More than a worker skips in one call.
+    let outside = Tap::new("outside");
+    (0..3000).for_each(|_| outside.send(&udp(TENANT, 80).0));
+    let expected = counted(mode, Diverted { passed: 3002, ..Diverted::default() });
+    eventually("all are counted", || health.diverted() == expected);
+
+    let received = while_running(&mut workers[0], |received| {
+        eventually("the recovery is noticed", || health.workers_alive());
+        await_shield(mode, true);
+        assert_eq!(forwarded(), 0);
+        eventually("the worker gets them", || received.load(SeqCst) >= 2);
+    });
+    assert_eq!(received, 2);
+    ports.watch();
+    assert_eq!(health.diverted(), expected);
+    assert_eq!(status(&names()).unwrap().diverted.unwrap_or_default(), Diverted::default());
+}
+
+fn one_hung_worker_has_all_queues_pass(mode: Mode) {
+    route("numrxqueues 2 numtxqueues 2");
+    let (ports, mut workers) = router::open(&options(mode, OnFailure::Pass, 2));
+    let received = while_running(&mut workers[0], |_| {
+        eventually("the hang is noticed", || !ports.health().workers_alive());
+        await_shield(mode, false);
+        assert_eq!(forwarded_of_many_flows(), FLOWS);
+    });
+    assert_eq!(received, 0);
+}
+
+fn one_hung_worker_of_a_dropping_gate_loses_only_its_own_queue(mode: Mode) {
+    route("numrxqueues 2 numtxqueues 2");
+    let (ports, mut workers) = router::open(&options(mode, OnFailure::Drop, 2));
+    let received = while_running(&mut workers[0], |received| {
+        eventually("the hang is noticed", || !ports.health().workers_alive());
+        assert_eq!(forwarded_of_many_flows(), 0);
+        eventually("the other worker goes on", || received.load(SeqCst) > 0);
+    });
+    // With `AF_PACKET`, the rest waits in the hung worker's ring.
+    let (dropped, waiting) = (ports.health().diverted().dropped as usize, rig::drain(&mut workers[1]).len());
+    assert_eq!(
+        [dropped, waiting],
+        if mode == Mode::Xdp { [FLOWS - received, 0] } else { [0, FLOWS - received] }
+    );
+    assert!(received < FLOWS);
+}
+
+fn an_idle_worker_does_not_count_as_hung(mode: Mode) {
+    route("");
+    let (ports, mut workers) = router::open(&options(mode, OnFailure::Pass, 1));
+    while_running(&mut workers[0], |received| {
+        thread::sleep(TIMEOUT + TIMEOUT / 4);
+        assert!(ports.health().workers_alive());
+        assert_eq!(forwarded(), 0);
+        eventually("the worker gets them", || received.load(SeqCst) == 2);
+    });
+}
+
+fn a_dropping_gate_that_hangs_or_stops_is_still_reached_itself(mode: Mode) {
+    route("");
+    let services = ["198.19.0.1", "2001:db8:19::1"].map(|own| (own, UdpSocket::bind((own, 2222)).unwrap()));
+    let drops_only_tenants_packets = || {
+        assert_eq!(forwarded(), 0);
+        for (own, service) in &services {
+            service.set_read_timeout(Some(PATIENCE)).unwrap();
+            Tap::new("outside").send(&udp(own, 2222).0);
+            assert_eq!(service.recv(&mut [0; 64]).unwrap(), 32);
+        }
+    };
+    let gate = router::open(&options(mode, OnFailure::Drop, 1));
+    eventually("the hang is noticed", || !gate.0.health().workers_alive());
+    drops_only_tenants_packets();
+    drop(gate);
+    drops_only_tenants_packets();
+    let diverted = status(&names()).unwrap().diverted.unwrap_or_default();
+    assert_eq!(diverted, counted(mode, Diverted { dropped: 4, ..Diverted::default() }));
+}
+
+fn the_bypass_overrides_dropping_and_outlasts_the_gate(mode: Mode) {
+    route("");
+    let options = router::options(mode, OnFailure::Drop);
+    let switch = |on| {
+        set_bypass(&names(), on).unwrap();
+        assert!(status(&names()).unwrap().ports.iter().all(|port| port.bypass == on));
+    };
+    let gate = router::open(&options);
+    switch(true);
+    assert_eq!(forwarded(), 2);
+    drop(gate);
+    assert_eq!(forwarded(), 2);
+    switch(false);
+    assert_eq!(forwarded(), 0);
+    switch(true);
+    assert_eq!(forwarded(), 2);
+
+    let (ports, mut workers) = router::open(&options);
+    assert!(ports.health().problems()[0].starts_with("the bypass is on at front,"));
+    let tunnel = udp("198.18.0.1", TUNNEL_PORT);
+    assert_eq!((forwarded(), reactions(std::slice::from_ref(&tunnel))), (2, [0, 0]));
+    assert_eq!(rig::drain(&mut workers[0]).iter().map(|frame| frame.bytes()).collect::<Vec<_>>(), [tunnel.0]);
+    assert_eq!(ports.health().diverted(), counted(mode, Diverted { bypassed: 2, ..Diverted::default() }));
+    switch(false);
+    eventually("the worker gets tenants' packets", || {
+        assert_eq!(forwarded(), 0);
+        rig::drain(&mut workers[0]).len() == 2
+    });
+}

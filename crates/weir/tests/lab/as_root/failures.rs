@@ -1,0 +1,211 @@
+//! The table in `docs/failures.md`, with real daemons. `crates/io/tests/live` hangs single workers.
+//!
+//! The gate admits only the web here, so datagrams arrive only if they go past it.
+
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::time::Duration;
+use std::{fs, thread};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+use weir_lab::config::{Enforcement, Io, OnFailure};
+use weir_lab::{Daemon, Design, Family, Network, WebServer};
+
+use super::eventually;
+use super::forwarding::with_each_io;
+use super::rig::Rig;
+use crate::WEIR;
+
+const TIMEOUT: Duration = Duration::from_millis(300);
+/// In each IP version.
+const DATAGRAMS: u8 = 20;
+
+fn start(rig: &Rig, on_failure: OnFailure) -> Daemon {
+    let defence = rig.defend_with(|config| {
+        config.network.on_failure = Some(on_failure);
+        config.tenants[0].admission = Enforcement::Always;
+    });
+    defence.gate
+}
+
+fn hang(gate: &mut Daemon) {
+    gate.process.signal(Signal::SIGSTOP).unwrap();
+    thread::sleep(2 * TIMEOUT);
+}
+
+/// What arrives of the datagrams, by IP version.
+fn arrivals(rig: &Rig) -> [Vec<Vec<u8>>; 2] {
+    // A decision holds for a pair of addresses, so the client that uploads must be another.
+    let stranger = &rig.site.attack.near;
+    thread::scope(|scope| {
+        let send = |family| scope.spawn(move || rig.deliver(stranger, family, &datagrams()));
+        Family::BOTH.map(send).map(|sender| sender.join().unwrap())
+    })
+}
+
+fn datagrams() -> Vec<Vec<u8>> {
+    (0..DATAGRAMS).map(|number| vec![number; 8]).collect()
+}
+
+/// Each datagram arrives exactly once. The XDP program has no delay to wait for, but a guardian has.
+#[track_caller]
+fn assert_passes(rig: &Rig) {
+    let all = [datagrams(), datagrams()];
+    match rig.site.design.io {
+        Io::AfXdp => assert_eq!(arrivals(rig), all),
+        _ => eventually("the kernel forwards", || arrivals(rig) == all),
+    }
+}
+
+#[track_caller]
+fn assert_blocks(rig: &Rig) {
+    assert_eq!(arrivals(rig).concat().len(), 0);
+}
+
+#[track_caller]
+fn assert_protects(rig: &Rig) {
+    eventually("the gate filters", || arrivals(rig).concat().is_empty());
+    assert!(reaches_the_web(rig));
+}
+
+fn reaches_the_web(rig: &Rig) -> bool {
+    Family::BOTH.into_iter().all(|family| {
+        let web = rig.site.server_address().socket(family, WebServer::PORT);
+        rig.client().host.enter(|| Ok(TcpStream::connect_timeout(&web, 20 * TIMEOUT)?)).is_ok()
+    })
+}
+
+/// A neighbour that has to resolve the gate's addresses anew can open TCP connections to them.
+fn assert_is_reachable(rig: &Rig) {
+    let (neighbour, gate) = (&rig.site.front.near.host, &rig.site.front.far);
+    neighbour.run("ip neighbour flush all").unwrap();
+    for family in Family::BOTH {
+        let listener = gate.host.enter(|| Ok(TcpListener::bind(gate.address.socket(family, 0))?)).unwrap();
+        let connect = || Ok(TcpStream::connect_timeout(&listener.local_addr()?, 20 * TIMEOUT)?);
+        neighbour.enter(connect).unwrap();
+    }
+}
+
+/// Only the XDP program counts.
+fn assert_logs_count(rig: &Rig, gate: &mut Daemon, when: &str, count: &str) {
+    if rig.site.design.io == Io::AfXdp {
+        gate.process.wait_for(&["reached no worker", when, count]).unwrap();
+    }
+}
+
+fn ctl(rig: &Rig, command: &str) -> anyhow::Result<Value> {
+    let host = rig.site.gate();
+    let line = format!("{WEIR} ctl {command} --json --config {}", host.path("weir.toml").display());
+    Ok(serde_json::from_str(&host.run(&line)?)?)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn traffic_passes_while_the_gate_is_killed_hung_or_stopped() {
+    with_each_io(Design::default(), |rig| {
+        drop(start(rig, OnFailure::Pass));
+        assert_passes(rig);
+        let mut gate = start(rig, OnFailure::Pass);
+        assert_logs_count(rig, &mut gate, "before this start", "passed=40 ");
+        assert_blocks(rig);
+
+        hang(&mut gate);
+        assert_passes(rig);
+        gate.process.signal(Signal::SIGCONT).unwrap();
+        assert_logs_count(rig, &mut gate, "just now", "passed=40 ");
+        assert_protects(rig);
+        assert!(gate.stop().unwrap().add_up());
+        assert_passes(rig);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_dropping_gate_blocks_all_but_its_own_traffic_until_it_is_detached() {
+    with_each_io(Design::default(), |rig| {
+        let mut gate = start(rig, OnFailure::Drop);
+        assert!(ctl(rig, "detach").unwrap_err().to_string().contains("in use by another Weir process"));
+        hang(&mut gate);
+        assert_blocks(rig);
+        assert_is_reachable(rig);
+        drop(gate);
+        assert_blocks(rig);
+        assert_is_reachable(rig);
+
+        let mut gate = start(rig, OnFailure::Drop);
+        assert_logs_count(rig, &mut gate, "before this start", "dropped=80 ");
+        gate.stop().unwrap();
+        assert_blocks(rig);
+        let clean =
+            json!({"name": rig.site.front.far.name, "io": null, "on_failure": "pass", "bypass": false});
+        assert_eq!(ctl(rig, "detach").unwrap()["interfaces"][0], clean);
+        assert_passes(rig);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_bypass_works_on_a_hung_or_dead_gate_and_lasts_through_a_restart() {
+    with_each_io(Design::default(), |rig| {
+        let mut gate = start(rig, OnFailure::Drop);
+        hang(&mut gate);
+        let (name, io) = (&rig.site.front.far.name, rig.site.design.io);
+        let bypassed = json!({"name": name, "io": io, "on_failure": "drop", "bypass": true});
+        assert_eq!(ctl(rig, "bypass on").unwrap()["interfaces"][0], bypassed);
+        assert_passes(rig);
+        drop(gate);
+        ctl(rig, "bypass off").unwrap();
+        assert_blocks(rig);
+        ctl(rig, "bypass on").unwrap();
+        assert_passes(rig);
+
+        let mut gate = start(rig, OnFailure::Drop);
+        gate.process.wait_for(&["WARN", "the bypass is on"]).unwrap();
+        assert_eq!(ctl(rig, "bypass status").unwrap()["interfaces"][0], bypassed);
+        assert_passes(rig);
+        ctl(rig, "bypass off").unwrap();
+        gate.process.wait_for(&["the bypass is off"]).unwrap();
+        assert_protects(rig);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn protection_goes_on_after_a_link_was_down() {
+    with_each_io(Design::default(), |rig| {
+        let gate = start(rig, OnFailure::Pass);
+        let (host, port) = (rig.site.gate(), &rig.site.front.far.name);
+        host.set(&format!("net/ipv6/conf/{port}/keep_addr_on_down"), "1").unwrap();
+        host.run(&format!("ip link set dev {port} down")).unwrap();
+        assert_blocks(rig);
+        host.run(&format!("ip link set dev {port} up")).unwrap();
+        host.route(Network::ALL, rig.site.front.near.address).unwrap();
+        eventually("the web is reached again", || reaches_the_web(rig));
+        assert_blocks(rig);
+        assert!(gate.stop().unwrap().add_up());
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_gate_whose_guardian_is_killed_says_so_and_goes_on() {
+    let _turn = super::take_turn();
+    let rig = &Rig::new(Design { io: Io::AfPacket, ..Design::default() });
+    let mut gate = start(rig, OnFailure::Pass);
+    let read = |path: String| fs::read_to_string(Path::new("/proc").join(path)).unwrap();
+    let children = read(format!("{0}/task/{0}/children", gate.process.id()));
+    let guardian = children.split_whitespace().find(|id| read(format!("{id}/cmdline")).contains("guardian"));
+    kill(Pid::from_raw(guardian.unwrap().parse().unwrap()), Signal::SIGKILL).unwrap();
+    gate.process.wait_for(&["the guardian has ended"]).unwrap();
+    ctl(rig, "bypass on").unwrap();
+    assert_passes(rig);
+    ctl(rig, "bypass off").unwrap();
+    assert_protects(rig);
+
+    drop(gate);
+    assert_blocks(rig);
+    ctl(rig, "bypass on").unwrap();
+    assert_passes(rig);
+}
