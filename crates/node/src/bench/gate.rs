@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, ensure};
 use serde::Serialize;
 use weir_engine::{Batch, Delivery, Enforcement, FlowTable, Policy, Role, Settings, Shares};
 use weir_engine::{Proof, TenantSettings, Trigger, TunnelSettings, WeightedTunnel};
@@ -106,10 +106,13 @@ pub fn gate(options: GateOptions) -> Result<GateReport> {
     let elapsed = time(&mut rig, &drawn.packets, options.packets);
     let ns_per_packet = elapsed.as_nanos() as f64 / options.packets as f64;
     rig.drain();
+    ensure!(rig.gate.dead_grantors() == [false], "the grantor was lost, so this is not the usual path");
+    let mut after = rig.gate.counters();
+    after.packets -= after.consumed - before.consumed;
     Ok(GateReport {
         ns_per_packet,
         mpps: 1e3 / ns_per_packet,
-        tally: Tally::from(&rig.gate.counters()).since(&Tally::from(&before)),
+        tally: Tally::from(&after).since(&Tally::from(&before)),
         flows: options.flows,
         bytes_per_flow: FlowTable::bytes_for(options.flows) as f64 / options.flows as f64,
         occupancy,
@@ -125,7 +128,7 @@ fn time(rig: &mut Rig, packets: &[Bytes], count: usize) -> Duration {
     let rounds = (0..count.div_ceil(rig::RING_FRAMES)).map(|_| {
         ring.clear();
         ring.extend(stream.by_ref().take(rig::RING_FRAMES));
-        rig.offer(&ring, LINE_RATE_GAP_PS)
+        rig.offer_and_greet(&ring, LINE_RATE_GAP_PS)
     });
     rounds.sum()
 }
@@ -140,7 +143,7 @@ fn fill(rig: &mut Rig, flows: usize, servers: Prefix) -> Result<()> {
                     (Address::v4(rng.u32(..)).bits, servers.first() | u128::from(rng.u8(..)) << 96);
                 traffic::frame(&Headers { src, dst, proto: rng.u8(..), ..Headers::default() })
             });
-            rig.offer(&batch, LINE_RATE_GAP_PS);
+            rig.offer_and_greet(&batch, LINE_RATE_GAP_PS);
         }
     }
     Ok(())

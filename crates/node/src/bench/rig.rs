@@ -9,7 +9,7 @@ use weir_engine::{
 };
 use weir_engine::{Question, Role, Routes, Settings, Worker};
 use weir_table::HugeArray;
-use weir_wire::{Address, Family, Frame, Link, Prefix, Time};
+use weir_wire::{Address, DscpMap, Family, Frame, Link, Prefix, Time};
 
 use super::traffic::{Bytes, FRAME_LEN};
 
@@ -91,8 +91,27 @@ impl Rig {
     /// As [`Self::offer`], but the grantor gets what the gate sends, and the gate gets its answers.
     pub(super) fn converse(&mut self, packets: &[Bytes], gap_ps: u64) {
         self.offer(packets, gap_ps);
-        let now = Time(self.now_ps / 1000);
         self.ring.append(&mut self.nic.sent);
+        self.exchange();
+    }
+
+    /// As [`Self::offer`], but the grantor then gets the gate's hellos, so that it does not count as dead.
+    pub(super) fn offer_and_greet(&mut self, packets: &[Bytes], gap_ps: u64) -> Duration {
+        let (generated, elapsed) = (self.gate.counters().generated, self.offer(packets, gap_ps));
+        if self.gate.counters().generated > generated {
+            let is_hello = |frame: &mut Frame| {
+                let headers = weir_wire::parse(Link::Ethernet, frame.bytes()).ok().flatten();
+                headers.is_some_and(|headers| headers.dscp() == DscpMap::WEIR.operational)
+            };
+            self.ring.extend(self.nic.sent.extract_if(.., is_hello));
+            self.exchange();
+        }
+        elapsed
+    }
+
+    /// Takes the ring's frames to the grantor, and its answers to the gate.
+    fn exchange(&mut self) {
+        let now = Time(self.now_ps / 1000);
         self.grantor.receive(now, self.ring.drain(..), &mut self.nic);
         self.grantor.poll(now, &mut self.nic);
         self.ring.extend(self.nic.sent.extract_if(.., |frame| {
@@ -112,11 +131,11 @@ impl Rig {
         }
     }
 
-    /// Lets the gate's queues empty, with no word from the grantor.
+    /// Lets the gate's queues empty, with no decision from the grantor.
     pub(super) fn drain(&mut self) {
         while self.gate.counters().unaccounted() > 0 {
             self.now_ps += 1_000_000_000;
-            self.offer(&[], 0);
+            self.offer_and_greet(&[], 0);
         }
     }
 }

@@ -207,7 +207,9 @@ fn serve(
         let mut governors = Governors::new(shared.plan.load_full(), shared.now());
         let mut manager = Manager::from_environment();
         while !shared.stopping() {
-            manager.alive();
+            if shared.health.workers_alive() {
+                manager.alive();
+            }
             thread::sleep(Governors::PERIOD);
             governors.set_plan(shared.plan.load_full(), shared.now());
             governors.tick(shared.now(), log_change);

@@ -6,7 +6,7 @@ use weir_io::ports::Mode;
 use super::{Level, Report, read};
 use crate::service::{kernel_version, names};
 
-const OLDEST_KERNEL: (u32, u32) = (5, 10);
+const OLDEST_KERNEL: (u32, u32) = (5, 11);
 const FOR_ANY_MODE: CapabilitySet = CapabilitySet::NET_ADMIN.union(CapabilitySet::NET_RAW);
 const FOR_XDP: CapabilitySet = CapabilitySet::BPF.union(CapabilitySet::PERFMON);
 
