@@ -190,7 +190,7 @@ impl FlowEntry {
             return self.request(now, packet, enforced);
         }
         self.flags |= flag::USED;
-        let unfamiliar = self.is_unfamiliar(now, packet);
+        let unfamiliar = phase != Phase::Indifferent && self.is_unfamiliar(now, packet);
         if enforced && unfamiliar && self.is_muted(now, packet) {
             return Admission::Unfamiliar;
         }

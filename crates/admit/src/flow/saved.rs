@@ -56,6 +56,11 @@ impl FlowEntry {
         self.state > state::UNDECIDED || self.trust() > Trust::Reachable
     }
 
+    /// Of two copies of a flow, whether this has the later decision, or else the more trust.
+    pub(crate) fn outlasts(&self, other: &Self) -> bool {
+        (self.expires.0, self.trust()) > (other.expires.0, other.trust())
+    }
+
     /// Stored snapshots hold this, so a change of any field's meaning needs a new version of their format.
     pub fn save(&self) -> [u8; Self::SAVED_LEN] {
         let mut saved = [0; Self::SAVED_LEN];

@@ -75,13 +75,11 @@ impl FlowEntry {
         if trust == Trust::Established || phase != Phase::Calm {
             return;
         }
-        if trust < Trust::Confirmed {
+        if trust < Trust::Recent {
             self.set_trust(Trust::Recent);
             self.anchor_at(packet);
             self.notes = tick.to_le_bytes();
-        } else if trust == Trust::Confirmed
-            || tick.wrapping_sub(u16::from_le_bytes(self.notes)) > SETTLING_TICKS
-        {
+        } else if tick.wrapping_sub(u16::from_le_bytes(self.notes)) > SETTLING_TICKS {
             self.raise(now, Trust::Established);
         }
     }

@@ -52,8 +52,7 @@ pub struct Probe {
 #[repr(C, align(128))]
 struct Set {
     tags: [u16; WAYS],
-    /// The epoch until which each flow is worth keeping, above [`GROUP_BITS`]. It wraps after five hours, which is
-    /// harmless: it only picks victims.
+    /// The epoch until which each flow is worth keeping, above [`GROUP_BITS`]. It would wrap after five hours.
     kept_until: [u16; WAYS],
 }
 
@@ -206,11 +205,13 @@ impl FlowTable {
         count
     }
 
-    /// Puts a saved flow in the table, and returns its slot's number.
-    pub fn restore(&mut self, saved: FlowEntry, tenant: usize, now: Time) -> usize {
+    /// Puts a saved flow in the table and returns its slot's number, unless a later copy is there.
+    pub fn restore(&mut self, saved: FlowEntry, tenant: usize, now: Time) -> Option<usize> {
         self.with_flow((&saved.flow(), tenant), now, |entry, slot| {
-            (*entry, entry.kept_until) = (saved, epoch(now) as u8);
-            slot
+            (!entry.is_worth_saving() || saved.outlasts(entry)).then(|| {
+                (*entry, entry.kept_until) = (saved, epoch(now) as u8);
+                slot
+            })
         })
     }
 
@@ -294,6 +295,11 @@ impl FlowTable {
 impl Set {
     #[inline]
     fn keep(&mut self, way: usize, now: u16, retention: u16, (group, is_shared): (u16, bool)) {
+        // Otherwise the notes of dead flows would wrap, and come to lie beyond this one's.
+        let oldest = note(now.wrapping_sub(1024));
+        for kept in &mut self.kept_until {
+            *kept = if kept.wrapping_sub(oldest) > note(1024 + PROTECTED) | GROUP { oldest } else { *kept };
+        }
         let is_protected = |&kept: &u16| {
             (UNPROTECTED + 1..=PROTECTED).contains(&(kept.wrapping_sub(note(now)) >> GROUP_BITS))
         };

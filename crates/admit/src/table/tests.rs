@@ -132,3 +132,15 @@ fn a_tenant_that_fills_the_table_in_peacetime_leaves_another_some_places() {
     arrive(&mut table, 10_100_000..10_200_000, Time(10 * SECOND), calm);
     assert!(kept(&table, &others) >= 395, "{}", kept(&table, &others));
 }
+
+#[test]
+fn flows_that_died_hours_ago_never_come_to_outrank_an_established_one() {
+    let mut table = table(1);
+    let pressed = Phase::Pressed { since: Time(0) };
+    let known = arrive(&mut table, 0..1, Time(0), Phase::Calm);
+    (100..131).for_each(|n| _ = arrive(&mut table, n..n + 1, Time(0), pressed));
+    // The notes wrap after 17,592 s.
+    (1..=171).for_each(|step| _ = arrive(&mut table, 0..1, Time(step * 100 * SECOND), Phase::Calm));
+    arrive(&mut table, 200..201, Time(17_200 * SECOND), Phase::Calm);
+    assert_eq!(kept(&table, &known), 1);
+}

@@ -129,8 +129,7 @@ impl Flows {
     }
 
     pub(super) fn restore(&mut self, now: Time, (entry, tenant): (FlowEntry, usize), state: Option<State>) {
-        let slot = self.table.restore(entry, tenant, now);
-        if entry.has_state() {
+        if let Some(slot) = self.table.restore(entry, tenant, now).filter(|_| entry.has_state()) {
             (self.states[slot], self.any_state) = (state.unwrap_or_default(), true);
         }
     }

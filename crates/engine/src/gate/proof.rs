@@ -192,9 +192,10 @@ impl Examiner {
         let limit = siege.challenges?;
         let is_syn = headers.is_syn() && Challenge::is_allowed(headers);
         let query = if is_syn { None } else { Some(Challenge::for_query(headers, case.frame.bytes())?) };
-        if !limit.take(now, 1)
-            || !plan.allowances.take(siege.source_key(headers, 0), &self.source_challenges, now, 1)
-        {
+        // A source beyond its own allowance must not spend the tenant's.
+        let is_within_source =
+            || plan.allowances.take(siege.source_key(headers, 0), &self.source_challenges, now, 1);
+        if !(limit.has_tokens(now) && is_within_source() && limit.take(now, 1)) {
             return None;
         }
         let syn =

@@ -126,6 +126,20 @@ fn one_forged_address_draws_only_a_hundred_challenges_a_second() {
 }
 
 #[test]
+fn one_forged_address_does_not_spend_the_tenants_challenges() {
+    let proof = Some(weir_engine::Proof { challenges_per_second: 2000 });
+    let mut gate = Node::new(settings(
+        1,
+        vec![TenantSettings { enforcement: Enforcement::Always, proof, ..generous(1) }],
+    ));
+    strain(&mut gate);
+    let flood: Vec<_> = (0..1000).map(|n| udp(PAIRS[0]).segment(tcp::SYN, n)).collect();
+    gate.receive(&flood);
+    gate.take_sent();
+    assert!(cookie(&mut gate, udp(PAIRS[0]).nth(1), tcp::SYN).is_some());
+}
+
+#[test]
 fn a_dns_query_gets_its_own_question_back_as_truncated() {
     for pair in PAIRS {
         let (mut gate, resolver) = (strained(), Udp { dport: 53, ..udp(pair) });

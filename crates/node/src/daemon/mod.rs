@@ -203,6 +203,7 @@ fn serve(
             spawn(scope, shared, "outbound".into(), move || outbound::watch(shared, tap, rings))
         };
         helpers.extend(tap.map(watch));
+        snapshot.retire();
         tracing::info!(workers = runners.len(), "ready");
         let mut governors = Governors::new(shared.plan.load_full(), shared.now());
         let mut manager = Manager::from_environment();

@@ -48,8 +48,7 @@ impl Snapshot {
             Ok(None) => Time(0),
             Ok(Some(now)) => {
                 tracing::info!(flows = restored, "restored from {shown}");
-                // After a crash it would be out of date.
-                fs::remove_file(&self.path).ok();
+
                 now
             }
             Err(cause) => {
@@ -59,6 +58,13 @@ impl Snapshot {
                 );
                 Time(0)
             }
+        }
+    }
+
+    /// Call this once the daemon runs. After a crash the file would be out of date.
+    pub(super) fn retire(&self) {
+        if self.may_write {
+            fs::remove_file(&self.path).ok();
         }
     }
 
@@ -179,6 +185,7 @@ mod tests {
         read(&snapshot.path, |_, flow| flows.push(*flow)).unwrap();
         assert_eq!((flows, fs::read(&snapshot.path).unwrap().len()), (FLOWS.into(), 28 + 64 + 132 + 5));
         assert!(snapshot.restore(&mut []) > Time(77 << 30));
+        snapshot.retire();
         assert_eq!(snapshot.restore(&mut []), Time(0));
     }
 
@@ -191,6 +198,7 @@ mod tests {
                 fs::write(&snapshot.path, &damaged).unwrap();
                 snapshot.may_write = true;
                 assert_eq!((snapshot.restore(&mut []), snapshot.may_write), (Time(0), false));
+                snapshot.retire();
                 assert_eq!(fs::read(&snapshot.path).unwrap(), damaged);
             }
         }
