@@ -63,7 +63,17 @@ impl Service {
     /// Asserts that the old policy's process makes way for a new one, which has no capability. Returns its user.
     fn reload(&mut self) -> String {
         let policies = |service: &Self| -> BTreeSet<String> {
-            service.of_threads("children").concat().split_whitespace().map(String::from).collect()
+            let is_guardian = |pid: &str| {
+                fs::read_to_string(format!("/proc/{pid}/cmdline"))
+                    .is_ok_and(|line| line.contains("guardian-process"))
+            };
+            service
+                .of_threads("children")
+                .concat()
+                .split_whitespace()
+                .filter(|pid| !is_guardian(pid))
+                .map(String::from)
+                .collect()
         };
         let old = policies(self);
         self.signal("-HUP");
