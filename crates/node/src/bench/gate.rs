@@ -11,7 +11,7 @@ use weir_engine::{Proof, TenantSettings, Trigger, TunnelSettings, WeightedTunnel
 use weir_filter::synthetic::Workload;
 use weir_filter::{Filter, Match, Rules};
 use weir_wire::tunnel::{DEFAULT_PORT, Key};
-use weir_wire::{Address, Decision, DscpMap, Grant, Headers, Prefix, ProgramId, Terms, tcp};
+use weir_wire::{Address, Decision, DscpMap, Grant, Headers, Prefix, ProgramId, Terms, proto, tcp};
 
 use super::rig::{self, Rig};
 use super::traffic::{self, Bytes};
@@ -133,7 +133,7 @@ fn time(rig: &mut Rig, packets: &[Bytes], count: usize) -> Duration {
     rounds.sum()
 }
 
-/// Sends new flows until no slot is free.
+/// Sends new flows until no slot is free. They are ICMP, which gets a slot even while challenges are on.
 fn fill(rig: &mut Rig, flows: usize, servers: Prefix) -> Result<()> {
     let mut rng = fastrand::Rng::with_seed(3);
     while occupancy(rig)? < 1.0 {
@@ -141,7 +141,7 @@ fn fill(rig: &mut Rig, flows: usize, servers: Prefix) -> Result<()> {
             let batch: [Bytes; Batch::CAPACITY] = std::array::from_fn(|_| {
                 let (src, dst) =
                     (Address::v4(rng.u32(..)).bits, servers.first() | u128::from(rng.u8(..)) << 96);
-                traffic::frame(&Headers { src, dst, proto: rng.u8(..), ..Headers::default() })
+                traffic::frame(&Headers { src, dst, proto: proto::ICMP, ..Headers::default() })
             });
             rig.offer_and_greet(&batch, LINE_RATE_GAP_PS);
         }
