@@ -25,6 +25,8 @@ function decide(packet) return reported:matches(packet) and no or yes end";
 const PATIENCE: Duration = Duration::from_secs(20);
 /// A datagram that has not come by then was dropped.
 const SILENCE: Duration = Duration::from_millis(400);
+/// The flow table rounds a lifetime up to its next tick of 67 ms.
+const SHORTEST_DECISION: Duration = Duration::from_millis(100);
 
 pub(super) struct Rig {
     pub front: Link,
@@ -115,7 +117,7 @@ impl Rig {
             Family::V6 => setsockopt(&receiver, sockopt::Ipv6RecvTClass, &true).unwrap(),
         }
         // The decision for the datagram before this one ends meanwhile.
-        thread::sleep(Duration::from_millis(20));
+        thread::sleep(SHORTEST_DECISION);
         sender.send_to(b"hello", receiver.local_addr().unwrap()).unwrap();
 
         let (mut payload, mut space) = ([0; 16], nix::cmsg_space!(i32));
