@@ -8,6 +8,7 @@ pub(crate) const MAX_INSTRUCTIONS: usize = 512;
 /// The verifier's time grows with the cube of the values on the stack.
 const MAX_STORES: usize = 96;
 pub(crate) const FRAME_POINTER: u8 = 10;
+pub(crate) const REGISTERS: usize = FRAME_POINTER as usize + 1;
 pub(crate) const NO_SYMBOLS: &str =
     "a program has no global variables, constant tables, maps or calls: use the state, and WEIR_INLINE";
 
@@ -81,6 +82,32 @@ pub(crate) fn successors(insn: &Insn, index: usize) -> impl Iterator<Item = usiz
     next.into_iter().chain(is_jump(insn).then(|| target(insn, index)))
 }
 
+/// The facts that hold on all paths to each instruction, or `None` where no jump leads. `step` takes them past one.
+pub(crate) fn follow<T: Copy + PartialEq, const N: usize>(
+    code: &[Insn],
+    first: [Option<T>; N],
+    step: impl Fn(&Insn, &mut [Option<T>; N]),
+) -> Vec<Option<[Option<T>; N]>> {
+    let mut all: Vec<Option<[Option<T>; N]>> = vec![None; code.len()];
+    let mut open = vec![(0, first)];
+    while let Some((index, mut facts)) = open.pop() {
+        if let Some(known) = all[index] {
+            facts = std::array::from_fn(|at| known[at].filter(|_| known[at] == facts[at]));
+            if facts == known {
+                continue;
+            }
+        }
+        all[index] = Some(facts);
+        step(&code[index], &mut facts);
+        open.extend(successors(&code[index], index).map(|next| (next, facts)));
+    }
+    all
+}
+
+pub(crate) fn writes_register(insn: &Insn) -> bool {
+    matches!(class(insn), ebpf::BPF_LD | ebpf::BPF_LDX | ebpf::BPF_ALU | ebpf::BPF_ALU64)
+}
+
 fn slots(insn: &Insn) -> usize {
     if insn.opc == ebpf::LD_DW_IMM { 2 } else { 1 }
 }
@@ -98,9 +125,7 @@ fn check_neighbours(code: &[Insn], index: usize) -> Result<(), &'static str> {
 
 fn check(insn: &Insn) -> Result<(), &'static str> {
     require(insn.dst <= FRAME_POINTER && insn.src <= FRAME_POINTER, "no such register")?;
-    let writes_register =
-        matches!(class(insn), ebpf::BPF_LD | ebpf::BPF_LDX | ebpf::BPF_ALU | ebpf::BPF_ALU64);
-    require(!writes_register || insn.dst != FRAME_POINTER, "the frame pointer is read-only")?;
+    require(!writes_register(insn) || insn.dst != FRAME_POINTER, "the frame pointer is read-only")?;
     match class(insn) {
         ebpf::BPF_ALU | ebpf::BPF_ALU64 => check_arithmetic(insn),
         ebpf::BPF_JMP | ebpf::BPF_JMP32 => check_jump(insn),

@@ -8,7 +8,7 @@ use prevail::spec::ebpf_base::EbpfCtxDescriptor;
 use rbpf::ebpf::{self, Insn};
 
 use crate::State;
-use crate::code::{FRAME_POINTER, class, insn, successors};
+use crate::code::{self, FRAME_POINTER, REGISTERS, class, insn};
 
 /// The program's part of the stack. The slots below it are the guards'.
 pub(crate) const STACK_BYTES: i16 = 480;
@@ -35,13 +35,14 @@ pub(crate) struct Hints {
 }
 
 /// Code to put in front of the function and of each instruction. All its jumps lead to the fault.
+#[derive(Debug, PartialEq)]
 pub(crate) struct Guards {
     pub(crate) entry: Vec<Insn>,
     pub(crate) before: Vec<Vec<Insn>>,
 }
 
 /// The region that each register points into, and how far from its start, where that is the same on all paths.
-type Places = [Option<(Region, i64)>; FRAME_POINTER as usize + 1];
+type Places = [Option<(Region, i64)>; REGISTERS];
 
 /// The state's address follows the context.
 pub(crate) fn guards(code: &[Insn], hints: &Hints, layout: &EbpfCtxDescriptor) -> Guards {
@@ -67,15 +68,15 @@ pub(crate) fn guards(code: &[Insn], hints: &Hints, layout: &EbpfCtxDescriptor) -
     Guards { entry, before }
 }
 
-struct Access {
-    base: u8,
+pub(crate) struct Access {
+    pub(crate) base: u8,
     offset: i32,
     bytes: i32,
     writes: bool,
 }
 
 impl Access {
-    fn of(insn: &Insn) -> Option<Self> {
+    pub(crate) fn of(insn: &Insn) -> Option<Self> {
         let (base, writes) = match class(insn) {
             ebpf::BPF_LDX => (insn.src, false),
             ebpf::BPF_ST | ebpf::BPF_STX => (insn.dst, true),
@@ -149,27 +150,12 @@ fn places(code: &[Insn]) -> Vec<Option<Places>> {
     let mut first = Places::default();
     (first[1], first[2]) = (Some((Region::Context, 0)), Some((Region::State, 0)));
     first[usize::from(FRAME_POINTER)] = Some((Region::Stack, STACK_BYTES.into()));
-
-    let mut all: Vec<Option<Places>> = vec![None; code.len()];
-    let mut open = vec![(0, first)];
-    while let Some((index, mut places)) = open.pop() {
-        if let Some(known) = all[index] {
-            places = std::array::from_fn(|register| {
-                known[register].filter(|_| known[register] == places[register])
-            });
-            if places == known {
-                continue;
-            }
-        }
-        all[index] = Some(places);
-        let (insn, dst) = (&code[index], usize::from(code[index].dst));
-        places[dst] = match (insn.opc, class(insn)) {
-            (ebpf::MOV64_REG, _) => places[usize::from(insn.src)],
-            (ebpf::ADD64_IMM, _) => places[dst].map(|(region, at)| (region, at + i64::from(insn.imm))),
-            (_, ebpf::BPF_ST | ebpf::BPF_STX | ebpf::BPF_JMP | ebpf::BPF_JMP32) => places[dst],
-            _ => None,
+    code::follow(code, first, |insn, places| {
+        let dst = usize::from(insn.dst);
+        places[dst] = match insn.opc {
+            ebpf::MOV64_REG => places[usize::from(insn.src)],
+            ebpf::ADD64_IMM => places[dst].map(|(region, at)| (region, at + i64::from(insn.imm))),
+            _ => places[dst].filter(|_| !code::writes_register(insn)),
         };
-        open.extend(successors(insn, index).map(|next| (next, places)));
-    }
-    all
+    })
 }

@@ -4,11 +4,12 @@ use std::fmt;
 
 use weir_wire::{Grant, Headers, Time};
 
+use crate::code;
 use crate::context::{Context, GrantContext, PacketContext};
 use crate::elf::Object;
 use crate::error::{LoadError, Refusal};
 use crate::machine::{Machine, Mode};
-use crate::{code, verify};
+use crate::verify::{Verified, trust, verify};
 
 /// A flow's memory: `struct weir_state`.
 pub type State = [u64; 8];
@@ -69,7 +70,12 @@ impl Program {
 
     pub(crate) fn load_for(object: &[u8], mode: Mode) -> Result<Self, LoadError> {
         let object = Object::parse(object)?;
-        Ok(Self { init: load_entry(&object, mode)?, pkt: load_entry(&object, mode)? })
+        Ok(Self { init: load_entry(&object, mode, verify)?, pkt: load_entry(&object, mode, verify)? })
+    }
+
+    pub(crate) fn load_trusted(object: &[u8]) -> Result<Self, LoadError> {
+        let (object, mode) = (Object::parse(object)?, Mode::best());
+        Ok(Self { init: load_entry(&object, mode, trust)?, pkt: load_entry(&object, mode, trust)? })
     }
 }
 
@@ -79,12 +85,16 @@ impl fmt::Debug for Program {
     }
 }
 
-fn load_entry<C: Context>(object: &Object, mode: Mode) -> Result<Machine<C>, LoadError> {
+fn load_entry<C: Context>(
+    object: &Object,
+    mode: Mode,
+    admit: fn(&[u8]) -> Result<Verified<C>, Refusal>,
+) -> Result<Machine<C>, LoadError> {
     let entry = C::ENTRY;
     let function = object.function(entry)?;
     let loaded = match function.relocation {
         Some(index) => Err(Refusal::at(index, code::NO_SYMBOLS)),
-        None => verify::verify(function.code).and_then(|verified| Machine::new(&verified, mode)),
+        None => admit(function.code).and_then(|verified| Machine::new(&verified, mode)),
     };
     loaded.map_err(|Refusal { index, cause }| match index {
         None => LoadError::Entry { entry, cause },

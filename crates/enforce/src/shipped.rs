@@ -16,8 +16,8 @@ macro_rules! ship {
 
 ship!("granted", "declined", "grantedv2", "web", "tcp-services", "dns", "udp-services");
 
-/// Loads a shipped program. Names compare as in [`ProgramId::of`].
+/// Loads a shipped program, without the wait for the verifier. Names compare as in [`ProgramId::of`].
 pub fn shipped(name: &str) -> Option<Result<Program, LoadError>> {
     let index = SHIPPED.iter().position(|shipped| ProgramId::of(shipped) == ProgramId::of(name))?;
-    Some(Program::load(OBJECTS[index]))
+    Some(Program::load_trusted(OBJECTS[index]))
 }

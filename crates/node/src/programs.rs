@@ -13,8 +13,7 @@ use crate::files;
 const MAX_OBJECT_BYTES: u64 = 1 << 20;
 const MAX_NAME_LEN: usize = 63;
 
-/// The shipped programs, and the operator's own. A shipped one takes up to a quarter of a second to verify, so
-/// that is done only when it is needed, and once in a process.
+/// The shipped programs, and the operator's own. A shipped one is compiled when it is needed, once in a process.
 #[derive(Default)]
 pub(crate) struct Catalogue {
     own: Vec<(String, Arc<Program>)>,
@@ -60,14 +59,14 @@ impl Catalogue {
     pub(crate) fn load(&self, wanted: impl Fn(ProgramId) -> bool) -> Result<Programs, String> {
         static LOADED: [OnceLock<Result<Arc<Program>, String>>; SHIPPED.len()] =
             [const { OnceLock::new() }; _];
-        let verify = |name| match weir_enforce::shipped(name) {
+        let compile = |name| match weir_enforce::shipped(name) {
             Some(Ok(program)) => Ok(Arc::new(program)),
             Some(Err(cause)) => Err(format!("this build's program `{name}` does not load: {cause}")),
             None => Err(format!("this build lacks the program `{name}`")),
         };
         let shipped = SHIPPED.into_iter().zip(&LOADED).filter(|(name, _)| wanted(ProgramId::of(name)));
         let shipped = shipped
-            .map(|(name, loaded)| Ok((ProgramId::of(name), loaded.get_or_init(|| verify(name)).clone()?)));
+            .map(|(name, loaded)| Ok((ProgramId::of(name), loaded.get_or_init(|| compile(name)).clone()?)));
         shipped
             .chain(self.own.iter().map(|(name, program)| Ok((ProgramId::of(name), program.clone()))))
             .collect()

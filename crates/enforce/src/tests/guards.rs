@@ -1,14 +1,16 @@
-//! What happens when the verifier is wrong.
+//! What happens when the verifier is wrong, or is not asked.
 
 use rbpf::ebpf::{self, Insn};
 
 use super::machines::{machines, set};
 use super::*;
 use crate::code::insn;
-use crate::context::PacketContext;
+use crate::context::{Context, GrantContext, PacketContext};
+use crate::elf::Object;
 use crate::guard::{Hints, Region, STACK_BYTES};
 use crate::machine::{Machine, Mode};
-use crate::verify::Verified;
+use crate::shipped::OBJECTS;
+use crate::verify::{Verified, trust, trusted, verify};
 
 const FAULT: u32 = u32::MAX;
 const EXIT: Insn = Insn { opc: ebpf::EXIT, dst: 0, src: 0, off: 0, imm: 0 };
@@ -72,4 +74,37 @@ fn guards_pass_the_first_and_last_bytes_of_each_region_and_no_more() {
             }
         }
     }
+}
+
+fn assert_trust_changes_no_guard<C: Context>(name: &str, object: &[u8]) {
+    let code = Object::parse(object).unwrap().function(C::ENTRY).unwrap().code;
+    let [verified, trusted] = [verify::<C>, trust::<C>].map(|admit| admit(code).expect(name));
+    assert_eq!(verified.guards(), trusted.guards(), "{name}");
+    assert!(trusted::hints(trusted.code(), C::LAYOUT).is_some(), "{name} would slow every start");
+}
+
+#[test]
+fn shipped_programs_pass_the_verifier_and_get_the_same_guards_without_it() {
+    for (name, object) in SHIPPED.iter().zip(OBJECTS) {
+        assert_trust_changes_no_guard::<GrantContext>(name, object);
+        assert_trust_changes_no_guard::<PacketContext>(name, object);
+    }
+}
+
+#[test]
+fn a_trusted_function_keeps_its_guards_and_is_verified_if_it_hides_a_pointer() {
+    let run = |code: &[Insn]| {
+        let trusted =
+            trust::<PacketContext>(&code.iter().flat_map(Insn::to_array).collect::<Vec<_>>()).ok()?;
+        Some(Machine::new(&trusted, Mode::best()).unwrap().run_pkt(
+            Time(0),
+            &Headers::default(),
+            &[],
+            &mut [0; 8],
+        ))
+    };
+    let beyond_the_state = insn(ebpf::LD_DW_REG, 0, 2, 64, 0);
+    assert_eq!(run(&[beyond_the_state.clone(), EXIT]), Some(FAULT));
+    assert_eq!(run(&[set(0, 0), insn(ebpf::JEQ_IMM, 0, 0, -1, 0), EXIT]), Some(FAULT));
+    assert_eq!(run(&[insn(ebpf::SUB64_IMM, 2, 0, 0, 0), beyond_the_state, EXIT]), None);
 }

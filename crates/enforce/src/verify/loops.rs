@@ -1,5 +1,7 @@
 //! Turns the verifier's proof that loops end into a bound on the instructions that one call executes.
 
+use std::collections::BTreeSet;
+
 use rbpf::ebpf::Insn;
 
 use crate::code::successors;
@@ -33,6 +35,21 @@ pub(super) fn check_steps(code: &[Insn], heads: &[usize], rounds: i32) -> Result
         return Err(Refusal::at(first, cause));
     }
     Ok(((MAX_STEPS as usize - code.len()) / looping.max(1)) as i32)
+}
+
+/// The instructions that a walk in depth comes back to, in order. Every cycle passes one.
+pub(super) fn heads(code: &[Insn]) -> Vec<usize> {
+    let (mut heads, mut seen) = (BTreeSet::new(), vec![false; code.len()]);
+    let mut path = vec![(0, successors(&code[0], 0))];
+    while let Some((index, onward)) = path.last_mut() {
+        seen[*index] = true;
+        match onward.next() {
+            None => _ = path.pop(),
+            Some(next) if !seen[next] => path.push((next, successors(&code[next], next))),
+            Some(next) => heads.extend(path.iter().any(|&(index, _)| index == next).then_some(next)),
+        }
+    }
+    heads.into_iter().collect()
 }
 
 fn reaches(code: &[Insn], start: usize, end: usize) -> bool {

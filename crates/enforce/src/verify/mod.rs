@@ -2,6 +2,7 @@
 
 mod loops;
 mod pointers;
+pub(crate) mod trusted;
 
 use std::marker::PhantomData;
 use std::panic;
@@ -46,6 +47,15 @@ pub(crate) fn verify<C: Context>(bytes: &[u8]) -> Result<Verified<C>, Refusal> {
     let hints = panic::catch_unwind(|| analyse(&code, C::LAYOUT))
         .unwrap_or_else(|_| Err(Refusal::whole("the verifier failed on this function")))?;
     Ok(Verified::new(code, &hints))
+}
+
+/// For the shipped programs, which the tests verify. The guards are the same, so safety does not rest on this trust.
+pub(crate) fn trust<C: Context>(bytes: &[u8]) -> Result<Verified<C>, Refusal> {
+    let code = code::decode(bytes)?;
+    match trusted::hints(&code, C::LAYOUT) {
+        Some(hints) => Ok(Verified::new(code, &hints)),
+        None => verify(bytes),
+    }
 }
 
 impl<C: Context> Verified<C> {
