@@ -37,7 +37,8 @@ const MAX_HEAD_BYTES: usize = 16 << 10;
 const PATIENCE: Duration = Duration::from_secs(3);
 /// A connection then takes no new request, and has as long again to finish the one that it has.
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(60);
-const POLL: Duration = Duration::from_millis(50);
+/// A restart waits for this.
+const POLL: Duration = Duration::from_millis(10);
 
 /// The listeners, which are bound before anything is served.
 #[derive(Default)]

@@ -11,15 +11,21 @@ pub struct Governors {
     plan: Arc<Plan>,
     /// By bottleneck, with whether it was last reported as challenging.
     governors: Vec<(Governor, bool)>,
+    started: Time,
 }
 
 impl Governors {
     pub const PERIOD: Duration = Governor::PERIOD;
 
     pub fn new(plan: Arc<Plan>, now: Time) -> Self {
-        let mut governors = Self { plan: plan.clone(), governors: Vec::new() };
+        let mut governors = Self { plan: plan.clone(), governors: Vec::new(), started: now };
         governors.set_plan(plan, now);
         governors
+    }
+
+    /// The time until the next tick. It is shorter at first, since a gate may have been restarted in mid-flood.
+    pub fn pause(&self, now: Time) -> Duration {
+        if now < self.started + 2 * Self::PERIOD { Self::PERIOD / 2 } else { Self::PERIOD }
     }
 
     /// The plan must follow from the one in use. Whatever is engaged stays so.

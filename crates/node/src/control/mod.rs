@@ -136,7 +136,7 @@ impl Control {
     /// Ends what has expired, and publishes what has changed.
     pub(crate) fn tend(&self) -> Result<()> {
         while !self.node.shared.stopping() {
-            std::thread::sleep(PERIOD);
+            std::thread::park_timeout(PERIOD);
             self.feeds.tend(&self.node, &self.store);
         }
         Ok(())
@@ -144,7 +144,7 @@ impl Control {
 
     pub(crate) fn reload_when_told(&self, told: &AtomicBool) -> Result<()> {
         while !self.node.shared.stopping() {
-            std::thread::sleep(PERIOD);
+            std::thread::park_timeout(PERIOD);
             if told.swap(false, Relaxed) {
                 // The log has the outcome.
                 reload::reload(self, &Caller::operator("SIGHUP")).ok();

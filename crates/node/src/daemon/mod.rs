@@ -6,6 +6,7 @@ mod outbound;
 mod policies;
 mod routing;
 mod runner;
+mod signals;
 mod snapshot;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
@@ -24,7 +25,7 @@ pub(crate) use routing::own_addresses;
 use runner::Runner;
 pub(crate) use runner::pin;
 use serde::Serialize;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signals::Signals;
 use snapshot::Snapshot;
 use weir_control::Server;
 use weir_engine::{
@@ -85,10 +86,7 @@ pub(crate) struct Shared {
 pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
     let needs = Needs::of(&config);
     let Config { path, mut settings, scripts, network, control, .. } = config;
-    let [stop, reload] = [(); 2].map(|()| Arc::new(AtomicBool::new(false)));
-    for (signal, flag) in [(SIGTERM, &stop), (SIGINT, &stop), (SIGHUP, &reload)] {
-        signal_hook::flag::register(signal, flag.clone())?;
-    }
+    let signals = Signals::register()?;
     check_memory(&settings)?;
     let tenants = Tenants::new(&settings);
     let mut snapshot = Snapshot::beside(&control.state);
@@ -128,7 +126,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
         wakers,
         health: ports.health(),
         errands,
-        stop,
+        stop: signals.stop.clone(),
         started,
         clock_at_start,
     };
@@ -139,7 +137,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
     let node = Node { shared, policies, routing: inspector, tenants, start, io: ports.mode(), set_log_level };
     let (control, server) = claim.attach(node);
     let (following, following_ports, shared) = (&mut routing, &mut ports, &control.node.shared);
-    let counters = serve(&control, server, runners, tap, &reload, &snapshot, move || {
+    let counters = serve(&control, server, runners, tap, &signals, &snapshot, move || {
         following.follow(shared, following_ports, &event_receiver, inspections)
     })?;
     let weir_engine::DecisionCounts { granted, declined, solicited, ignored, failed, unenforced } =
@@ -179,7 +177,7 @@ fn serve(
     server: Server,
     mut runners: Vec<Runner>,
     tap: Option<Tap>,
-    reload: &AtomicBool,
+    signals: &Signals,
     snapshot: &Snapshot,
     follow_routes: impl FnOnce() -> Result<()> + Send,
 ) -> Result<Counters> {
@@ -192,7 +190,7 @@ fn serve(
         let runners: Vec<_> = runners.into_iter().enumerate().map(start).collect();
         let mut helpers = vec![
             spawn(scope, shared, "routing".into(), follow_routes),
-            spawn(scope, shared, "reload".into(), || control.reload_when_told(reload)),
+            spawn(scope, shared, "reload".into(), || control.reload_when_told(&signals.reload)),
             spawn(scope, shared, "control".into(), || control.serve(server)),
             spawn(scope, shared, "feeds".into(), || control.tend()),
         ];
@@ -211,12 +209,13 @@ fn serve(
             if shared.health.workers_alive() {
                 manager.alive();
             }
-            thread::sleep(Governors::PERIOD);
+            signals.sleep(governors.pause(shared.now()));
             governors.set_plan(shared.plan.load_full(), shared.now());
             governors.tick(shared.now(), log_change);
         }
         manager.stopping();
         shared.wakers.iter().for_each(Waker::wake);
+        helpers.iter().flatten().for_each(|helper| helper.thread().unpark());
         let stopped: Vec<_> = runners.into_iter().map(join).collect();
         snapshot.save(shared.now(), stopped.iter().flatten().map(|stopped| &stopped.worker));
         helpers.into_iter().try_for_each(join)?;

@@ -11,7 +11,8 @@ use weir_wire::Link;
 use super::Shared;
 use crate::keys;
 
-const IDLE_PERIOD: Duration = Duration::from_millis(100);
+/// A restart waits for this.
+const IDLE_PERIOD: Duration = Duration::from_millis(10);
 
 /// `rings` lead to the workers. A grant that finds no room is lost, and a later packet brings another.
 pub(super) fn watch(shared: &Shared, mut tap: Tap, mut rings: Vec<Producer<Handoff>>) -> Result<()> {

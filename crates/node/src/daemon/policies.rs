@@ -177,6 +177,11 @@ impl Asker {
         }
     }
 
+    /// Once all workers have, the policies' threads wait for no more questions.
+    pub(super) fn hang_up(&mut self) {
+        self.questions.clear();
+    }
+
     /// Counts the requests whose answers came too late. Call this when all threads have stopped.
     pub(super) fn abandon(self) -> Counters {
         abandoned(self.answers.try_iter().map(|answer| answer.question))

@@ -162,6 +162,7 @@ impl Runner {
         }
         let counters = worker.stop(shared.now(), &mut wiring);
         wiring.io.flush();
+        wiring.asker.hang_up();
         Ok(Stopped { worker, counters, inbound, asker: wiring.asker })
     }
 }
