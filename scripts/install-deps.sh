@@ -61,6 +61,7 @@ find_missing() {
         component clippy clippy
         ;;
     test)
+        program bird bird2
         program systemd-analyze systemd
         program tshark tshark
         ;;

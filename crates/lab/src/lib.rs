@@ -6,6 +6,7 @@
 //! Nothing here has a name outside the process. Namespaces are held by descriptors, files live in a host's
 //! private memory, and programs die with the thread that started them, so no exit leaves anything behind.
 
+mod bird;
 pub mod config;
 mod daemon;
 mod flood;
@@ -21,6 +22,7 @@ mod site;
 mod sys;
 mod workload;
 
+pub use bird::Bird;
 pub use daemon::{Counters, Daemon, Decisions, Reload};
 pub use flood::{Flood, Kind, Sources, Vector};
 pub use net::{Address, Crowd, Delay, Family, Host, Link, Network, Port};

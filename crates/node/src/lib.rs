@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 pub mod bench;
+pub mod bgp;
 pub mod config;
 pub mod control;
 pub mod daemon;
@@ -16,4 +17,5 @@ mod service;
 mod tally;
 pub mod trial;
 
+pub use service::renounce_privileges;
 pub use tally::{Diverted, Tally};

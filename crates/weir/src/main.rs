@@ -6,6 +6,7 @@ mod configure;
 mod ctl;
 mod demo;
 mod doctor;
+mod log;
 mod manuals;
 mod output;
 mod policy;
@@ -15,12 +16,9 @@ mod router;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::util::SubscriberInitExt;
-use tracing_subscriber::{fmt, reload};
+use log::Log;
 use weir_node::config::{Config, Purpose};
 use weir_node::control::SetLogLevel;
 
@@ -63,8 +61,18 @@ enum Command {
     },
     /// Print the tc commands that give a tenant's channels to a Linux router downstream
     RouterConfig(router::Args),
+    /// Print the part of BIRD 2's configuration that announces a gate's prefixes
+    BirdConfig {
+        /// The gate's configuration
+        #[arg(default_value = "weir.toml")]
+        config: PathBuf,
+    },
     /// Run a gate or a grantor until it is told to stop
-    Run { config: PathBuf },
+    Run {
+        config: PathBuf,
+        #[command(flatten)]
+        log: log::Args,
+    },
     /// Ask or change a running gate or grantor
     Ctl(ctl::Args),
     /// Run a capture through the engine, without transmitting anything
@@ -75,7 +83,7 @@ enum Command {
     #[command(name = weir_node::scripts::SUBCOMMAND, hide = true)]
     PolicyProcess,
     #[command(name = weir_node::config::GUARDIAN_SUBCOMMAND, hide = true)]
-    GuardianProcess,
+    GuardianProcess(log::Args),
     /// Play a scenario in a lab of network namespaces
     Demo(demo::Args),
     /// Time the engine in memory, on one core
@@ -91,19 +99,24 @@ enum Command {
 
 fn main() -> ExitCode {
     let Cli { command, json } = Cli::parse();
-    let set_log_level = start_log(matches!(command, Command::Run { .. } | Command::GuardianProcess));
+    if !matches!(command, Command::Run { .. } | Command::GuardianProcess(_)) {
+        log::start_plain();
+    }
     let outcome = match command {
         Command::Init { file } => configure::init(&file, json),
         Command::Keygen { file } => configure::keygen(&file, json),
         Command::Check { config, strict } => configure::check(&config, strict, json),
         Command::Doctor { config } => doctor::run(config.as_deref(), json),
         Command::RouterConfig(args) => router::run(&args, json),
-        Command::Run { config } => run(&config, set_log_level, json),
+        Command::BirdConfig { config } => router::bird(&config, json),
+        Command::Run { config, log } => with_log(log, |log, set_level| run(&config, log, set_level, json)),
         Command::Ctl(args) => ctl::run(args, json),
         Command::Replay(args) => replay::run(&args, json),
         Command::Policy(args) => policy::run(args, json),
         Command::PolicyProcess => Ok(weir_node::scripts::serve()),
-        Command::GuardianProcess => weir_io::ports::guard().map(|()| ExitCode::SUCCESS).map_err(Into::into),
+        Command::GuardianProcess(log) => {
+            with_log(log, |_, _| Ok(weir_io::ports::guard().map(|()| ExitCode::SUCCESS)?))
+        }
         Command::Demo(args) => demo::run(args, json),
         Command::Bench(args) => bench::run(args, json),
         Command::Manuals { share } => manuals::write(&Cli::command(), &share, json),
@@ -114,22 +127,21 @@ fn main() -> ExitCode {
     })
 }
 
-fn start_log(with_time: bool) -> SetLogLevel {
-    let (filter, level) = reload::Layer::new(LevelFilter::INFO);
-    let log = tracing_subscriber::registry().with(filter);
-    let lines = fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    if with_time {
-        log.with(lines).init()
-    } else {
-        log.with(lines.without_time()).init()
+fn with_log(args: log::Args, work: impl FnOnce(&Log, SetLogLevel) -> Result<ExitCode>) -> Result<ExitCode> {
+    let (log, set_level) = Log::start(args).context("cannot start the log")?;
+    match work(&log, set_level) {
+        Err(error) if log.is_json() => {
+            tracing::error!("{error:#}");
+            Ok(ExitCode::from(BAD_INPUT))
+        }
+        outcome => outcome,
     }
-    // This fails only without a log, and the log lasts as long as the process.
-    Box::new(move |new| level.reload(new).unwrap_or_default())
 }
 
-fn run(config: &Path, set_log_level: SetLogLevel, json: bool) -> Result<ExitCode> {
-    let config = Config::load(config, Purpose::Live)?;
+fn run(config: &Path, log: &Log, set_log_level: SetLogLevel, json: bool) -> Result<ExitCode> {
+    let mut config = Config::load(config, Purpose::Live)?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    config.network.failsafe.guardian.iter_mut().for_each(|guardian| guardian.args.extend(log.arguments()));
     let summary = weir_node::daemon::run(config, set_log_level)?;
     output::print(&summary, &summary.tally, json)
 }

@@ -1,9 +1,10 @@
-//! `weir router-config`.
+//! `weir router-config` and `weir bird-config`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use weir_node::bgp::BirdConfig;
 use weir_node::config::{Config, Purpose};
 use weir_node::router::Setup;
 
@@ -29,4 +30,10 @@ pub(crate) fn run(Args { config, tenant, interface }: &Args, json: bool) -> Resu
         Setup::new(&settings, tenant.as_deref(), interface).with_context(|| config.display().to_string())?;
     setup.warnings.iter().for_each(output::warn);
     output::print(&setup, &setup, json)
+}
+
+pub(crate) fn bird(config: &Path, json: bool) -> Result<ExitCode> {
+    let bird = BirdConfig::new(&Config::load(config, Purpose::Live)?)
+        .with_context(|| config.display().to_string())?;
+    output::print(&bird, &bird, json)
 }

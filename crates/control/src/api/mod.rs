@@ -1,6 +1,7 @@
 //! Every operation, with what it takes and gives. The comments on the types become the OpenAPI description's.
 
 mod admin;
+mod bgp;
 mod feeds;
 mod gate;
 mod node;
@@ -12,6 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use admin::*;
+pub use bgp::*;
 pub use feeds::*;
 pub use gate::*;
 pub use node::*;

@@ -43,6 +43,8 @@ pub struct Status {
     pub feed_items: usize,
     /// The file that changes are stored in.
     pub state: String,
+    /// Null unless this is a gate with `[bgp]`.
+    pub bgp: Option<super::BgpStatus>,
     /// Empty if all is well.
     pub problems: Vec<String>,
 }

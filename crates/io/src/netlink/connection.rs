@@ -15,12 +15,14 @@ use weir_wire::Family;
 use crate::sys;
 
 const MAX_DATAGRAM_BYTES: usize = 256 << 10;
-const EVENT_QUEUE_BYTES: i32 = 8 << 20;
+const EVENT_QUEUE_BYTES: i32 = 32 << 20;
 
 pub(crate) struct Connection {
     socket: Socket,
     datagram: Vec<u8>,
     sequence: u32,
+    /// Whether a change has disturbed the answer to the last request.
+    disturbed: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -39,7 +41,7 @@ impl Connection {
         socket.connect(&SocketAddr::new(0, 0))?;
         // Without this, the kernel ignores the table that a dump of routes asks for.
         socket.set_netlink_get_strict_chk(true)?;
-        Ok(Self { socket, datagram: Vec::with_capacity(MAX_DATAGRAM_BYTES), sequence: 0 })
+        Ok(Self { socket, datagram: Vec::with_capacity(MAX_DATAGRAM_BYTES), sequence: 0, disturbed: false })
     }
 
     pub(crate) fn subscribe(groups: &[u32]) -> io::Result<Self> {
@@ -84,36 +86,46 @@ impl Connection {
         while self.receive_now(|_| {}).err().is_none_or(overrun) {}
     }
 
+    /// Asks for a dump that [`Self::read_on`] takes in parts. The connection can do nothing else until it ends.
+    pub(crate) fn start_dump(&mut self, request: RouteNetlinkMessage) -> io::Result<()> {
+        self.send(request, NLM_F_DUMP)
+    }
+
+    /// Reads one datagram of the answer to the last request. True if that was the last.
+    pub(crate) fn read_on(&mut self, mut each: impl FnMut(Message<'_>)) -> io::Result<bool> {
+        let (sequence, mut status, mut disturbed) = (self.sequence, None, false);
+        self.receive(0, |message| {
+            if message.sequence != sequence {
+                return;
+            }
+            disturbed |= message.flags & NLM_F_DUMP_INTR != 0;
+            match message.kind {
+                NLMSG_DONE | NLMSG_ERROR => {
+                    status = Some(message.payload.first_chunk().copied().map_or(0, i32::from_ne_bytes));
+                }
+                _ => each(message),
+            }
+        })?;
+        self.disturbed |= disturbed;
+        match status {
+            Some(code @ ..0) => Err(io::Error::from_raw_os_error(code.saturating_neg())),
+            _ => Ok(status.is_some()),
+        }
+    }
+
     fn exchange(
         &mut self,
         request: RouteNetlinkMessage,
         flags: u16,
         mut each: impl FnMut(Message<'_>),
     ) -> io::Result<bool> {
-        let sequence = self.send(request, flags)?;
-        let (mut status, mut undisturbed) = (None, true);
-        while status.is_none() {
-            self.receive(0, |message| {
-                if message.sequence != sequence {
-                    return;
-                }
-                undisturbed &= message.flags & NLM_F_DUMP_INTR == 0;
-                match message.kind {
-                    NLMSG_DONE | NLMSG_ERROR => {
-                        status = Some(message.payload.first_chunk().copied().map_or(0, i32::from_ne_bytes));
-                    }
-                    _ => each(message),
-                }
-            })?;
-        }
-        match status {
-            Some(code @ ..0) => Err(io::Error::from_raw_os_error(code.saturating_neg())),
-            _ => Ok(undisturbed),
-        }
+        self.send(request, flags)?;
+        while !self.read_on(&mut each)? {}
+        Ok(!self.disturbed)
     }
 
-    fn send(&mut self, request: RouteNetlinkMessage, flags: u16) -> io::Result<u32> {
-        self.sequence = self.sequence.wrapping_add(1);
+    fn send(&mut self, request: RouteNetlinkMessage, flags: u16) -> io::Result<()> {
+        (self.sequence, self.disturbed) = (self.sequence.wrapping_add(1), false);
         let mut message = NetlinkMessage::from(request);
         message.header.flags = NLM_F_REQUEST | flags;
         message.header.sequence_number = self.sequence;
@@ -121,8 +133,7 @@ impl Connection {
         self.datagram.clear();
         self.datagram.resize(message.buffer_len(), 0);
         message.serialize(&mut self.datagram);
-        self.socket.send(&self.datagram, 0)?;
-        Ok(self.sequence)
+        self.socket.send(&self.datagram, 0).map(drop)
     }
 
     fn receive(&mut self, flags: i32, mut each: impl FnMut(Message<'_>)) -> io::Result<()> {
@@ -155,4 +166,8 @@ pub(crate) fn address_family(family: Family) -> AddressFamily {
         Family::V4 => AddressFamily::Inet,
         Family::V6 => AddressFamily::Inet6,
     }
+}
+
+pub(crate) fn tolerate(outcome: io::Result<()>, harmless: io::ErrorKind) -> io::Result<()> {
+    outcome.or_else(|error| if error.kind() == harmless { Ok(()) } else { Err(error) })
 }

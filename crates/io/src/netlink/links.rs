@@ -68,6 +68,11 @@ pub(crate) fn dump(connection: &mut Connection) -> io::Result<BTreeMap<u32, Devi
     Ok(devices)
 }
 
+/// Of the link that a message is about.
+pub(super) fn index(payload: &[u8]) -> Option<u32> {
+    LinkHeader::parse(payload).ok().map(|header| header.index)
+}
+
 fn device(payload: &[u8]) -> Option<Device> {
     let header = LinkHeader::parse(payload).ok()?;
     let mut device =
@@ -135,7 +140,7 @@ fn alternative_name(property: Prop) -> Option<String> {
 }
 
 /// Where both attributes are present, `Address` is the far end of a point-to-point link.
-fn local_address(message: &AddressMessage) -> Option<Address> {
+pub(super) fn local_address(message: &AddressMessage) -> Option<Address> {
     let mut found = None;
     for attribute in &message.attributes {
         match *attribute {

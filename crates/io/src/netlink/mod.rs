@@ -1,8 +1,10 @@
 //! A mirror of the kernel's links, routes and neighbours.
 
 pub(crate) mod connection;
+mod lease;
 pub(crate) mod links;
 mod neighbours;
+mod reading;
 pub(crate) mod routes;
 
 use std::collections::BTreeMap;
@@ -10,29 +12,44 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use connection::{Connection, Message};
+pub use lease::Lease;
 use links::Device;
 use neighbours::Neighbours;
-use routes::{Effect, Routes};
-use weir_wire::{Address, Prefix};
+use netlink_packet_route::address::{AddressMessage, AddressScope};
+use reading::Reading;
+use routes::{Effect, Event, Routes};
+use weir_wire::{Address, Family, Prefix};
 
 const RTNLGRP_NEXTHOP: u32 = 32;
 const RTM_DELNEXTHOP: u16 = 105;
 /// So that endless changes cannot keep `wait` from returning.
-const MAX_EVENTS_AT_ONCE: usize = 65_536;
+const MAX_EVENTS_AT_ONCE: usize = 16_384;
+const EVERYTHING: [Prefix; 2] = [Prefix::all(Family::V4), Prefix::all(Family::V6)];
 
 pub struct Mirror {
     events: Connection,
     requests: Connection,
+    known: Known,
+}
+
+struct Known {
+    table: u32,
     devices: BTreeMap<u32, Device>,
     routes: Routes,
     neighbours: Neighbours,
-    needs_dump: bool,
+    /// Sorted, and without overlaps.
+    watched: Vec<Prefix>,
+    /// These two say what events alone could not keep up to date.
+    links_are_stale: bool,
+    routes_are_stale: bool,
+    reading: Option<Reading>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Changes {
     /// Links or their addresses.
     pub links: bool,
+    /// Those that are [watched](Mirror::watch).
     pub routes: bool,
     pub neighbours: bool,
 }
@@ -58,17 +75,17 @@ pub struct Vlan {
     pub ethertype: u16,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Route {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route<'a> {
     pub prefix: Prefix,
     pub metric: u32,
     pub mtu: Option<u32>,
     pub source: Option<Address>,
     /// Empty for a blackhole, unreachable, prohibit or throw route.
-    pub hops: Vec<Hop>,
+    pub hops: &'a [Hop],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Hop {
     pub link: u32,
     /// May be of the other family.
@@ -98,53 +115,75 @@ impl Mirror {
             libc::RTNLGRP_IPV6_ROUTE,
             RTNLGRP_NEXTHOP,
         ])?;
-        let mut mirror = Self {
-            events,
-            requests: Connection::open()?,
+        let known = Known {
+            table,
             devices: BTreeMap::new(),
-            routes: Routes::new(table),
+            routes: Routes::default(),
             neighbours: Neighbours::default(),
-            needs_dump: true,
+            watched: EVERYTHING.into(),
+            links_are_stale: true,
+            routes_are_stale: true,
+            reading: None,
         };
-        mirror.dump(&mut Changes::default())?;
+        let mut mirror = Self { events, requests: Connection::open()?, known };
+        mirror.step()?;
+        while mirror.known.reading.is_some() {
+            mirror.step()?;
+        }
         Ok(mirror)
     }
 
-    /// Follows the kernel until something changes or the time is up.
+    /// Follows the kernel until something changes or the time is up. A large table that has to be read again is
+    /// read over many calls, during which the old copy goes on following events.
     pub fn wait(&mut self, timeout: Duration) -> io::Result<Changes> {
         let start = Instant::now();
         loop {
-            let mut changes = Changes::default();
-            if !self.needs_dump {
+            if !self.known.routes_are_stale && self.known.reading.is_none() {
                 self.events.wait(timeout.saturating_sub(start.elapsed()));
             }
-            self.apply_events(&mut changes)?;
-            if self.needs_dump {
-                self.dump(&mut changes)?;
-            }
+            let changes = self.step()?;
             if changes != Changes::default() || start.elapsed() >= timeout {
                 return Ok(changes);
             }
         }
     }
 
+    /// From now on only routes that overlap these prefixes count as changes. All are still mirrored.
+    pub fn watch(&mut self, mut prefixes: Vec<Prefix>) {
+        prefixes.sort_unstable();
+        prefixes.dedup_by(|later, earlier| earlier.covers(later));
+        self.known.watched = prefixes;
+    }
+
     pub fn links(&self) -> impl Iterator<Item = &LinkInfo> {
-        self.devices.values().map(|device| &device.info)
+        self.known.devices.values().map(|device| &device.info)
     }
 
     /// The bond or bridge that a link is a member of.
     pub fn master(&self, link: u32) -> Option<u32> {
-        self.devices.get(&link)?.master
+        self.known.devices.get(&link)?.master
     }
 
     /// In order of prefix, then metric. Where both are equal, only the route that the kernel prefers.
-    pub fn routes(&self) -> impl Iterator<Item = &Route> {
-        self.routes.iter()
+    pub fn routes(&self) -> impl Iterator<Item = Route<'_>> {
+        self.known.routes.overlapping(&EVERYTHING)
+    }
+
+    pub fn route_count(&self) -> usize {
+        self.known.routes.len()
+    }
+
+    pub fn watched_routes(&self) -> impl Iterator<Item = Route<'_>> {
+        self.known.routes.overlapping(&self.known.watched)
+    }
+
+    pub fn routes_overlapping<'a>(&'a self, prefix: &Prefix) -> impl Iterator<Item = Route<'a>> {
+        self.known.routes.overlapping(std::slice::from_ref(prefix))
     }
 
     /// Those that have a usable link-layer address.
     pub fn neighbours(&self) -> impl Iterator<Item = &Neighbour> {
-        self.neighbours.iter()
+        self.known.neighbours.iter()
     }
 
     /// Has the kernel resolve or refresh a neighbour, unless someone else maintains the entry.
@@ -152,46 +191,98 @@ impl Mirror {
         neighbours::resolve(&mut self.requests, link, address)
     }
 
-    fn apply_events(&mut self, changes: &mut Changes) -> io::Result<()> {
-        let Self { events, routes, neighbours, needs_dump, .. } = self;
+    fn step(&mut self) -> io::Result<Changes> {
+        let (Self { events, requests, known }, mut changes) = (self, Changes::default());
         for _ in 0..MAX_EVENTS_AT_ONCE {
-            let received = events.receive_now(|message: Message<'_>| match message.kind {
-                libc::RTM_NEWROUTE | libc::RTM_DELROUTE => match routes.apply(message) {
-                    Effect::None => {}
-                    Effect::Changed => changes.routes = true,
-                    Effect::Unknown => *needs_dump = true,
-                },
-                libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH => changes.neighbours |= neighbours.apply(message),
-                // These take IPv4 routes with them, and the kernel does not say which.
-                libc::RTM_NEWLINK
-                | libc::RTM_DELLINK
-                | libc::RTM_NEWADDR
-                | libc::RTM_DELADDR
-                | RTM_DELNEXTHOP => *needs_dump = true,
-                _ => {}
-            });
-            match received {
+            match events.receive_now(|message| known.apply(message, &mut changes)) {
                 Ok(()) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => *needs_dump = true,
+                Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {
+                    // After an overrun the kernel queues no event until the queue has been emptied.
+                    events.discard_queued();
+                    (known.links_are_stale, known.routes_are_stale) = (true, true);
+                }
                 Err(error) => return Err(error),
             }
         }
-        Ok(())
+        // Links go first: their dump waits for the lock that the kernel holds while it removes routes.
+        if std::mem::take(&mut known.links_are_stale) {
+            changes.links = replace(&mut known.devices, links::dump(requests)?);
+            changes.neighbours |= replace(&mut known.neighbours, Neighbours::dump(requests)?);
+        }
+        changes.routes |= known.read_routes()?;
+        Ok(changes)
+    }
+}
+
+impl Known {
+    fn apply(&mut self, message: Message<'_>, changes: &mut Changes) {
+        match message.kind {
+            libc::RTM_NEWROUTE | libc::RTM_DELROUTE => changes.routes |= self.apply_route(message),
+            libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH => changes.neighbours |= self.neighbours.apply(message),
+            // The rest can take routes with them or revive their hops, and the kernel does not say which.
+            libc::RTM_NEWLINK | libc::RTM_DELLINK => {
+                let link = links::index(message.payload);
+                self.doubt(|routes| link.is_none_or(|link| routes.names_link(link)));
+            }
+            libc::RTM_NEWADDR | libc::RTM_DELADDR => self.apply_address(message),
+            RTM_DELNEXTHOP => self.doubt(|_| true),
+            _ => {}
+        }
     }
 
-    fn dump(&mut self, changes: &mut Changes) -> io::Result<()> {
-        // After an overrun the kernel queues no event until the queue has been emptied.
-        self.events.discard_queued();
-        // Links go first: their dump waits for the lock that the kernel holds while it removes routes.
-        let devices = links::dump(&mut self.requests)?;
-        let routes = Routes::dump(&mut self.requests, self.routes.table())?;
-        let neighbours = Neighbours::dump(&mut self.requests)?;
-        changes.links |= replace(&mut self.devices, devices);
-        changes.routes |= replace(&mut self.routes, routes);
-        changes.neighbours |= replace(&mut self.neighbours, neighbours);
-        self.needs_dump = false;
-        Ok(())
+    /// Whether a watched route has changed.
+    fn apply_route(&mut self, message: Message<'_>) -> bool {
+        let Some(event) = Event::read(message, self.table) else { return false };
+        if let Some(reading) = &mut self.reading {
+            reading.note(&event);
+        }
+        let prefix = event.prefix;
+        let effect = self.routes.apply(event);
+        self.routes_are_stale |= effect == Effect::Unknown;
+        let at = self.watched.partition_point(|watched| *watched < prefix);
+        let mut nearest = self.watched.iter().skip(at.saturating_sub(1)).take(2);
+        effect == Effect::Changed && nearest.any(|watched| watched.overlaps(&prefix))
+    }
+
+    fn apply_address(&mut self, message: Message<'_>) {
+        let parsed = message.parse::<AddressMessage>();
+        let Some((header, address)) =
+            parsed.as_ref().and_then(|it| Some((&it.header, links::local_address(it)?)))
+        else {
+            return self.doubt(|_| true);
+        };
+        if message.kind == libc::RTM_DELADDR {
+            return self.doubt(|routes| routes.names_link(header.index) || routes.names_source(address));
+        }
+        let device = self.devices.get(&header.index);
+        let is_renewal = device.is_some_and(|device| device.info.addresses.contains(&address));
+        // A global address may have become deprecated, which changes its place in the list.
+        if !is_renewal || header.scope == AddressScope::Universe {
+            self.doubt(|routes| {
+                !is_renewal && address.family == Family::V4 && routes.names_link(header.index)
+            });
+        }
+    }
+
+    /// Has the links read again, and the routes if they are `affected`.
+    fn doubt(&mut self, affected: impl Fn(&Routes) -> bool) {
+        self.links_are_stale = true;
+        self.routes_are_stale |=
+            affected(&self.routes) || self.reading.as_ref().is_some_and(|reading| affected(reading.so_far()));
+    }
+
+    /// Does a part of the work, if there is any. True if watched routes have changed.
+    fn read_routes(&mut self) -> io::Result<bool> {
+        if self.reading.is_none() && std::mem::take(&mut self.routes_are_stale) {
+            self.reading = Some(Reading::start(self.table)?);
+        }
+        let Some(reading) = &mut self.reading else { return Ok(false) };
+        let Some((routes, is_sure)) = reading.go_on()? else { return Ok(false) };
+        let changed = !routes.overlapping(&self.watched).eq(self.routes.overlapping(&self.watched));
+        (self.routes, self.reading) = (routes, None);
+        self.routes_are_stale |= !is_sure;
+        Ok(changed)
     }
 }
 

@@ -1,99 +1,164 @@
 //! One routing table, kept by the kernel's own rules for adding and removing.
 
-use std::collections::BTreeMap;
-use std::io;
+use std::collections::btree_map::Entry as Slot;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use netlink_packet_core::{NLM_F_APPEND, NLM_F_REPLACE};
 use netlink_packet_route::AddressFamily;
-use netlink_packet_route::RouteNetlinkMessage::GetRoute;
 use netlink_packet_route::route::{
     RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteMetric, RouteNextHopFlags, RouteProtocol,
     RouteType, RouteVia,
 };
 use weir_wire::{Address, Family, Prefix};
 
-use super::connection::{Connection, Message, address_family};
+use super::connection::{Message, address_family};
 use super::{Hop, Route};
 
-#[derive(PartialEq)]
+/// Marks Weir's own rules and routes. No routing daemon has this number.
+pub(crate) const PROTOCOL: RouteProtocol = RouteProtocol::Other(87);
+
+#[derive(Default)]
 pub(super) struct Routes {
-    table: u32,
-    /// Several routes can share a prefix and a metric. The kernel uses the first.
-    rivals: BTreeMap<(Prefix, u32), Vec<Entry>>,
+    rivals: BTreeMap<Key, Rivals>,
+    /// A full table has a million prefixes but few ways, so each is stored once.
+    shared: HashSet<Rivals>,
+    /// Every link and source address that a route has named, also one that was dead or has gone.
+    links: BTreeSet<u32>,
+    sources: BTreeSet<Address>,
+}
+
+/// A message about a route.
+#[derive(Clone)]
+pub(super) struct Event {
+    pub(super) prefix: Prefix,
+    metric: u32,
+    /// With its flags. `None` for a removal.
+    adds: Option<u16>,
+    /// `None` if all its hops are dead.
+    entry: Option<Entry>,
+    links: Vec<u32>,
 }
 
 /// What an event did to the routes in use.
+#[derive(PartialEq)]
 pub(super) enum Effect {
     None,
     Changed,
     Unknown,
 }
 
-#[derive(Clone, PartialEq)]
+/// A prefix and a metric, in half the room that a `u128` would align them to.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    family: Family,
+    first: [u64; 2],
+    length: u8,
+    metric: u32,
+}
+
+/// Several routes can share a prefix and a metric. The kernel uses the first.
+type Rivals = Arc<Vec<Entry>>;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct Entry {
-    route: Route,
+    mtu: Option<u32>,
+    source: Option<Address>,
+    hops: Vec<Hop>,
     /// IPv6 stores each hop as a route, and joins those with a gateway. Its events may name any of them.
     joins: bool,
     /// Tells apart IPv4 routes that are otherwise the same.
-    protocol: RouteProtocol,
+    protocol: u8,
 }
 
 impl Routes {
-    pub(super) fn new(table: u32) -> Self {
-        Self { table, rivals: BTreeMap::new() }
+    pub(super) fn len(&self) -> usize {
+        self.rivals.len()
     }
 
-    pub(super) fn dump(connection: &mut Connection, table: u32) -> io::Result<Self> {
-        let mut routes = Self::new(table);
-        for family in [Family::V4, Family::V6] {
-            let mut request = RouteMessage::default();
-            request.header.address_family = address_family(family);
-            request.attributes.push(RouteAttribute::Table(table));
-            let dumped = connection.dump(GetRoute(request), |mut message| {
-                message.flags = NLM_F_APPEND;
-                routes.apply(message);
-            });
-            match dumped {
-                // A table exists only from its first route on.
-                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-                _ => {}
-            }
-        }
-        Ok(routes)
+    pub(super) fn names_link(&self, link: u32) -> bool {
+        self.links.contains(&link)
     }
 
-    pub(super) fn table(&self) -> u32 {
-        self.table
+    pub(super) fn names_source(&self, address: Address) -> bool {
+        self.sources.contains(&address)
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Route> {
-        self.rivals.values().filter_map(|rivals| rivals.first()).map(|entry| &entry.route)
+    /// In order, and each once. The prefixes are sorted and do not overlap.
+    pub(super) fn overlapping<'a>(&'a self, prefixes: &[Prefix]) -> impl Iterator<Item = Route<'a>> {
+        let ranges = prefixes.iter().enumerate().flat_map(move |(index, &prefix)| {
+            let wider = (0..prefix.length()).filter_map(move |length| Prefix::new(prefix.address(), length));
+            let unseen = wider.filter(move |wider| index == 0 || !wider.covers(&prefixes[index - 1]));
+            unseen.map(|wider| Key::new(wider, 0)..=Key::new(wider, u32::MAX)).chain([Key::within(prefix)])
+        });
+        ranges.flat_map(|range| self.rivals.range(range)).filter_map(|(key, rivals)| {
+            let Entry { mtu, source, hops, .. } = rivals.first()?;
+            Some(Route { prefix: key.prefix()?, metric: key.metric, mtu: *mtu, source: *source, hops })
+        })
     }
 
-    pub(super) fn apply(&mut self, message: Message<'_>) -> Effect {
-        let Some(entry) = message.parse().and_then(|route| decode(&route, self.table)) else {
-            return Effect::None;
-        };
-        let key = (entry.route.prefix, entry.route.metric);
-        let rivals = self.rivals.entry(key).or_insert_with(|| Vec::with_capacity(1));
+    pub(super) fn apply(&mut self, Event { prefix, metric, adds, entry, links }: Event) -> Effect {
+        self.links.extend(links);
+        let Some(entry) = entry else { return Effect::None };
+        self.sources.extend(entry.source);
+        let slot = self.rivals.entry(Key::new(prefix, metric));
+        let before = if let Slot::Occupied(slot) = &slot { &slot.get()[..] } else { &[] };
         // An IPv6 event does not say which of several routes it replaces, nor where a removal leaves the
         // rest.
-        let only_adds = message.kind == libc::RTM_NEWROUTE && message.flags & NLM_F_REPLACE == 0;
-        if key.0.family() == Family::V6 && rivals.len() > 1 && !only_adds {
+        let only_adds = adds.is_some_and(|flags| flags & NLM_F_REPLACE == 0);
+        if prefix.family() == Family::V6 && before.len() > 1 && !only_adds {
             return Effect::Unknown;
         }
-        let before = rivals.first().cloned();
-        match message.kind {
-            libc::RTM_NEWROUTE => add(rivals, entry, message.flags),
-            _ => remove(rivals, &entry),
+        let mut after = before.to_vec();
+        match adds {
+            Some(flags) => add(&mut after, entry, flags, prefix.family()),
+            None => remove(&mut after, &entry),
         }
-        let changed = before.as_ref() != rivals.first();
-        if rivals.is_empty() {
-            self.rivals.remove(&key);
+        let effect = if before.first() == after.first() { Effect::None } else { Effect::Changed };
+        let former = match (slot, (!after.is_empty()).then(|| share(&mut self.shared, after))) {
+            (Slot::Occupied(mut slot), Some(rivals)) => Some(slot.insert(rivals)),
+            (Slot::Occupied(slot), None) => Some(slot.remove()),
+            (Slot::Vacant(slot), rivals) => rivals.map(|rivals| slot.insert(rivals)).and(None),
+        };
+        if let Some(unused) = former.filter(|former| Arc::strong_count(former) == 2) {
+            self.shared.remove(&unused);
         }
-        if changed { Effect::Changed } else { Effect::None }
+        effect
     }
+}
+
+impl Event {
+    /// `None` for a route of another table, or one that does not forward by destination alone.
+    pub(super) fn read(message: Message<'_>, table: u32) -> Option<Self> {
+        let adds = (message.kind == libc::RTM_NEWROUTE).then_some(message.flags);
+        decode(&message.parse()?, table, adds)
+    }
+}
+
+impl Key {
+    fn new(prefix: Prefix, metric: u32) -> Self {
+        Self { family: prefix.family(), first: halves(prefix.first()), length: prefix.length(), metric }
+    }
+
+    fn within(prefix: Prefix) -> RangeInclusive<Self> {
+        let first = Self::new(prefix, 0);
+        first..=Self { first: halves(prefix.last()), length: u8::MAX, metric: u32::MAX, ..first }
+    }
+
+    fn prefix(&self) -> Option<Prefix> {
+        let bits = u128::from(self.first[0]) << 64 | u128::from(self.first[1]);
+        Prefix::new(Address { family: self.family, bits }, self.length)
+    }
+}
+
+/// Selects a table's routes in a dump, and is the start of any request about one of them.
+pub(crate) fn of_table(table: u32, family: Family) -> RouteMessage {
+    let mut message = RouteMessage::default();
+    message.header.address_family = address_family(family);
+    message.attributes.push(RouteAttribute::Table(table));
+    message
 }
 
 pub(crate) fn prefix(message: &RouteMessage, family: Family) -> Option<Prefix> {
@@ -104,18 +169,29 @@ pub(crate) fn prefix(message: &RouteMessage, family: Family) -> Option<Prefix> {
     Prefix::new(destination.unwrap_or(Address { family, bits: 0 }), message.header.destination_prefix_length)
 }
 
-fn add(rivals: &mut Vec<Entry>, entry: Entry, flags: u16) {
+fn halves(bits: u128) -> [u64; 2] {
+    [(bits >> 64) as u64, bits as u64]
+}
+
+fn share(shared: &mut HashSet<Rivals>, rivals: Vec<Entry>) -> Rivals {
+    shared.get(&rivals).cloned().unwrap_or_else(|| {
+        let rivals = Arc::new(rivals);
+        shared.insert(rivals.clone());
+        rivals
+    })
+}
+
+fn add(rivals: &mut Vec<Entry>, entry: Entry, flags: u16, family: Family) {
     if rivals.contains(&entry) {
         return;
     }
     if flags & NLM_F_REPLACE != 0 && !rivals.is_empty() {
         rivals[0] = entry;
     } else if let Some(group) = rivals.iter_mut().find(|rival| rival.joins && entry.joins) {
-        let hops = &mut group.route.hops;
-        remove_hops(hops, &entry.route.hops);
-        hops.extend(entry.route.hops);
-        hops.sort_unstable();
-    } else if flags & NLM_F_APPEND != 0 || entry.route.prefix.family() == Family::V6 {
+        remove_hops(&mut group.hops, &entry.hops);
+        group.hops.extend(entry.hops);
+        group.hops.sort_unstable();
+    } else if flags & NLM_F_APPEND != 0 || family == Family::V6 {
         rivals.push(entry);
     } else {
         rivals.insert(0, entry);
@@ -125,10 +201,10 @@ fn add(rivals: &mut Vec<Entry>, entry: Entry, flags: u16) {
 fn remove(rivals: &mut Vec<Entry>, entry: &Entry) {
     rivals.retain_mut(|rival| {
         if !(rival.joins && entry.joins) {
-            return (rival.protocol, &rival.route.hops) != (entry.protocol, &entry.route.hops);
+            return (rival.protocol, &rival.hops) != (entry.protocol, &entry.hops);
         }
-        remove_hops(&mut rival.route.hops, &entry.route.hops);
-        !rival.route.hops.is_empty()
+        remove_hops(&mut rival.hops, &entry.hops);
+        !rival.hops.is_empty()
     });
 }
 
@@ -137,25 +213,26 @@ fn remove_hops(hops: &mut Vec<Hop>, gone: &[Hop]) {
     hops.retain(|hop| !gone.iter().any(|gone| (gone.link, gone.gateway) == (hop.link, hop.gateway)));
 }
 
-/// `None` for a route of another table, or one that does not forward by destination alone.
-fn decode(message: &RouteMessage, table: u32) -> Option<Entry> {
+fn decode(message: &RouteMessage, table: u32, adds: Option<u16>) -> Option<Event> {
     let RouteMessage { header, attributes, .. } = message;
     let family = match header.address_family {
         AddressFamily::Inet => Family::V4,
         AddressFamily::Inet6 => Family::V6,
         _ => return None,
     };
-    let mut route =
-        Route { prefix: prefix(message, family)?, metric: 0, mtu: None, source: None, hops: Vec::new() };
-    let mut its_table = header.table.into();
-    let mut joins = family == Family::V6 && header.protocol != RouteProtocol::Ra;
+    let joins = family == Family::V6 && header.protocol != RouteProtocol::Ra;
+    let mut entry =
+        Entry { mtu: None, source: None, hops: Vec::new(), joins, protocol: header.protocol.into() };
+    let (mut its_table, mut metric, mut links) = (header.table.into(), 0, Vec::new());
     for attribute in attributes {
         match attribute {
             RouteAttribute::Table(id) => its_table = *id,
-            RouteAttribute::Priority(metric) => route.metric = *metric,
-            RouteAttribute::PrefSource(source) => route.source = address(source),
-            RouteAttribute::Metrics(metrics) => route.mtu = metrics.iter().find_map(mtu),
-            RouteAttribute::NhId(_) => joins = false,
+            RouteAttribute::Priority(priority) => metric = *priority,
+            RouteAttribute::PrefSource(source) => entry.source = address(source),
+            RouteAttribute::Metrics(metrics) => entry.mtu = metrics.iter().find_map(mtu),
+            RouteAttribute::NhId(_) => entry.joins = false,
+            RouteAttribute::Oif(link) => links.push(*link),
+            RouteAttribute::MultiPath(paths) => links.extend(paths.iter().map(|path| path.interface_index)),
             _ => {}
         }
     }
@@ -164,13 +241,13 @@ fn decode(message: &RouteMessage, table: u32) -> Option<Entry> {
         return None;
     }
     match header.kind {
-        RouteType::Unicast if header.flags.contains(RouteFlags::Dead) => return None,
-        RouteType::Unicast => route.hops = hops(attributes),
+        RouteType::Unicast => entry.hops = hops(attributes),
         RouteType::BlackHole | RouteType::Unreachable | RouteType::Prohibit | RouteType::Throw => {}
         _ => return None,
     }
-    joins &= route.hops.iter().any(|hop| hop.gateway.is_some());
-    Some(Entry { route, joins, protocol: header.protocol })
+    entry.joins &= entry.hops.iter().any(|hop| hop.gateway.is_some());
+    let is_dead = header.kind == RouteType::Unicast && header.flags.contains(RouteFlags::Dead);
+    Some(Event { prefix: prefix(message, family)?, metric, adds, entry: (!is_dead).then_some(entry), links })
 }
 
 fn hops(attributes: &[RouteAttribute]) -> Vec<Hop> {

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use weir_io::netlink::{Changes, Hop, Mirror, Route};
+use weir_wire::Prefix;
 
 use crate::namespace::{attempt, index, ip, isolated, sysctl};
 use crate::rig::{self, PATIENCE, address};
@@ -34,11 +35,18 @@ fn until(mirror: &mut Mirror, holds: impl Fn(&Mirror) -> bool) {
     }
 }
 
-fn routes(mirror: &Mirror) -> Vec<Route> {
-    let mut routes: Vec<_> = mirror.routes().cloned().collect();
+/// A route that outlasts its mirror.
+fn owned(route: Route) -> Route<'static> {
+    let hops = route.hops.to_vec().leak();
     // A dump does not give the weight of a hop that is alone.
-    routes.iter_mut().filter(|route| route.hops.len() == 1).for_each(|route| route.hops[0].weight = 1);
-    routes
+    if let [only] = hops {
+        only.weight = 1;
+    }
+    Route { prefix: route.prefix, metric: route.metric, mtu: route.mtu, source: route.source, hops }
+}
+
+fn routes(mirror: &Mirror) -> Vec<Route<'static>> {
+    mirror.routes().map(owned).collect()
 }
 
 fn hop(link: &str, gateway: &str, weight: u16) -> Hop {
@@ -78,12 +86,12 @@ fn routes_carry_their_attributes_and_only_one_table_is_seen() {
             route add table 1000 198.19.2.0/24 tos 0x10 dev back
             route add table 1001 198.19.3.0/24 dev back");
         assert_eq!(mirror.wait(PATIENCE).unwrap(), Changes { routes: true, ..Changes::default() });
-        let route = |prefix: &str, metric, hops| Route {
+        let route = |prefix: &str, metric, hops: Vec<Hop>| Route {
             prefix: prefix.parse().unwrap(),
             metric,
             mtu: None,
             source: None,
-            hops,
+            hops: hops.leak(),
         };
         let default = route("0.0.0.0/0", 5, vec![hop("front", "2001:db8::2", 1)]);
         let expected = [
@@ -176,9 +184,65 @@ fn an_overrun_loses_nothing() {
     isolated(|| {
         network();
         let mut mirror = settled_mirror();
-        let add = |n: u32| format!("route add table 1000 198.19.{}.{} via 198.18.0.2\n", n >> 8, n & 255);
-        ip(&(0..50_000).map(add).collect::<String>());
-        until(&mut mirror, |mirror| mirror.routes().count() == 50_000);
+        let add = |n: u32| {
+            format!(
+                "route add table 1000 198.{}.{}.{} via 198.18.0.2\n",
+                18 + (n >> 16),
+                n >> 8 & 255,
+                n & 255
+            )
+        };
+        ip(&(0..120_000).map(add).collect::<String>());
+        until(&mut mirror, |mirror| mirror.route_count() == 120_000);
+    });
+}
+
+#[test]
+fn only_watched_routes_count_as_changes() {
+    isolated(|| {
+        network();
+        let mut mirror = settled_mirror();
+        let watched = ["198.19.2.0/24", "198.19.2.8/32", "198.19.5.0/24", "2001:db8:19::/48"];
+        let watched = watched.map(|text| text.parse::<Prefix>().unwrap());
+        mirror.watch(watched.into());
+        let overlaps = |prefix: Prefix| watched.iter().any(|watched| watched.overlaps(&prefix));
+        let all =
+            "0.0.0.0/0 198.19.0.0/22 198.19.0.0/21 198.19.1.0/24 198.19.2.0/24 198.19.2.255/32 198.19.3.0/32
+            198.19.4.0/23 198.19.6.0/23 ::/0 2001:db8:18::/47 2001:db8:18::/48 2001:db8:19:ffff::/64";
+        for (count, prefix) in (1..).zip(all.split_whitespace()) {
+            ip(&format!("route add table 1000 {prefix} dev back"));
+            let changes = mirror.wait(Duration::ZERO).unwrap();
+            assert_eq!(
+                (changes.routes, mirror.route_count()),
+                (overlaps(prefix.parse().unwrap()), count),
+                "{prefix}"
+            );
+            assert!(mirror.watched_routes().eq(mirror.routes().filter(|route| overlaps(route.prefix))));
+        }
+    });
+}
+
+#[test]
+fn changes_during_a_long_reading_show_at_once_and_are_not_lost_by_it() {
+    isolated(|| {
+        network();
+        let host = |n: u32| format!("198.19.{}.{} table 1000", n >> 8, n & 255);
+        let add = |n| format!("route add {} nexthop via 198.18.0.2 nexthop via 198.18.1.2\n", host(n));
+        ip(&(0..30_000).map(add).collect::<String>());
+        let mut mirror = settled_mirror();
+        let hop_counts = |mirror: &Mirror| mirror.routes().map(|route| route.hops.len()).collect::<Vec<_>>();
+        ip("link set back down");
+        assert!(mirror.wait(Duration::ZERO).unwrap().links);
+        // The reading has passed the first of these, and has not reached the last.
+        for n in [0, 29_999] {
+            ip(&format!("route replace blackhole {}", host(n)));
+        }
+        assert!(mirror.wait(Duration::ZERO).unwrap().routes);
+        assert_eq!(hop_counts(&mirror)[..2], [0, 2]);
+        let expected = [vec![0], vec![1; 29_998], vec![0]].concat();
+        until(&mut mirror, |mirror| hop_counts(mirror) == expected);
+        ip("link set back up");
+        until(&mut mirror, |mirror| hop_counts(mirror)[..2] == [0, 2]);
     });
 }
 

@@ -1,5 +1,6 @@
 //! Reads and checks a configuration. `docs/configuration.md` is the reference.
 
+mod bgp;
 mod control;
 mod policy;
 mod schema;
@@ -10,6 +11,7 @@ mod tunnels;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use bgp::Bgp;
 pub use control::Control;
 use policy::Policies;
 use source::{Checked, Source, or};
@@ -41,6 +43,8 @@ pub struct Config {
     pub scripts: Vec<Spec>,
     pub network: Network,
     pub control: Control,
+    /// For each tenant, whether its prefixes are announced.
+    pub announced: Vec<bool>,
     pub warnings: Vec<Diagnostic>,
     /// The files that it names.
     pub files: Vec<PathBuf>,
@@ -57,6 +61,7 @@ pub struct Network {
     pub cpus: Vec<usize>,
     pub route_table: u32,
     pub failsafe: Failsafe,
+    pub bgp: Option<Bgp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,7 +86,8 @@ impl Config {
         let roles = [("gate", Role::Gate), ("grantor", Role::Grantor)];
         let role = or(&file.role, Role::Gate, |role| source.word(role, &roles))?;
         let role = if purpose == Purpose::Replay { Role::Gate } else { role };
-        let network = network(&source, path, &file.network, purpose)?;
+        let mut network = network(&source, path, &file.network, purpose)?;
+        network.bgp = bgp::read(&source, &file, role, network.route_table)?;
         let control = control::read(&source, path, &file.control, purpose)?;
         check_tenant_list(&source, &file.tenant)?;
         let mut tunnels = Tunnels::new(role, purpose);
@@ -108,6 +114,7 @@ impl Config {
             path: path.into(),
             settings,
             scripts: policies.into_scripts(),
+            announced: file.tenant.iter().map(|it| network.bgp.is_some() && it.is_announced()).collect(),
             network,
             control,
             warnings,
@@ -180,6 +187,7 @@ fn network(source: &Source, path: &Path, network: &schema::Network, purpose: Pur
         cpus,
         route_table: or(&network.route_table, MAIN_TABLE, |table| source.number(table, 1..=u32::MAX.into()))?,
         failsafe: failsafe(source, path, network)?,
+        bgp: None,
     })
 }
 

@@ -18,6 +18,7 @@ pub(super) struct File {
     #[serde(default)]
     pub(super) admission: Admission,
     pub(super) dscp: Option<Spanned<Dscp>>,
+    pub(super) bgp: Option<Spanned<super::bgp::Written>>,
     #[serde(default)]
     pub(super) control: super::control::Written,
     #[serde(default)]
@@ -71,6 +72,7 @@ pub(super) struct Dscp {
 pub(super) struct Tenant {
     pub(super) name: Text,
     pub(super) prefixes: Spanned<Vec<Text>>,
+    pub(super) announce: Option<Spanned<bool>>,
     pub(super) link: Text,
     pub(super) framing: Option<Text>,
     pub(super) rules: Option<Text>,
@@ -141,4 +143,10 @@ pub(super) struct PolicyEntry {
     pub(super) ports: Vec<Number>,
     #[serde(default)]
     pub(super) remote_ports: Vec<Number>,
+}
+
+impl Tenant {
+    pub(super) fn is_announced(&self) -> bool {
+        self.announce.as_ref().is_none_or(|announce| *announce.get_ref())
+    }
 }

@@ -20,6 +20,8 @@ pub(super) fn status(control: &Control, _: Call<Nothing, Nothing>) -> Result<api
         .iter()
         .zip(tenants.engaged(&node.shared))
         .filter_map(|(tenant, engaged)| engaged.then_some(tenant));
+    let bgp = node.routing.announcements();
+    let problems = control.store.problem().into_iter().chain(node.shared.health.problems());
     Ok(api::Status {
         version: env!("CARGO_PKG_VERSION").into(),
         role: if tenants.role == Role::Gate { "gate" } else { "grantor" }.into(),
@@ -30,7 +32,8 @@ pub(super) fn status(control: &Control, _: Call<Nothing, Nothing>) -> Result<api
         engaged: engaged.map(|tenant| tenant.name.clone()).collect(),
         feed_items: control.feeds.ledger.read().items(),
         state: control.store.path().display().to_string(),
-        problems: control.store.problem().into_iter().chain(control.node.shared.health.problems()).collect(),
+        bgp: bgp.as_ref().map(|bgp| bgp.summary.clone()),
+        problems: problems.chain(bgp.iter().flat_map(|bgp| bgp.problems.clone())).collect(),
     })
 }
 

@@ -3,6 +3,7 @@
 //! A change is checked, stored, and only then applied. Each kind of change keeps its own records in the store.
 
 mod admin;
+mod drain;
 mod explain;
 mod feeds;
 mod flows;
@@ -40,6 +41,7 @@ pub type SetLogLevel = Box<dyn Fn(LevelFilter) + Send + Sync>;
 /// The stored state and the listeners. They are claimed before any interface, so that a second daemon touches
 /// none, and no packet waits while the state is read.
 pub(crate) struct Claim {
+    pub drained: crate::bgp::Drained,
     store: Store,
     tokens: Arc<Tokens>,
     feeds: Keeper,
@@ -89,7 +91,8 @@ impl Claim {
             anyhow::Ok((listener, identity))
         });
         let (tokens, feeds) = (Tokens::restore(&records).into(), Keeper::restore(tenants, &records));
-        Ok(Self { store, tokens, feeds, server: Server { socket, tcp: tcp.transpose()? } })
+        let drained = drain::restore(&records);
+        Ok(Self { drained, store, tokens, feeds, server: Server { socket, tcp: tcp.transpose()? } })
     }
 
     pub(crate) fn ledger(&self) -> &SharedLedger {
@@ -101,7 +104,7 @@ impl Claim {
     }
 
     pub(crate) fn attach(self, node: Node) -> (Arc<Control>, Server) {
-        let Self { store, tokens, feeds, server } = self;
+        let Self { store, tokens, feeds, server, .. } = self;
         (Control { node, store, tokens, feeds, reloading: Mutex::default() }.into(), server)
     }
 }
@@ -127,6 +130,9 @@ impl Control {
             .with(&api::LIST_TOKENS, |control, _| Ok(api::TokenList { tokens: control.tokens.list() }))
             .with(&api::CREATE_TOKEN, admin::create_token)
             .with(&api::REVOKE_TOKEN, |own, call| own.tokens.revoke(&own.store, &call.caller, &call.name))
+            .with(&api::LIST_ANNOUNCEMENTS, drain::list)
+            .with(&api::DRAIN, |control, call| drain::set(control, call, true))
+            .with(&api::UNDRAIN, |control, call| drain::set(control, call, false))
             .with(&api::LIST_ROUTES, network::routes)
             .with(&api::LIST_NEIGHBOURS, network::neighbours);
         let stopping = || self.node.shared.stopping();

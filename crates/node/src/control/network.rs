@@ -11,10 +11,13 @@ use weir_wire::Prefix;
 use super::Control;
 
 pub(super) fn routes(control: &Control, call: Call<Overlapping, Nothing>) -> Result<api::RouteList, Refusal> {
-    let wanted = filter(&call.query)?;
+    let asked = prefix(&call.query)?;
     let list = control.node.routing.ask(move |mirror, usable| {
         let names = names(mirror);
-        let mut found = mirror.routes().filter(|route| wanted(route.prefix));
+        let mut found: Box<dyn Iterator<Item = _>> = match &asked {
+            Some(prefix) => Box::new(mirror.routes_overlapping(prefix)),
+            None => Box::new(mirror.routes()),
+        };
         let shown = found.by_ref().take(PAGE).map(|route| {
             let hops = route.hops.iter().map(|hop| api::Hop {
                 interface: names(hop.link),
@@ -25,7 +28,8 @@ pub(super) fn routes(control: &Control, call: Call<Overlapping, Nothing>) -> Res
             api::KernelRoute { prefix: route.prefix.to_string(), metric: route.metric, hops: hops.collect() }
         });
         let routes: Vec<_> = shown.collect();
-        api::RouteList { total: routes.len() + found.count(), routes }
+        let total = if asked.is_some() { routes.len() + found.count() } else { mirror.route_count() };
+        api::RouteList { total, routes }
     });
     list.ok_or_else(stopping)
 }
@@ -34,12 +38,12 @@ pub(super) fn neighbours(
     control: &Control,
     call: Call<Overlapping, Nothing>,
 ) -> Result<api::NeighbourList, Refusal> {
-    let wanted = filter(&call.query)?;
+    let asked = prefix(&call.query)?;
     let list = control.node.routing.ask(move |mirror, usable| {
         let names = names(mirror);
-        let mut found = mirror
-            .neighbours()
-            .filter(|known| usable.contains(&known.link) && wanted(Prefix::host(known.address)));
+        let mut found = mirror.neighbours().filter(|known| {
+            usable.contains(&known.link) && asked.is_none_or(|asked| asked.contains(known.address))
+        });
         let shown = found.by_ref().take(PAGE).map(|known| api::Neighbour {
             address: known.address.to_string(),
             interface: names(known.link),
@@ -52,12 +56,11 @@ pub(super) fn neighbours(
     list.ok_or_else(stopping)
 }
 
-fn filter(query: &Overlapping) -> Result<impl Fn(Prefix) -> bool + use<>, Refusal> {
+fn prefix(query: &Overlapping) -> Result<Option<Prefix>, Refusal> {
     let parse = |text: &str| {
         text.trim().parse().map_err(|cause| Refusal::invalid(format!("{}: {cause}", quote(text))))
     };
-    let asked: Option<Prefix> = query.prefix.as_deref().map(parse).transpose()?;
-    Ok(move |prefix| asked.is_none_or(|asked| asked.overlaps(&prefix)))
+    query.prefix.as_deref().map(parse).transpose()
 }
 
 fn names(mirror: &Mirror) -> impl Fn(u32) -> String {
@@ -65,6 +68,6 @@ fn names(mirror: &Mirror) -> impl Fn(u32) -> String {
     move |index| names.get(&index).map_or_else(|| index.to_string(), ToString::to_string)
 }
 
-fn stopping() -> Refusal {
+pub(super) fn stopping() -> Refusal {
     Refusal::unavailable("the daemon is stopping")
 }

@@ -47,7 +47,7 @@ pub(super) fn reload(control: &Control, by: &Caller) -> Result<api::Reloaded, Re
 fn load(node: &Node) -> Result<(Plan, Tenants, Loaded)> {
     let Config { mut settings, scripts, network, warnings, .. } =
         Config::load(&node.start.config, Purpose::Live)?;
-    ensure!(network == node.start.network, NeedsRestart("[network]"));
+    ensure!(network == node.start.network, NeedsRestart("[network] or [bgp]"));
     let tenants = Tenants::new(&settings);
     ensure!(
         node.tenants.are_laid_out_as(&tenants),

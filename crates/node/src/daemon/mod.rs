@@ -19,9 +19,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use arc_swap::ArcSwap;
 pub(crate) use log::log_change;
 pub(crate) use policies::{Loaded, Policies};
-pub(crate) use routing::Inspector;
 use routing::Routing;
 pub(crate) use routing::own_addresses;
+pub(crate) use routing::{Inspector, Targets};
 use runner::Runner;
 pub(crate) use runner::pin;
 use serde::Serialize;
@@ -84,7 +84,7 @@ pub(crate) struct Shared {
 
 /// Runs until `SIGTERM` or `SIGINT`. `SIGHUP` reloads the configuration.
 pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
-    let needs = Needs::of(&config);
+    let (needs, targets) = (Needs::of(&config), Targets::of(&config));
     let Config { path, mut settings, scripts, network, control, .. } = config;
     let signals = Signals::register()?;
     check_memory(&settings)?;
@@ -100,7 +100,6 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
         + scripts.len() * policies::OPEN_QUESTIONS;
     let programs = ArcSwap::new(settings.programs.clone());
     let start = Start { config: path, network: network.clone(), tunnels: settings.tunnels.clone() };
-    let needed = routing::needed_prefixes(&settings);
 
     // Tables can take seconds to build, so the ports stay as they are until those are there.
     let plan = Arc::new(Plan::new(Settings { workers, ..settings }, &mut keys::random));
@@ -108,7 +107,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
     let vouched = ArcSwap::new(claim.vouched(&tenants));
     let mut engines = runner::build_workers(&plan, &network.cpus)?;
     let (clock_at_start, started) = (snapshot.restore(&mut engines), Instant::now());
-    let mut routing = Routing::new(mirror, &network, needed);
+    let mut routing = Routing::new(mirror, &network, targets, claim.drained.clone())?;
     let options =
         Options { mode: network.mode, workers: Some(workers), held_frames, failsafe: network.failsafe };
     let tap = (!network.outbound.is_empty()).then(|| Tap::open(&network.outbound)).transpose()?;
@@ -133,7 +132,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
     routing.publish(&shared);
     let (events, event_receiver) = mpsc::sync_channel(MAX_EVENTS);
     let runners = Runner::connect(engines, ios, askers, errand_lists, &network.cpus, &events);
-    let (inspector, inspections) = Inspector::new();
+    let (inspector, inspections) = Inspector::new(&routing);
     let node = Node { shared, policies, routing: inspector, tenants, start, io: ports.mode(), set_log_level };
     let (control, server) = claim.attach(node);
     let (following, following_ports, shared) = (&mut routing, &mut ports, &control.node.shared);

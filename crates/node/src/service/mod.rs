@@ -6,6 +6,7 @@ mod privileges;
 use std::fs;
 
 pub(crate) use manager::Manager;
+pub use privileges::renounce_privileges;
 pub(crate) use privileges::{Needs, names};
 
 /// The major and minor version.

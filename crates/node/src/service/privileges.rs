@@ -33,7 +33,7 @@ impl Needs {
         }
     }
 
-    /// Capabilities belong to a thread and pass to those that it starts, so call this while there is only one.
+    /// Capabilities belong to a thread and pass to those that it starts, so call this before starting any that keeps some.
     pub(crate) fn drop_the_rest(&self, has_maps: bool) -> Result<()> {
         let kept = self.keep_only_needed(has_maps).context("cannot drop capabilities")?;
         tracing::info!("capabilities kept: {}", names(kept));
@@ -70,6 +70,13 @@ impl Needs {
         set_no_new_privs(true)?;
         Ok(kept)
     }
+}
+
+/// Gives up every capability of the calling thread, for good.
+pub fn renounce_privileges() -> io::Result<()> {
+    let none = CapabilitySet::empty();
+    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    Ok(set_no_new_privs(true)?)
 }
 
 pub(crate) fn names(set: CapabilitySet) -> String {

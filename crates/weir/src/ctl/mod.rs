@@ -1,5 +1,6 @@
 //! `weir ctl`: each command is one operation of the control API, except for those in [`ports`].
 
+mod bgp;
 mod feed;
 mod ports;
 mod show;
@@ -114,6 +115,8 @@ enum Command {
         /// Only those in this prefix
         prefix: Option<String>,
     },
+    #[command(flatten)]
+    Bgp(bgp::Command),
     /// Make and end tokens, for callers over TCP
     #[command(subcommand)]
     Token(Token),
@@ -197,6 +200,7 @@ pub(crate) fn run(Args { command, connection }: Args, json: bool) -> Result<Exit
             show::neighbours,
             json,
         ),
+        Command::Bgp(command) => bgp::run(&client, command, json),
         Command::Token(command) => token(&client, command, json),
         Command::Openapi => {
             print(&client.call(&api::DESCRIBE, "", NOTHING, NOTHING)?, |all| format!("{all:#}\n"), json)

@@ -20,7 +20,8 @@ pub(super) fn status(status: &Status) -> String {
         ("state", status.state.clone()),
     ];
     let problems = status.problems.iter().map(|problem| ("PROBLEM", problem.clone()));
-    table(None, rows.into_iter().chain(problems).map(|(name, value)| [name.into(), value]))
+    let bgp = status.bgp.as_ref().map(|bgp| ("bgp", super::bgp::summary(bgp)));
+    table(None, rows.into_iter().chain(bgp).chain(problems).map(|(name, value)| [name.into(), value]))
 }
 
 pub(super) fn tenants(list: &TenantList) -> String {

@@ -2,6 +2,7 @@
 
 mod admission;
 mod bench;
+mod bird;
 mod capture;
 mod commands;
 mod desk;

@@ -21,7 +21,7 @@ pub(super) use watch::Watch;
 
 use super::Error;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Failsafe {
     pub on_failure: OnFailure,
     /// A worker that has not received for this long is hung.
@@ -68,6 +68,15 @@ impl Failsafe {
         }
     }
 }
+
+/// Equal ones treat packets alike, however their guardians are started.
+impl PartialEq for Failsafe {
+    fn eq(&self, Self { on_failure, timeout, identity, guardian: _ }: &Self) -> bool {
+        (&self.on_failure, &self.timeout, &self.identity) == (on_failure, timeout, identity)
+    }
+}
+
+impl Eq for Failsafe {}
 
 impl Default for Failsafe {
     fn default() -> Self {

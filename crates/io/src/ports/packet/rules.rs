@@ -11,16 +11,14 @@ use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
 use netlink_packet_route::RouteNetlinkMessage::{
     self, DelRoute, DelRule, GetRoute, GetRule, NewRoute, NewRule,
 };
-use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteMessage, RouteProtocol, RouteType};
+use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteMessage, RouteType};
 use netlink_packet_route::rule::{RuleAction, RuleAttribute, RuleMessage};
 use weir_wire::{Family, Prefix};
 
-use crate::netlink::connection::{Connection, address_family};
-use crate::netlink::routes;
+use crate::netlink::connection::{Connection, address_family, tolerate};
+use crate::netlink::routes::{self, PROTOCOL};
 use crate::ports::Error;
 
-/// Marks our rules and routes. No routing daemon has this number.
-const PROTOCOL: RouteProtocol = RouteProtocol::Other(87);
 /// A port's table is this plus its interface index.
 const FIRST_TABLE: u32 = 870_000_000;
 const RULE_PRIORITY: u32 = 1;
@@ -150,10 +148,6 @@ pub(super) fn failed(error: io::Error) -> Error {
     Error::system("set the routing rules that keep the kernel from forwarding the gate's packets", &error)
 }
 
-fn tolerate(outcome: io::Result<()>, harmless: io::ErrorKind) -> io::Result<()> {
-    outcome.or_else(|error| if error.kind() == harmless { Ok(()) } else { Err(error) })
-}
-
 fn blackhole(port: u32, prefix: Prefix) -> RouteMessage {
     let mut message = routes_of(port, prefix.family());
     message.header.destination_prefix_length = prefix.length();
@@ -162,10 +156,8 @@ fn blackhole(port: u32, prefix: Prefix) -> RouteMessage {
 }
 
 fn routes_of(port: u32, family: Family) -> RouteMessage {
-    let mut message = RouteMessage::default();
-    message.header.address_family = address_family(family);
+    let mut message = routes::of_table(table(port), family);
     message.header.kind = RouteType::BlackHole;
     message.header.protocol = PROTOCOL;
-    message.attributes.push(RouteAttribute::Table(table(port)));
     message
 }

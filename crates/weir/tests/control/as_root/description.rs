@@ -54,7 +54,7 @@ fn conforms(value: &Value, schema: &Value, description: &Value) -> bool {
 #[test]
 #[ignore = "needs root"]
 fn the_description_has_each_operation_that_is_served_and_no_other() {
-    let rig = Rig::new("");
+    let rig = Rig::new("[bgp]");
     let _daemon = rig.start();
     rig.json("feed add ids 198.18.9.2");
     rig.json("token create other --tenant six");

@@ -1,7 +1,9 @@
 mod access;
+mod bgp;
 mod daemon;
 mod description;
 mod feeds;
 mod gate;
+mod log;
 mod rig;
 mod state;

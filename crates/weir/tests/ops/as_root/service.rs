@@ -54,6 +54,7 @@ impl Service {
         let threads = self.of_threads("status");
         assert!(threads.len() > 2);
         for status in threads {
+            let expected = if field(&status, "Name") == "log" { 0 } else { expected };
             let sets = ["CapEff", "CapPrm", "CapAmb"]
                 .map(|set| u64::from_str_radix(field(&status, set), 16).unwrap());
             assert_eq!((sets, field(&status, "NoNewPrivs")), ([expected, expected, 0], "1"), "{status}");

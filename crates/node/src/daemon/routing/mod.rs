@@ -1,90 +1,76 @@
-//! Keeps the workers' copy of the kernel's routes and neighbours up to date.
+//! Keeps the workers' copy of the kernel's routes and neighbours up to date, and the announcements in step with it.
+
+mod inspector;
+mod targets;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use weir_engine::{Delivery, Event, Interface, Neighbour, Network, NextHop, Role, Route, Routes, Settings};
+pub(crate) use inspector::Inspector;
+use inspector::{Inspection, Report};
+pub(crate) use targets::Targets;
+use weir_engine::{Event, Interface, Neighbour, Network, NextHop, Route, Routes};
 use weir_io::netlink::{LinkInfo, Mirror};
-use weir_io::ports::{Ports, Waker};
-use weir_table::PrefixMap;
+use weir_io::ports::{PortSpec, Ports, Waker};
 use weir_wire::{Address, Prefix};
 
 use super::Shared;
 use super::log::log_event;
+use crate::bgp::{Announcer, Drained, Outlook};
 use crate::config;
 
 /// The longest that a worker's request for a neighbour waits.
 const EVENT_PERIOD: Duration = Duration::from_millis(10);
 /// The kernel does not see Weir's packets, so it would let the neighbours that they use expire.
 const REFRESH_PERIOD: Duration = Duration::from_secs(1);
+/// After building the workers' routes, the next change waits this many times as long as that took.
+const REST: u32 = 3;
 
 pub(super) struct Routing {
     mirror: Mirror,
-    port_names: Vec<String>,
-    needed: Vec<Prefix>,
-    needed_map: PrefixMap,
+    ports: Vec<PortSpec>,
+    targets: Targets,
     unreachable: BTreeSet<Prefix>,
     interfaces: Vec<Interface>,
     routes: Arc<Routes>,
+    rested_at: Instant,
     /// The network before the current one, kept so that no worker has to free it.
     retired: Arc<Network>,
+    announcer: Option<Announcer>,
+    report: Arc<Report>,
 }
-
-/// Lets other threads look at the mirror. Each waits for its answer, which bounds the queue.
-pub(crate) struct Inspector(Sender<Inspection>);
-
-/// It also gets the indices of the interfaces that the daemon can send on.
-pub(super) type Inspection = Box<dyn FnOnce(&Mirror, &BTreeSet<u32>) + Send>;
 
 pub(crate) fn own_addresses(mirror: &Mirror) -> Vec<Address> {
     mirror.links().flat_map(|link| link.addresses.iter().copied()).collect()
 }
 
-/// Where packets must be able to go: to tenants' prefixes, or to their grantors.
-pub(super) fn needed_prefixes(settings: &Settings) -> Vec<Prefix> {
-    let needed = settings.tenants.iter().flat_map(|tenant| match (settings.role, tenant.delivery) {
-        (Role::Gate, Delivery::Tunnel) => {
-            tenant.grantors.iter().map(|to| Prefix::host(settings.tunnels[to.tunnel].grantor)).collect()
-        }
-        _ => tenant.prefixes.clone(),
-    });
-    needed.collect()
-}
-
-impl Inspector {
-    pub(super) fn new() -> (Self, Receiver<Inspection>) {
-        let (sender, receiver) = mpsc::channel();
-        (Self(sender), receiver)
-    }
-
-    /// `None` if the daemon is stopping.
-    pub(crate) fn ask<T: Send + 'static>(
-        &self,
-        look: impl FnOnce(&Mirror, &BTreeSet<u32>) -> T + Send + 'static,
-    ) -> Option<T> {
-        let (sender, answer) = mpsc::channel();
-        self.0.send(Box::new(move |mirror, usable| drop(sender.send(look(mirror, usable))))).ok()?;
-        answer.recv().ok()
-    }
-}
-
 impl Routing {
-    pub(super) fn new(mirror: Mirror, network: &config::Network, needed: Vec<Prefix>) -> Self {
+    pub(super) fn new(
+        mut mirror: Mirror,
+        network: &config::Network,
+        targets: Targets,
+        drained: Drained,
+    ) -> Result<Self> {
+        let announcer = network.bgp.map(|bgp| Announcer::new(bgp, drained)).transpose();
+        mirror.watch(targets.looked_up.clone());
         let mut routing = Self {
             mirror,
-            port_names: network.ports.iter().map(|port| port.name.clone()).collect(),
-            needed_map: PrefixMap::new(needed.iter().map(|&prefix| (prefix, 0))),
-            needed,
+            ports: network.ports.clone(),
+            targets,
             unreachable: BTreeSet::new(),
             interfaces: Vec::new(),
             routes: Arc::default(),
+            rested_at: Instant::now(),
             retired: Arc::default(),
+            announcer: announcer.context("cannot reach the kernel's routes")?,
+            report: Arc::default(),
         };
         routing.rebuild_routes();
-        routing
+        routing.announce(false);
+        Ok(routing)
     }
 
     pub(super) fn follow(
@@ -94,7 +80,7 @@ impl Routing {
         events: &Receiver<Event>,
         inspections: Receiver<Inspection>,
     ) -> Result<()> {
-        let mut refresh_at = Instant::now();
+        let (mut refresh_at, mut routes_are_stale) = (Instant::now(), false);
         while !shared.stopping() {
             if Instant::now() >= refresh_at {
                 self.refresh_neighbours();
@@ -107,12 +93,16 @@ impl Routing {
                 tracing::warn!("{error}");
             }
             ports.watch();
-            if changes.links || changes.routes {
+            routes_are_stale |= changes.links || changes.routes;
+            let rebuilds = routes_are_stale && Instant::now() >= self.rested_at;
+            if rebuilds {
                 self.rebuild_routes();
+                routes_are_stale = false;
             }
-            if changes.links || changes.routes || changes.neighbours {
+            if rebuilds || changes.neighbours {
                 self.publish(shared);
             }
+            self.announce(shared.health.workers_alive());
             for event in events.try_iter() {
                 match event {
                     Event::Resolve { interface, address } => self.resolve(interface, address),
@@ -120,9 +110,10 @@ impl Routing {
                 }
             }
             if let Ok(inspect) = inspections.try_recv() {
-                inspect(&self.mirror, &self.usable());
+                inspect(self, shared, ports);
             }
         }
+        self.announcer.iter_mut().for_each(Announcer::leave);
         Ok(())
     }
 
@@ -141,13 +132,32 @@ impl Routing {
         self.interfaces.iter().map(|interface| interface.index).collect()
     }
 
+    /// The usable interfaces that are on a front port.
+    fn upstream(&self) -> impl Iterator<Item = u32> {
+        self.interfaces.iter().filter(|it| self.ports[it.port].front).map(|it| it.index)
+    }
+
+    fn announce(&mut self, is_healthy: bool) {
+        let front_is_up = self.upstream().next().is_some();
+        let outlook = Outlook { offers: &self.targets.offers, front_is_up, unreachable: &self.unreachable };
+        if let Some(announcer) = &mut self.announcer
+            && announcer.tend(&outlook, is_healthy)
+        {
+            self.report.store(Some(announcer.report(&outlook).into()));
+        }
+    }
+
     fn rebuild_routes(&mut self) {
+        let (started, was_usable) = (Instant::now(), self.usable());
         let links: HashMap<_, _> = self.mirror.links().map(|link| (link.index, link)).collect();
         self.interfaces = self.mirror.links().filter_map(|link| self.interface(link, &links)).collect();
         let usable = self.usable();
         let down = |hop: &weir_io::netlink::Hop| links.get(&hop.link).is_none_or(|link| !link.up);
         // Routes come in order of prefix and metric. One whose links are all down gives way to the next.
-        let live = self.mirror.routes().filter(|route| route.hops.is_empty() || !route.hops.iter().all(down));
+        let live = self
+            .mirror
+            .watched_routes()
+            .filter(|route| route.hops.is_empty() || !route.hops.iter().all(down));
         let mut routes: Vec<_> = live
             .map(|route| {
                 let hops = route.hops.iter().filter(|hop| usable.contains(&hop.link));
@@ -157,26 +167,20 @@ impl Routing {
             })
             .collect();
         routes.dedup_by_key(|route| route.0);
+        self.targets.stop_loops(&mut routes, &self.upstream().collect());
         let leading: Vec<_> =
             routes.iter().filter(|route| !route.1.hops.is_empty()).map(|route| route.0).collect();
         self.routes = Arc::new(Routes::new(routes));
-        self.report_unreachable(&leading);
-    }
-
-    /// `leading` holds the prefixes of the routes that Weir can use, in order.
-    fn report_unreachable(&mut self, leading: &[Prefix]) {
-        for &prefix in &self.needed {
-            let within = leading
-                .get(leading.partition_point(|route| *route < prefix))
-                .is_some_and(|route| prefix.covers(route));
-            if within || self.routes.lookup(prefix.address()).is_some_and(|route| !route.hops.is_empty()) {
-                self.unreachable.remove(&prefix);
-            } else if self.unreachable.insert(prefix) {
-                tracing::warn!(
-                    "no route leads to {prefix} through a front or back interface, so its packets are dropped"
-                );
-            }
+        let unreachable = self.targets.unreachable(&self.routes, &leading);
+        for prefix in unreachable.difference(&self.unreachable) {
+            tracing::warn!(
+                "no route leads to {prefix} through a front or back interface, so its packets are dropped"
+            );
         }
+        if std::mem::replace(&mut self.unreachable, unreachable) != self.unreachable || usable != was_usable {
+            self.announcer.iter_mut().for_each(Announcer::reconsider);
+        }
+        self.rested_at = Instant::now() + REST * started.elapsed();
     }
 
     /// A link that is up and is a port, a VLAN on one, or the bond or bridge that one belongs to.
@@ -190,9 +194,9 @@ impl Routing {
             port.up && (port.index == base.index || self.mirror.master(port.index) == Some(base.index))
         };
         let port = self
-            .port_names
+            .ports
             .iter()
-            .position(|name| links.values().filter(serves).any(|port| port.name == *name))?;
+            .position(|spec| links.values().filter(serves).any(|port| port.name == spec.name))?;
         let (index, mac, mtu) = (link.index, link.mac, clamp_mtu(link.mtu));
         link.up.then(|| Interface { index, port, mac, mtu, tags, addresses: link.addresses.clone() })
     }
@@ -205,7 +209,7 @@ impl Routing {
             let key = (known.link, known.address);
             if !known.stale {
                 wanted.remove(&key);
-            } else if self.needed_map.get(known.address).is_some() {
+            } else if self.targets.needed_map.get(known.address).is_some() {
                 wanted.insert(key);
             }
         }

@@ -1,0 +1,83 @@
+//! Reads a routing table in parts. A full one takes seconds, and links and neighbours cannot wait that long.
+
+use std::collections::VecDeque;
+use std::io;
+
+use netlink_packet_core::NLM_F_APPEND;
+use netlink_packet_route::RouteNetlinkMessage::GetRoute;
+use weir_wire::Family;
+
+use super::connection::Connection;
+use super::routes::{self, Effect, Event, Routes};
+
+const ROUTES_AT_ONCE: usize = 8192;
+const MAX_MISSED: usize = 1 << 18;
+
+pub(super) struct Reading {
+    connection: Connection,
+    table: u32,
+    /// The one whose dump is under way. After both come the missed events.
+    family: Option<Family>,
+    routes: Routes,
+    /// The events since the start. The dump may or may not show each.
+    missed: VecDeque<Event>,
+    has_lost_events: bool,
+    is_sure: bool,
+}
+
+impl Reading {
+    pub(super) fn start(table: u32) -> io::Result<Self> {
+        let mut connection = Connection::open()?;
+        connection.start_dump(GetRoute(routes::of_table(table, Family::V4)))?;
+        let (family, routes, missed) = (Some(Family::V4), Routes::default(), VecDeque::new());
+        Ok(Self { connection, table, family, routes, missed, has_lost_events: false, is_sure: true })
+    }
+
+    pub(super) fn so_far(&self) -> &Routes {
+        &self.routes
+    }
+
+    pub(super) fn note(&mut self, event: &Event) {
+        self.has_lost_events |= self.missed.len() == MAX_MISSED;
+        if !self.has_lost_events {
+            self.missed.push_back(event.clone());
+        }
+    }
+
+    /// At the end it gives the table, and false with it if that has to be read once more.
+    pub(super) fn go_on(&mut self) -> io::Result<Option<(Routes, bool)>> {
+        self.read_dump()?;
+        if self.family.is_some() {
+            return Ok(None);
+        }
+        // More than can have come since the last call, so that this ends.
+        let count = self.missed.len().min(2 * super::MAX_EVENTS_AT_ONCE);
+        for event in self.missed.drain(..count) {
+            self.is_sure &= self.routes.apply(event) != Effect::Unknown;
+        }
+        let is_sure = self.is_sure && !self.has_lost_events;
+        Ok(self.missed.is_empty().then(|| (std::mem::take(&mut self.routes), is_sure)))
+    }
+
+    fn read_dump(&mut self) -> io::Result<()> {
+        let mut count = 0;
+        while let Some(family) = self.family.filter(|_| count < ROUTES_AT_ONCE) {
+            let read = self.connection.read_on(|mut message| {
+                (message.flags, count) = (NLM_F_APPEND, count + 1);
+                if let Some(event) = Event::read(message, self.table) {
+                    self.routes.apply(event);
+                }
+            });
+            match read {
+                Ok(false) => continue,
+                // A table exists only from its first route on.
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => self.family = (family == Family::V4).then_some(Family::V6),
+            }
+            if let Some(next) = self.family {
+                self.connection.start_dump(GetRoute(routes::of_table(self.table, next)))?;
+            }
+        }
+        Ok(())
+    }
+}

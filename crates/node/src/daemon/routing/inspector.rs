@@ -1,0 +1,85 @@
+//! What other threads can ask of the one that follows the kernel.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use arc_swap::ArcSwapOption;
+use weir_control::api::Announcements;
+use weir_io::netlink::Mirror;
+use weir_io::ports::Ports;
+
+use super::{Routing, Targets};
+use crate::bgp::Announcer;
+use crate::daemon::Shared;
+
+/// Each caller waits for its answer, which bounds the queue. It gets `None` if the daemon is stopping.
+pub(crate) struct Inspector {
+    inspections: Sender<Inspection>,
+    report: Arc<Report>,
+}
+
+pub(in crate::daemon) type Inspection = Box<dyn FnOnce(&mut Routing, &Shared, &mut Ports) + Send>;
+pub(super) type Report = ArcSwapOption<Announcements>;
+
+impl Inspector {
+    pub(in crate::daemon) fn new(routing: &Routing) -> (Self, Receiver<Inspection>) {
+        let (inspections, receiver) = mpsc::channel();
+        (Self { inspections, report: routing.report.clone() }, receiver)
+    }
+
+    /// `look` also gets the indices of the interfaces that the daemon can send on.
+    pub(crate) fn ask<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&Mirror, &BTreeSet<u32>) -> T + Send + 'static,
+    ) -> Option<T> {
+        self.run(|routing, _, _| look(&routing.mirror, &routing.usable()))
+    }
+
+    #[expect(dead_code)]
+    pub(crate) fn with_ports<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Ports) -> T + Send + 'static,
+    ) -> Option<T> {
+        self.run(|_, _, ports| work(ports))
+    }
+
+    /// Returns when the workers have routes to the new targets. The announcements follow.
+    #[expect(dead_code)]
+    pub(crate) fn retarget(&self, targets: Targets) {
+        self.run(|routing, shared, _| {
+            routing.mirror.watch(targets.looked_up.clone());
+            routing.targets = targets;
+            routing.rebuild_routes();
+            routing.publish(shared);
+            routing.announcer.iter_mut().for_each(Announcer::reconsider);
+        });
+    }
+
+    /// Returns when the kernel's table shows the change.
+    pub(crate) fn set_drained(&self, tenant: Option<String>, drained: bool) -> Option<()> {
+        self.run(move |routing, shared, _| {
+            if let Some(announcer) = &mut routing.announcer {
+                announcer.drained.set(tenant.as_deref(), drained);
+                announcer.reconsider();
+            }
+            routing.announce(shared.health.workers_alive());
+        })
+    }
+
+    /// `None` without `[bgp]`. It does not wait.
+    pub(crate) fn announcements(&self) -> Option<Arc<Announcements>> {
+        self.report.load_full()
+    }
+
+    fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Routing, &Shared, &mut Ports) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (sender, answer) = mpsc::channel();
+        let inspection: Inspection =
+            Box::new(move |routing, shared, ports| drop(sender.send(work(routing, shared, ports))));
+        self.inspections.send(inspection).ok()?;
+        answer.recv().ok()
+    }
+}

@@ -1,0 +1,174 @@
+//! The table of events in `docs/bgp.md`.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+use weir_lab::{Family, Network};
+
+use super::{Peering, STEADY, flag};
+use crate::as_root::rig::{self, Rig, SERVERS, column, eventually};
+
+const BOTH: [bool; 2] = [true, true];
+const NEITHER: [bool; 2] = [false, false];
+/// Long enough for BIRD to have seen any change, where none is expected.
+const TWO_SCANS: Duration = Duration::from_millis(2200);
+
+#[track_caller]
+fn expect_states(rig: &Rig, states: [&str; 2]) {
+    let holds = || column(&rig.json("announcements")["prefixes"], "state") == states;
+    eventually(&format!("the states are {states:?}"), holds);
+}
+
+/// How often the upstream router has been told to withdraw a prefix.
+fn withdrawals(peering: &Peering) -> Vec<String> {
+    let sessions = peering.upstream.ask("show protocols all \"gate*\"").unwrap();
+    let counts: Vec<_> =
+        sessions.lines().filter(|line| line.contains("Import withdraws")).map(String::from).collect();
+    assert_eq!(counts.len(), 4);
+    counts
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_router_learns_the_prefixes_and_loses_them_to_a_drain_that_outlasts_a_crash() {
+    let peering = Peering::new(STEADY, "");
+    let rig = &peering.rig;
+    assert_eq!(peering.routed(), NEITHER);
+    let daemon = rig.start();
+    peering.expect(BOTH);
+    eventually("packets follow the announcement", || rig.reaches() == BOTH);
+
+    assert_eq!(rig.json("drain --tenant FOUR")["drained_tenants"], json!(["four"]));
+    peering.expect([false, true]);
+    assert_eq!(rig.json("drain")["announced"], 0);
+    peering.expect(NEITHER);
+    assert!(rig.ctl("status").text().contains("0 of 2 prefixes announced; the gate is DRAINED"));
+    assert_eq!(column(&rig.json("history")["changes"], "action"), ["drain", "drain"]);
+
+    drop(daemon);
+    let _daemon = rig.start();
+    expect_states(rig, ["drained", "drained"]);
+    rig.front.near.host.route(Network::ALL, rig.front.far.address).unwrap();
+    eventually("a drained gate serves what still comes", || rig.reaches() == BOTH);
+    assert_eq!(peering.routed(), NEITHER);
+    rig.json("undrain");
+    peering.expect([false, true]);
+    rig.json("undrain --tenant four");
+    peering.expect(BOTH);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_kernel_withdraws_for_a_daemon_that_is_frozen_or_killed() {
+    let peering = Peering::new("lease = '2s'\nsettle = '0s'", "");
+    let mut daemon = peering.rig.start();
+    for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
+        daemon.signal(Signal::SIGCONT).unwrap();
+        peering.expect(BOTH);
+        let start = Instant::now();
+        daemon.signal(signal).unwrap();
+        peering.expect(NEITHER);
+        println!("withdrawn {:?} after {signal}", start.elapsed());
+    }
+    daemon.logged(&["WARN", "longer than its lease"]).unwrap();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_restart_withdraws_nothing_and_a_stop_does_after_the_grace() {
+    let peering = Peering::new(&STEADY.replace("lease = '1h'", "lease = '10m'"), "");
+    let (rig, daemon) = (&peering.rig, peering.rig.start());
+    peering.expect(BOTH);
+    let before = withdrawals(&peering);
+    daemon.stop().unwrap();
+    let device: serde_json::Value = rig.gate().run("ip -json address show weir-87").unwrap().parse().unwrap();
+    let lifetimes = column(&device[0]["addr_info"], "valid_life_time");
+    assert_eq!(lifetimes.iter().filter(|left| (601..=3600).contains(&left.as_u64().unwrap())).count(), 2);
+    drop(rig.start());
+    peering.configure("lease = '1h'\nsettle = '0s'\nrestart_grace = '1s'");
+    let daemon = rig.start();
+    thread::sleep(TWO_SCANS);
+    assert_eq!((peering.routed(), withdrawals(&peering)), (BOTH, before));
+    daemon.stop().unwrap();
+    peering.expect(NEITHER);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_gate_that_would_send_packets_back_upstream_withdraws_and_drops_them() {
+    // Upstream offers a route to everywhere, and to a part of the tenant, as if another gate announced that.
+    let offers =
+        [(Family::V4, 4, "198.18.2.0/25"), (Family::V6, 6, "2001:db8:2::/49")].map(|(family, v, part)| {
+            format!(
+                "protocol static {{ ipv{v}; route {} blackhole; route {part} blackhole; }}",
+                Network::ALL.prefix(family)
+            )
+        });
+    let peering = Peering::new(STEADY, &offers.concat());
+    let (rig, _daemon) = (&peering.rig, peering.rig.start());
+    peering.expect(BOTH);
+    for family in Family::BOTH {
+        let expected = [Network::ALL.prefix(family), SERVERS.prefix(family)];
+        let routes = || rig.json(&format!("routes {}", SERVERS.prefix(family)));
+        eventually("the gate has the wide route alone", || {
+            column(&routes()["routes"], "prefix") == expected.each_ref()
+        });
+    }
+
+    rig.gate().run_for_both(|family| format!("ip route del {}", SERVERS.prefix(family))).unwrap();
+    peering.expect(NEITHER);
+    expect_states(rig, ["no_route", "no_route"]);
+    rig.front.near.host.route(Network::ALL, rig.front.far.address).unwrap();
+    eventually("the packets end at the gate", || {
+        assert_eq!(rig.reaches(), NEITHER);
+        column(&rig.json("counters")["counters"], "reason")
+            .iter()
+            .filter(|reason| **reason == "no_route")
+            .count()
+            == 2
+    });
+    rig.gate().run_for_both(|family| format!("ip route add {} dev back", SERVERS.prefix(family))).unwrap();
+    peering.expect(BOTH);
+    rig.back.far.host.run("ip link set eth0 down").unwrap();
+    peering.expect(NEITHER);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_table_is_mended_and_holds_only_what_the_gate_can_serve() {
+    let rig = Rig::new("");
+    let config = rig::config(&format!("[bgp]\ntable = 1000\n{STEADY}"));
+    let other = "[[tenant]]\nname = 'quiet'\nprefixes = ['198.18.7.0/24']\nlink = '1gbit'\nannounce = false";
+    rig.write("weir.toml", &(config + other));
+    rig.gate().run("ip route add 198.18.7.0/24 dev back").unwrap();
+    let held = |family| {
+        let routes = rig.gate().run(&format!("ip {} route show table 1000", flag(family)));
+        routes.unwrap_or_default().matches(" src ").count()
+    };
+    let daemon = rig.start();
+    for damage in ["route flush table 1000", "link set weir-1000 down", "link del weir-1000"] {
+        eventually("the table is whole", || Family::BOTH.map(held) == [1, 1]);
+        rig.gate().run(&format!("ip {damage}")).unwrap();
+    }
+    eventually("the table is whole", || Family::BOTH.map(held) == [1, 1]);
+    rig.ctl("drain --tenant quiet").refused("no tenant");
+
+    rig.front.near.host.run("ip link set eth0 down").unwrap();
+    expect_states(&rig, ["front_down", "front_down"]);
+    assert_eq!(Family::BOTH.map(held), [0, 0]);
+    assert_eq!(rig.ctl("status").status, Some(1));
+    drop(daemon);
+
+    rig.front.near.host.run("ip link set eth0 up").unwrap();
+    rig.write("weir.toml", &rig::config("[bgp]\ntable = 1000\nsettle = '1h'\nrestart_grace = '0s'"));
+    let daemon = rig.start();
+    expect_states(&rig, ["waiting", "waiting"]);
+    assert_eq!(Family::BOTH.map(held), [0, 0]);
+    drop(daemon);
+
+    rig.write("weir.toml", &rig::config(""));
+    let _daemon = rig.start();
+    rig.ctl("drain").refused("announces nothing");
+}
