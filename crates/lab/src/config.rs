@@ -33,6 +33,7 @@ pub struct Interfaces {
     pub io: Io,
     pub workers: Option<u16>,
     pub on_failure: Option<OnFailure>,
+    pub hang_timeout: Option<String>,
 }
 
 /// What becomes of tenants' packets while a gate is dead or hung.
@@ -66,7 +67,11 @@ pub struct Tenant {
     pub framing: Option<String>,
     pub delivery: Delivery,
     pub grantor: Option<IpAddr>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub grantors: Vec<Weighted>,
     pub key_file: Option<String>,
+    /// The name of a rules file.
+    pub rules: Option<String>,
     pub admission: Enforcement,
     pub algorithm: Option<Algorithm>,
     /// Challenges a second.
@@ -75,6 +80,13 @@ pub struct Tenant {
     pub policy: Policy,
     /// The decision when the policy fails.
     pub fallback: Option<Grant>,
+}
+
+/// One of several grantors.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Weighted {
+    pub address: IpAddr,
+    pub weight: u16,
 }
 
 /// When a tenant's policy binds its traffic.

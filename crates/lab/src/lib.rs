@@ -9,6 +9,7 @@
 mod bird;
 pub mod config;
 mod daemon;
+mod farm;
 mod flood;
 mod net;
 mod plot;
@@ -24,6 +25,7 @@ mod workload;
 
 pub use bird::Bird;
 pub use daemon::{Counters, Daemon, Decisions, Reload};
+pub use farm::Farm;
 pub use flood::{Flood, Kind, Sources, Vector};
 pub use net::{Address, Crowd, Delay, Family, Host, Link, Network, Port};
 pub use plot::Plot;

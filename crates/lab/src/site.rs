@@ -78,7 +78,8 @@ impl Default for Design {
 }
 
 impl Site {
-    /// The protected network. The site uses the numbered networks below 10, and its homes those from 32 on.
+    /// The protected network. The site uses the numbered networks below 10, a farm's grantors 24 to 31, and
+    /// homes those from 32 on.
     pub const TENANT: Network = Network::numbered(1);
     const TUNNEL_END: Network = Network::numbered(2);
     const BACK: Network = Network::numbered(3);
@@ -195,7 +196,9 @@ impl Site {
             framing: None,
             delivery: self.design.delivery,
             grantor: tunnelled.then(|| self.narrow.far.address.ip(self.design.outer)),
+            grantors: Vec::new(),
             key_file: tunnelled.then(|| KEY_FILE.into()),
+            rules: None,
             admission: Enforcement::Pressure,
             algorithm: None,
             challenge_rate: None,
@@ -220,7 +223,8 @@ impl Site {
         Daemon::share_key(weir, KEY_FILE, &[self.gate(), host])?;
         let mut config = config.clone();
         let outbound = std::mem::take(&mut config.network.outbound);
-        let network = Interfaces { outbound, ..self.interfaces(&self.narrow, &self.lan) };
+        let hang_timeout = config.network.hang_timeout.clone();
+        let network = Interfaces { outbound, hang_timeout, ..self.interfaces(&self.narrow, &self.lan) };
         let grantor = Daemon::start(weir, host, &Config { role: Role::Grantor, network, ..config.clone() })?;
         let mut gate = Daemon::start(weir, self.gate(), &config)?;
         gate.process.wait_for(&["grantor", "answers"])?;
@@ -255,7 +259,15 @@ impl Site {
 
     fn interfaces(&self, front: &Link, back: &Link) -> Interfaces {
         let (front, back) = (vec![front.far.name.clone()], vec![back.near.name.clone()]);
-        Interfaces { front, back, outbound: Vec::new(), io: self.design.io, workers: None, on_failure: None }
+        Interfaces {
+            front,
+            back,
+            outbound: Vec::new(),
+            io: self.design.io,
+            workers: None,
+            on_failure: None,
+            hang_timeout: None,
+        }
     }
 
     fn add_routes(&self) -> Result<()> {

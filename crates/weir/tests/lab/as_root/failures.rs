@@ -3,6 +3,8 @@
 //! The gate admits only the web here, so datagrams arrive only if they go past it.
 
 use std::net::{TcpListener, TcpStream};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::Path;
 use std::time::Duration;
 use std::{fs, thread};
@@ -11,7 +13,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 use weir_lab::config::{Enforcement, Io, OnFailure};
-use weir_lab::{Daemon, Design, Family, Network, WebServer};
+use weir_lab::{Daemon, Design, Family, Network, Process, WebServer};
 
 use super::eventually;
 use super::forwarding::with_each_io;
@@ -25,6 +27,7 @@ const DATAGRAMS: u8 = 20;
 fn start(rig: &Rig, on_failure: OnFailure) -> Daemon {
     let defence = rig.defend_with(|config| {
         config.network.on_failure = Some(on_failure);
+        config.network.hang_timeout = None;
         config.tenants[0].admission = Enforcement::Always;
     });
     defence.gate
@@ -173,9 +176,65 @@ fn the_bypass_works_on_a_hung_or_dead_gate_and_lasts_through_a_restart() {
 
 #[test]
 #[ignore = "needs root"]
-fn protection_goes_on_after_a_link_was_down() {
+fn a_passing_gate_can_be_bypassed_too() {
     with_each_io(Design::default(), |rig| {
-        let gate = start(rig, OnFailure::Pass);
+        let _gate = start(rig, OnFailure::Pass);
+        ctl(rig, "bypass on").unwrap();
+        assert_passes(rig);
+        ctl(rig, "bypass off").unwrap();
+        assert_protects(rig);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_dropping_gate_serves_again_when_it_recovers() {
+    with_each_io(Design::default(), |rig| {
+        let mut gate = start(rig, OnFailure::Drop);
+        hang(&mut gate);
+        gate.process.signal(Signal::SIGCONT).unwrap();
+        assert!(reaches_the_web(rig));
+        assert_blocks(rig);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn traffic_passes_until_a_starting_gate_is_ready() {
+    with_each_io(Design::default(), |rig| {
+        start(rig, OnFailure::Pass).stop().unwrap();
+        // The daemon waits a second for a port that is claimed, and is frozen meanwhile.
+        let (host, port) = (rig.site.gate(), &rig.site.front.far.name);
+        let index = host.run(&format!("cat /sys/class/net/{port}/ifindex")).unwrap();
+        let name = SocketAddr::from_abstract_name(format!("weir/port/{}", index.trim())).unwrap();
+        let claim = host.enter(|| Ok(UnixDatagram::bind_addr(&name)?)).unwrap();
+        let mut gate =
+            Process::spawn("weir", host.command(WEIR).arg("run").arg(host.path("weir.toml"))).unwrap();
+        gate.wait_for(&["control API"]).unwrap();
+        gate.signal(Signal::SIGSTOP).unwrap();
+        drop(claim);
+        assert_passes(rig);
+        gate.signal(Signal::SIGCONT).unwrap();
+        gate.wait_for(&["ready"]).unwrap();
+        assert_blocks(rig);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_passing_gate_protects_again_after_a_link_was_down() {
+    protects_again_after_a_link_was_down(OnFailure::Pass);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_dropping_gate_protects_again_after_a_link_was_down() {
+    protects_again_after_a_link_was_down(OnFailure::Drop);
+}
+
+fn protects_again_after_a_link_was_down(on_failure: OnFailure) {
+    with_each_io(Design::default(), |rig| {
+        let gate = start(rig, on_failure);
         let (host, port) = (rig.site.gate(), &rig.site.front.far.name);
         host.set(&format!("net/ipv6/conf/{port}/keep_addr_on_down"), "1").unwrap();
         host.run(&format!("ip link set dev {port} down")).unwrap();
@@ -191,7 +250,7 @@ fn protection_goes_on_after_a_link_was_down() {
 #[test]
 #[ignore = "needs root"]
 fn a_gate_whose_guardian_is_killed_says_so_and_goes_on() {
-    let _turn = super::take_turn();
+    let _turn = super::share_turn();
     let rig = &Rig::new(Design { io: Io::AfPacket, ..Design::default() });
     let mut gate = start(rig, OnFailure::Pass);
     let read = |path: String| fs::read_to_string(Path::new("/proc").join(path)).unwrap();

@@ -7,14 +7,10 @@ use weir_lab::config::{Delivery, Io};
 use weir_lab::{Design, Family, Host, Link, Network, Site};
 
 use super::rig::{Rig, stop_after_forwarding};
-use super::{eventually, take_turn};
+use super::{eventually, side_by_side};
 
-pub(super) fn with_each_io(design: Design, test: impl Fn(&Rig)) {
-    let _turn = take_turn();
-    for io in [Io::AfXdp, Io::AfPacket] {
-        println!("with {}", io.name());
-        test(&Rig::new(Design { io, ..design }));
-    }
+pub(super) fn with_each_io(design: Design, test: impl Fn(&Rig) + Sync) {
+    side_by_side([Io::AfXdp, Io::AfPacket], |io| test(&Rig::new(Design { io, ..design })));
 }
 
 #[test]

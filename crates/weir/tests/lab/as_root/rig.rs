@@ -15,6 +15,7 @@ pub(super) const UPLOAD_BYTES: usize = 200_000;
 pub(super) const UPLOAD_PACKETS: u64 = UPLOAD_BYTES as u64 / 1_500;
 /// Datagrams that have not arrived after this much silence are lost.
 const SILENCE: Duration = Duration::from_millis(300);
+const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) struct Rig {
     pub site: Site,
@@ -34,6 +35,8 @@ impl Rig {
 
     pub(super) fn defend_with(&self, change: impl FnOnce(&mut Config)) -> Defence {
         let mut config = self.site.config();
+        // On a busy machine a worker could count as hung, and packets would go past it.
+        config.network.hang_timeout = Some("60s".into());
         change(&mut config);
         self.site.defend(Path::new(WEIR), &config).unwrap()
     }
@@ -57,9 +60,25 @@ impl Rig {
 
     /// Sends each payload to the server from a port of its own, and returns what arrived, sorted.
     pub(super) fn deliver(&self, client: &Port, family: Family, payloads: &[Vec<u8>]) -> Vec<Vec<u8>> {
+        self.deliver_expecting(0, client, family, payloads)
+    }
+
+    /// Asserts that each payload, of a sorted list, arrives exactly once.
+    #[track_caller]
+    pub(super) fn assert_delivers(&self, client: &Port, family: Family, payloads: &[Vec<u8>]) {
+        assert_eq!(self.deliver_expecting(payloads.len(), client, family, payloads), payloads, "{family:?}");
+    }
+
+    /// Is patient for the first `count` arrivals.
+    fn deliver_expecting(
+        &self,
+        count: usize,
+        client: &Port,
+        family: Family,
+        payloads: &[Vec<u8>],
+    ) -> Vec<Vec<u8>> {
         let address = self.site.server_address().socket(family, 0);
         let receiver = self.site.server().enter(|| Ok(UdpSocket::bind(address)?)).unwrap();
-        receiver.set_read_timeout(Some(SILENCE)).unwrap();
         let send = || {
             for payload in payloads {
                 UdpSocket::bind(client.address.socket(family, 0))?
@@ -70,7 +89,9 @@ impl Rig {
         };
         client.host.enter(send).unwrap();
         let (mut arrived, mut buffer) = (Vec::new(), [0; 2_000]);
-        while let Ok(len) = receiver.recv(&mut buffer) {
+        loop {
+            receiver.set_read_timeout(Some(if arrived.len() < count { PATIENCE } else { SILENCE })).unwrap();
+            let Ok(len) = receiver.recv(&mut buffer) else { break };
             arrived.push(buffer[..len].to_vec());
         }
         arrived.sort();
@@ -83,7 +104,7 @@ impl Rig {
         let payloads: Vec<_> = (0..100).map(|number| vec![number; 8]).collect();
         for family in Family::BOTH {
             assert!(self.uploads(client, family), "{family:?}");
-            assert_eq!(self.deliver(client, family, &payloads), payloads, "{family:?}");
+            self.assert_delivers(client, family, &payloads);
         }
         2 * (UPLOAD_PACKETS + payloads.len() as u64)
     }

@@ -4,14 +4,10 @@ use weir_lab::config::Delivery;
 use weir_lab::{Design, Family};
 
 use super::rig::{Rig, UPLOAD_PACKETS, stop_after_forwarding};
-use super::{eventually, take_turn};
+use super::{eventually, side_by_side};
 
-fn with_each_outer(delivery: Delivery, test: impl Fn(&Rig)) {
-    let _turn = take_turn();
-    for outer in Family::BOTH {
-        println!("over {}", outer.name());
-        test(&Rig::new(Design { delivery, outer, ..Design::default() }));
-    }
+fn with_each_outer(delivery: Delivery, test: impl Fn(&Rig) + Sync) {
+    side_by_side(Family::BOTH, |outer| test(&Rig::new(Design { delivery, outer, ..Design::default() })));
 }
 
 /// The payload that makes a 1,500-byte packet.
@@ -46,14 +42,14 @@ fn datagrams_arrive_whole(rig: &Rig) {
     }
 
     let datagram = full_size(Family::V4);
-    assert_eq!(rig.deliver(rig.client(), Family::V4, &datagram), datagram);
+    rig.assert_delivers(rig.client(), Family::V4, &datagram);
     assert_eq!(learnt_mtu(rig, Family::V4), None, "without DF the sender takes no part");
 
     // Only its sender may fragment an IPv6 packet, so the first can be answered with "too big" instead.
     let datagram = full_size(Family::V6);
     let first = rig.deliver(rig.client(), Family::V6, &datagram);
     assert!(first == datagram || learnt_mtu(rig, Family::V6).is_some(), "silently lost");
-    assert_eq!(rig.deliver(rig.client(), Family::V6, &datagram), datagram);
+    rig.assert_delivers(rig.client(), Family::V6, &datagram);
     stop_after_forwarding(defence, 4);
 }
 
