@@ -16,8 +16,8 @@ use crate::{
 };
 
 const CLIENTS: u8 = 5;
-/// Clients go on uploading meanwhile, but those uploads do not count.
-const SECONDS_TO_ENGAGE: u32 = 5;
+/// A phase's length, within these bounds. Clients go on uploading meanwhile, but those uploads do not count.
+const SECONDS_TO_ENGAGE: (u32, u32) = (3, 5);
 /// Covers stopping the gate, and the deadlines of each phase's last uploads.
 const SPARE: Duration = Duration::from_secs(60);
 
@@ -49,6 +49,7 @@ pub(super) struct Aftermath {
 impl Siege<'_> {
     pub(super) fn run(&self, settings: &Settings, progress: &mut Progress) -> Result<Aftermath> {
         let seconds = settings.seconds;
+        let to_engage = seconds.clamp(SECONDS_TO_ENGAGE.0, SECONDS_TO_ENGAGE.1);
         let _web = WebServer::start(self.site.server(), self.site.server_address())?;
         let uploads = self.site.add_uploaders(CLIENTS + self.newcomers, settings.family, DEADLINE)?;
         let (early, late) = (&uploads[..CLIENTS.into()], &uploads[self.newcomers.into()..]);
@@ -56,13 +57,13 @@ impl Siege<'_> {
         progress.say("Quiet: the gate is running, and nobody attacks");
         let quiet = upload(early, seconds, progress)?;
 
-        progress.say(&format!("The flood begins, and the gate has {SECONDS_TO_ENGAGE} s to engage"));
-        let limit = Duration::from_secs((SECONDS_TO_ENGAGE + 2 * seconds).into()) + SPARE;
+        progress.say(&format!("The flood begins, and the gate has {to_engage} s to engage"));
+        let limit = Duration::from_secs((to_engage + 2 * seconds).into()) + SPARE;
         let vectors: Vec<_> =
             self.attacks.iter().map(|attack| attack.on(self.site, settings.family)).collect();
         let flood = Flood::start(&self.site.attack, &vectors, limit)?;
         let began = Instant::now();
-        let engaging = upload(early, SECONDS_TO_ENGAGE, progress)?;
+        let engaging = upload(early, to_engage, progress)?;
         progress.say("Defended: the flood goes on");
         let (defended, defended_bps) = self.upload_under(&flood, late, seconds, progress)?;
         let engaged = defence.gate.process.logged(&["admission engaged"]);

@@ -9,7 +9,7 @@ use std::process::Command;
 use serde_json::Value;
 
 const WEIR: &str = env!("CARGO_BIN_EXE_weir");
-/// The default policy takes a second to load, with its programs.
+/// The default policy would need a process of its own.
 const POLICY: &str = "policy = [{ rate = '1mbit' }]";
 
 #[derive(Debug)]

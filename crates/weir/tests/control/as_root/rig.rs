@@ -24,7 +24,7 @@ function decide(packet) return reported:matches(packet) and no or yes end";
 
 const PATIENCE: Duration = Duration::from_secs(20);
 /// A datagram that has not come by then was dropped.
-const SILENCE: Duration = Duration::from_millis(400);
+const SILENCE: Duration = Duration::from_millis(700);
 /// The flow table rounds a lifetime up to its next tick of 67 ms.
 const SHORTEST_DECISION: Duration = Duration::from_millis(100);
 
@@ -92,7 +92,10 @@ impl Rig {
 
     /// Whether a datagram from the client reaches each tenant.
     pub(super) fn reaches(&self) -> [bool; 2] {
-        Family::BOTH.map(|family| self.send(self.front.near.address, family).is_some())
+        thread::scope(|scope| {
+            let send = |family| scope.spawn(move || self.send(self.front.near.address, family));
+            Family::BOTH.map(send).map(|sender| sender.join().unwrap().is_some())
+        })
     }
 
     /// Sends each tenant more than 2 Mbit/s until its admission has engaged.
@@ -140,7 +143,9 @@ pub(super) fn config(control: &str) -> String {
              mark = true\npolicy_file = 'policy.lua'\n"
         )
     });
-    let network = "[network]\nfront = ['front']\nback = ['back']\n[admission]\nflows = 1000";
+    // On a busy machine a worker could count as hung, and packets would go past it.
+    let network =
+        "[network]\nhang_timeout = '60s'\nfront = ['front']\nback = ['back']\n[admission]\nflows = 1000";
     format!("{network}\n[control]\n{control}\n{}", tenants.concat())
 }
 

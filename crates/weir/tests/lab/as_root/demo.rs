@@ -202,6 +202,8 @@ fn an_ordinary_user_can_run_the_demo_whatever_their_settings() {
     weir.uid(NOBODY).gid(NOBODY).current_dir(&home);
     weir.env("PATH", "/usr/bin:/bin").env("HOME", home.path()).env("http_proxy", "127.0.0.1:9");
 
+    // The user inherits this thread's priority, without which a busy machine would starve the flood.
+    weir_lab::acquire_privileges().unwrap();
     let demo = Demo::run(weir, "");
     demo.assert_defended("flood");
     assert_eq!(demo.0["io"], "af_packet");

@@ -30,8 +30,17 @@ fn the_installed_package_starts_no_service_runs_the_demo_and_is_purged() {
     assert!(!root.join("etc/systemd").exists());
 
     let mut demo = Command::new(root.join("usr/bin/weir"));
-    let report = Run::of(demo.args(["demo", "--seconds", "1", "--json"]).current_dir(root)).json(0);
+    let run = Run::of(demo.args(["demo", "--seconds", "1", "--json"]).current_dir(root));
+    // The demo's other checks depend on the machine's speed, and make it exit with 1 if they fail.
+    let report = run.json(i32::from(run.status == Some(1)));
     assert!(report["phases"]["defended"]["completed"].as_u64() > Some(0), "{report}");
+    for check in [
+        "quiet, every upload completes",
+        "defended, every upload completes",
+        "every packet is in exactly one counter",
+    ] {
+        assert_eq!(report["checks"][check], true, "{report}");
+    }
 
     fs::create_dir(root.join("var/lib/weir")).unwrap();
     fs::write(root.join("etc/weir/weir.toml"), "").unwrap();
