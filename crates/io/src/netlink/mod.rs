@@ -32,13 +32,16 @@ pub struct Mirror {
     known: Known,
 }
 
+/// Prefixes in order, and without overlaps.
+#[derive(Clone)]
+struct Watched(Vec<Prefix>);
+
 struct Known {
     table: u32,
     devices: BTreeMap<u32, Device>,
     routes: Routes,
     neighbours: Neighbours,
-    /// Sorted, and without overlaps.
-    watched: Vec<Prefix>,
+    watched: Watched,
     /// These two say what events alone could not keep up to date.
     links_are_stale: bool,
     routes_are_stale: bool,
@@ -106,6 +109,11 @@ pub struct Neighbour {
 impl Mirror {
     /// Mirrors one routing table of the calling thread's network namespace. The main table is 254.
     pub fn open(table: u32) -> io::Result<Self> {
+        Self::open_watching(table, EVERYTHING.into())
+    }
+
+    /// Returns as soon as it has the [watched](Self::watch) routes. The rest of a large table comes while it waits.
+    pub fn open_watching(table: u32, prefixes: Vec<Prefix>) -> io::Result<Self> {
         let events = Connection::subscribe(&[
             libc::RTNLGRP_LINK,
             libc::RTNLGRP_NEIGH,
@@ -115,18 +123,18 @@ impl Mirror {
             libc::RTNLGRP_IPV6_ROUTE,
             RTNLGRP_NEXTHOP,
         ])?;
+        let watched = Watched::new(prefixes);
         let known = Known {
             table,
             devices: BTreeMap::new(),
             routes: Routes::default(),
             neighbours: Neighbours::default(),
-            watched: EVERYTHING.into(),
             links_are_stale: true,
-            routes_are_stale: true,
-            reading: None,
+            routes_are_stale: false,
+            reading: Some(Reading::start(table, Some(watched.clone()))?),
+            watched,
         };
         let mut mirror = Self { events, requests: Connection::open()?, known };
-        mirror.step()?;
         while mirror.known.reading.is_some() {
             mirror.step()?;
         }
@@ -149,10 +157,8 @@ impl Mirror {
     }
 
     /// From now on only routes that overlap these prefixes count as changes. All are still mirrored.
-    pub fn watch(&mut self, mut prefixes: Vec<Prefix>) {
-        prefixes.sort_unstable();
-        prefixes.dedup_by(|later, earlier| earlier.covers(later));
-        self.known.watched = prefixes;
+    pub fn watch(&mut self, prefixes: Vec<Prefix>) {
+        self.known.watched = Watched::new(prefixes);
     }
 
     pub fn links(&self) -> impl Iterator<Item = &LinkInfo> {
@@ -174,7 +180,7 @@ impl Mirror {
     }
 
     pub fn watched_routes(&self) -> impl Iterator<Item = Route<'_>> {
-        self.known.routes.overlapping(&self.known.watched)
+        self.known.routes.overlapping(&self.known.watched.0)
     }
 
     pub fn routes_overlapping<'a>(&'a self, prefix: &Prefix) -> impl Iterator<Item = Route<'a>> {
@@ -240,9 +246,7 @@ impl Known {
         let prefix = event.prefix;
         let effect = self.routes.apply(event);
         self.routes_are_stale |= effect == Effect::Unknown;
-        let at = self.watched.partition_point(|watched| *watched < prefix);
-        let mut nearest = self.watched.iter().skip(at.saturating_sub(1)).take(2);
-        effect == Effect::Changed && nearest.any(|watched| watched.overlaps(&prefix))
+        effect == Effect::Changed && self.watched.overlap(prefix)
     }
 
     fn apply_address(&mut self, message: Message<'_>) {
@@ -275,14 +279,27 @@ impl Known {
     /// Does a part of the work, if there is any. True if watched routes have changed.
     fn read_routes(&mut self) -> io::Result<bool> {
         if self.reading.is_none() && std::mem::take(&mut self.routes_are_stale) {
-            self.reading = Some(Reading::start(self.table)?);
+            self.reading = Some(Reading::start(self.table, None)?);
         }
         let Some(reading) = &mut self.reading else { return Ok(false) };
         let Some((routes, is_sure)) = reading.go_on()? else { return Ok(false) };
-        let changed = !routes.overlapping(&self.watched).eq(self.routes.overlapping(&self.watched));
+        let changed = !routes.overlapping(&self.watched.0).eq(self.routes.overlapping(&self.watched.0));
         (self.routes, self.reading) = (routes, None);
         self.routes_are_stale |= !is_sure;
         Ok(changed)
+    }
+}
+
+impl Watched {
+    fn new(mut prefixes: Vec<Prefix>) -> Self {
+        prefixes.sort_unstable();
+        prefixes.dedup_by(|later, earlier| earlier.covers(later));
+        Self(prefixes)
+    }
+
+    fn overlap(&self, prefix: Prefix) -> bool {
+        let at = self.0.partition_point(|watched| *watched < prefix);
+        self.0.iter().skip(at.saturating_sub(1)).take(2).any(|watched| watched.overlaps(&prefix))
     }
 }
 

@@ -7,6 +7,7 @@ use netlink_packet_core::NLM_F_APPEND;
 use netlink_packet_route::RouteNetlinkMessage::GetRoute;
 use weir_wire::Family;
 
+use super::Watched;
 use super::connection::Connection;
 use super::routes::{self, Effect, Event, Routes};
 
@@ -16,6 +17,8 @@ const MAX_MISSED: usize = 1 << 18;
 pub(super) struct Reading {
     connection: Connection,
     table: u32,
+    /// Other routes are skipped unparsed, which is most of the work.
+    only: Option<Watched>,
     /// The one whose dump is under way. After both come the missed events.
     family: Option<Family>,
     routes: Routes,
@@ -26,11 +29,11 @@ pub(super) struct Reading {
 }
 
 impl Reading {
-    pub(super) fn start(table: u32) -> io::Result<Self> {
+    pub(super) fn start(table: u32, only: Option<Watched>) -> io::Result<Self> {
         let mut connection = Connection::open()?;
         connection.start_dump(GetRoute(routes::of_table(table, Family::V4)))?;
         let (family, routes, missed) = (Some(Family::V4), Routes::default(), VecDeque::new());
-        Ok(Self { connection, table, family, routes, missed, has_lost_events: false, is_sure: true })
+        Ok(Self { connection, table, only, family, routes, missed, has_lost_events: false, is_sure: true })
     }
 
     pub(super) fn so_far(&self) -> &Routes {
@@ -64,7 +67,12 @@ impl Reading {
         while let Some(family) = self.family.filter(|_| count < ROUTES_AT_ONCE) {
             let read = self.connection.read_on(|mut message| {
                 (message.flags, count) = (NLM_F_APPEND, count + 1);
-                if let Some(event) = Event::read(message, self.table) {
+                let is_other = |only: &Watched| {
+                    routes::peek(message.payload, family).is_some_and(|it| !only.overlap(it))
+                };
+                if self.only.as_ref().is_some_and(is_other) {
+                    self.is_sure = false;
+                } else if let Some(event) = Event::read(message, self.table) {
                     self.routes.apply(event);
                 }
             });

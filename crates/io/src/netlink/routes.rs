@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use netlink_packet_core::{NLM_F_APPEND, NLM_F_REPLACE};
+use netlink_packet_core::{NLM_F_APPEND, NLM_F_REPLACE, NlasIterator};
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::route::{
     RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteMetric, RouteNextHopFlags, RouteProtocol,
@@ -19,6 +19,7 @@ use super::{Hop, Route};
 
 /// Marks Weir's own rules and routes. No routing daemon has this number.
 pub(crate) const PROTOCOL: RouteProtocol = RouteProtocol::Other(87);
+const ROUTE_HEADER_LEN: usize = 12;
 
 #[derive(Default)]
 pub(super) struct Routes {
@@ -167,6 +168,16 @@ pub(crate) fn prefix(message: &RouteMessage, family: Family) -> Option<Prefix> {
         _ => None,
     });
     Prefix::new(destination.unwrap_or(Address { family, bits: 0 }), message.header.destination_prefix_length)
+}
+
+/// The prefix of a message that has not been parsed. `None` for a default route.
+pub(super) fn peek(payload: &[u8], family: Family) -> Option<Prefix> {
+    let (&[_, length, ..], attributes) = payload.split_first_chunk::<ROUTE_HEADER_LEN>()?;
+    let destination =
+        NlasIterator::new(attributes).map_while(Result::ok).find(|it| it.kind() == libc::RTA_DST)?;
+    let mut octets = [0; 16];
+    octets.get_mut(..destination.value().len())?.copy_from_slice(destination.value());
+    Prefix::new(Address { family, bits: u128::from_be_bytes(octets) }, length)
 }
 
 fn halves(bits: u128) -> [u64; 2] {

@@ -219,6 +219,9 @@ fn only_watched_routes_count_as_changes() {
             );
             assert!(mirror.watched_routes().eq(mirror.routes().filter(|route| overlaps(route.prefix))));
         }
+        let mut hurried = Mirror::open_watching(TABLE, watched.into()).unwrap();
+        assert!(hurried.routes().eq(mirror.watched_routes()));
+        until(&mut hurried, |hurried| hurried.routes().eq(mirror.routes()));
     });
 }
 

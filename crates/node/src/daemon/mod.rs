@@ -31,7 +31,6 @@ use weir_control::Server;
 use weir_engine::{
     Counters, FlowTable, Governors, Network, Plan, Programs, Role, Settings, TunnelSettings, Vouched, Worker,
 };
-use weir_io::netlink::Mirror;
 use weir_io::ports::{self, Endpoint, Health, Options, Ports, Steering, Tap, Waker, WorkerIo};
 use weir_wire::{Address, Family, Time};
 
@@ -91,7 +90,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
     let tenants = Tenants::new(&settings);
     let mut snapshot = Snapshot::beside(&control.state);
     let claim = Claim::new(control, &tenants)?;
-    let mirror = Mirror::open(network.route_table).context("cannot read the kernel's routes")?;
+    let mirror = targets.open_mirror(network.route_table)?;
     let steering = steering(&mut settings, own_addresses(&mirror))?;
     let workers = network.workers.map_or_else(|| ports::default_workers(&network.ports, network.mode), Ok)?;
     let held_frames = settings.queued_frames as usize

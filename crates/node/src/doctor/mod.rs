@@ -143,7 +143,8 @@ fn judge_start(Config { settings, network, .. }: &mut Config, report: &mut Repor
         }
     }
     if !settings.tunnels.is_empty() {
-        let own = Mirror::open(network.route_table).map(|mirror| daemon::own_addresses(&mirror));
+        let own = Mirror::open_watching(network.route_table, Vec::new())
+            .map(|mirror| daemon::own_addresses(&mirror));
         match own.map_err(Into::into).and_then(|own| daemon::steering(settings, own)) {
             Ok(_) => report.ok("tunnels", "each has an address of this machine as its end"),
             Err(error) => report.relay(Level::Failure, "tunnels", error),

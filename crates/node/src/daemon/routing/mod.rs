@@ -49,13 +49,12 @@ pub(crate) fn own_addresses(mirror: &Mirror) -> Vec<Address> {
 
 impl Routing {
     pub(super) fn new(
-        mut mirror: Mirror,
+        mirror: Mirror,
         network: &config::Network,
         targets: Targets,
         drained: Drained,
     ) -> Result<Self> {
         let announcer = network.bgp.map(|bgp| Announcer::new(bgp, drained)).transpose();
-        mirror.watch(targets.looked_up.clone());
         let mut routing = Self {
             mirror,
             ports: network.ports.clone(),

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::{Context, Result};
 use weir_engine::{Delivery, NextHop, Role, Route, Routes};
+use weir_io::netlink::Mirror;
 use weir_table::PrefixMap;
 use weir_wire::{Family, Prefix};
 
@@ -42,6 +44,10 @@ impl Targets {
         }
         let needed_map = PrefixMap::new(needed.iter().map(|&prefix| (prefix, 0)));
         Self { needed, needed_map, looked_up, offers }
+    }
+
+    pub(crate) fn open_mirror(&self, table: u32) -> Result<Mirror> {
+        Mirror::open_watching(table, self.looked_up.clone()).context("cannot read the kernel's routes")
     }
 
     /// A packet for an announced prefix that a wider route, such as the default, takes upstream would come back.

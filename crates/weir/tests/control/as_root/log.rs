@@ -16,7 +16,7 @@ const UNROUTED: u64 = 3000;
 fn make_noisy(rig: &Rig) {
     let prefixes: Vec<_> = (0..UNROUTED).map(|n| format!("2001:db8:ffff:{n:x}::/64")).collect();
     let tenant = format!("[[tenant]]\nname = 'lost'\nlink = '1gbit'\nprefixes = {prefixes:?}");
-    let config = rig::config("").replace("[admission]", "io = 'af_packet'\n[admission]") + &tenant;
+    let config = rig::config("").replace("'60s'", "'300ms'\nio = 'af_packet'") + &tenant;
     rig.write("weir.toml", &config);
 }
 

@@ -39,6 +39,9 @@ fn a_router_learns_the_prefixes_and_loses_them_to_a_drain_that_outlasts_a_crash(
     let daemon = rig.start();
     peering.expect(BOTH);
     eventually("packets follow the announcement", || rig.reaches() == BOTH);
+    assert!(peering.gate.ask("show route export transit4").unwrap().contains("198.18.2.0/24"));
+    let marked = || peering.upstream.ask("show route all table all").unwrap().matches("(64501,7)").count();
+    eventually("the operator's own filter applies", || marked() == 2);
 
     assert_eq!(rig.json("drain --tenant FOUR")["drained_tenants"], json!(["four"]));
     peering.expect([false, true]);
@@ -61,6 +64,72 @@ fn a_router_learns_the_prefixes_and_loses_them_to_a_drain_that_outlasts_a_crash(
 
 #[test]
 #[ignore = "needs root"]
+fn an_operator_can_withdraw_without_the_daemon() {
+    let peering = Peering::new(STEADY, "");
+    let daemon = peering.rig.start();
+    peering.expect(BOTH);
+    drop(daemon);
+    for (command, routed) in [("disable", NEITHER), ("enable", BOTH)] {
+        peering.gate.ask(&format!("{command} \"weir_lease*\"")).unwrap();
+        peering.expect(routed);
+    }
+    peering.rig.gate().run("ip link del weir-87").unwrap();
+    peering.expect(NEITHER);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_announcement_follows_birds_own_route_to_the_tenant_and_does_not_displace_it() {
+    let peering = Peering::new(STEADY, "");
+    let (rig, server) = (&peering.rig, &peering.rig.back.far);
+    let hops = [2, 3].map(|number| Network::numbered(8).address(number));
+    let mut bird = String::from_utf8(rig.read("bird.conf")).unwrap();
+    for (family, v) in Family::BOTH.into_iter().zip([4, 6]) {
+        let ways = hops.map(|hop| format!("via {}%back onlink", hop.ip(family))).join(" ");
+        bird +=
+            &format!("protocol static tenant{v} {{ ipv{v}; route {} {ways}; }}\n", SERVERS.prefix(family));
+        rig.gate().run(&format!("ip route del {}", SERVERS.prefix(family))).unwrap();
+        rig.gate().run(&format!("ip route add unreachable {} metric 9999", SERVERS.prefix(family))).unwrap();
+    }
+    hops.into_iter().for_each(|hop| server.add_address(hop).unwrap());
+    let _daemon = rig.start();
+    expect_states(rig, ["no_route", "no_route"]);
+    rig.write("bird.conf", &bird);
+    peering.gate.ask("configure").unwrap();
+    peering.expect(BOTH);
+    eventually("packets arrive", || rig.reaches() == BOTH);
+    for family in Family::BOTH {
+        let found = rig.json(&format!("routes {}", server.address.ip(family)));
+        let gateways = hops.map(|hop| hop.ip(family).to_string());
+        assert_eq!(column(&found["routes"][0]["hops"], "gateway"), gateways.each_ref());
+    }
+    peering.gate.ask("disable tenant6").unwrap();
+    peering.expect([true, false]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_tunnelled_tenant_is_announced_while_a_route_leads_to_any_of_its_grantors() {
+    let rig = Rig::new("");
+    rig.weir("keygen /run/far.key", "").text();
+    let far = "[[tenant]]\nname = 'far'\nprefixes = ['198.18.7.0/24', '2001:db8:7::/48']\nlink = '1gbit'
+        key_file = 'far.key'\ngrantors = [{ address = '198.18.8.1' }, { address = '198.18.8.2' }]";
+    rig.write("weir.toml", &format!("[network]\nfront = ['front']\nback = ['back']\n[bgp]\n{STEADY}\n{far}"));
+    let route =
+        |verb, last| rig.gate().run(&format!("ip route {verb} 198.18.8.{last} via 198.18.2.2")).unwrap();
+    route("add", 1);
+    route("add", 2);
+    let _daemon = rig.start();
+    expect_states(&rig, ["announced", "announced"]);
+    route("del", 1);
+    route("del", 2);
+    expect_states(&rig, ["no_route", "no_route"]);
+    route("add", 2);
+    expect_states(&rig, ["announced", "announced"]);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn the_kernel_withdraws_for_a_daemon_that_is_frozen_or_killed() {
     let peering = Peering::new("lease = '2s'\nsettle = '0s'", "");
     let mut daemon = peering.rig.start();
@@ -71,6 +140,8 @@ fn the_kernel_withdraws_for_a_daemon_that_is_frozen_or_killed() {
         daemon.signal(signal).unwrap();
         peering.expect(NEITHER);
         println!("withdrawn {:?} after {signal}", start.elapsed());
+        // The kernel may end a lifetime a few ticks early.
+        thread::sleep(Duration::from_millis(100));
     }
     daemon.logged(&["WARN", "longer than its lease"]).unwrap();
 }

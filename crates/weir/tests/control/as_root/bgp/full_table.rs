@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use weir_lab::{Family, Process};
+use weir_lab::{Family, Network, Process};
 
 use super::{Peering, STEADY};
 use crate::as_root::rig::{self, Rig, eventually};
@@ -92,7 +92,9 @@ fn a_table_from_bird_is_mirrored_through_churn_and_no_packet_is_lost() {
     let peering = Peering::new(STEADY, &table(routes));
     let rig = &peering.rig;
     let config = rig::config(&format!("[bgp]\n{STEADY}")).replace("'always'", "'off'");
-    rig.write("weir.toml", &config.replace("[admission]", "hang_timeout = '60s'\n[admission]"));
+    rig.write("weir.toml", &config);
+    // While BIRD changes a route, the router's kernel can lack it for a moment.
+    rig.front.near.host.route(Network::ALL, rig.front.far.address).unwrap();
     let daemon = rig.start();
     peering.expect([true, true]);
     eventually("packets pass", || rig.reaches() == [true, true]);
@@ -136,7 +138,12 @@ fn a_table_from_bird_is_mirrored_through_churn_and_no_packet_is_lost() {
     let start = Instant::now();
     let daemon = rig.start();
     println!("start: {:.3?}", start.elapsed());
+    timed("the rest of the table", || (), || mirrored(rig) == routes);
     print_memory("after a start", &daemon);
-    timed("settled", || (), || mirrored(rig) == routes);
     timed("drain", || drop(rig.json("drain")), || peering.routed() == [false, false]);
+    rig.json("undrain");
+    peering.expect([true, true]);
+    drop(daemon);
+    let end_lease = || drop(rig.gate().run("ip address flush dev weir-87").unwrap());
+    timed("end of the lease", end_lease, || peering.routed() == [false, false]);
 }

@@ -11,11 +11,13 @@ use super::rig::{self, CLIENTS, Rig, SERVERS, eventually};
 const MANUAL: &str = include_str!("../../../../../../docs/bgp.md");
 /// No pause of a busy machine outlasts this lease.
 const STEADY: &str = "lease = '1h'\nsettle = '0s'\nrestart_grace = '1h'";
+/// What an export filter of the operator's does on the second sessions.
+const MARK: &str = "bgp_community.add((64501,7))";
 
 struct Peering {
     rig: Rig,
     upstream: Bird,
-    _gate: Bird,
+    gate: Bird,
 }
 
 impl Peering {
@@ -38,7 +40,8 @@ impl Peering {
                 .replace(&format!("{network}1"), &address(1))
                 .replace(&format!("{network}2"), &address(2));
             gate += &format!(
-                "protocol bgp from weir_upstream{v} {{ local {} as 64501; neighbor {} as 64500; }}\n",
+                "protocol bgp from weir_upstream{v} {{ local {} as 64501; neighbor {} as 64500;
+                 ipv{v} {{ export filter {{ if source != RTS_INHERIT then reject; {MARK}; accept; }}; }}; }}\n",
                 address(4),
                 address(3)
             );
@@ -58,7 +61,7 @@ impl Peering {
         eventually("all sessions are up", || {
             upstream.ask("show protocols").unwrap().matches("Established").count() == 4
         });
-        Self { rig, upstream, _gate: gate }
+        Self { rig, upstream, gate }
     }
 
     fn configure(&self, bgp: &str) {
