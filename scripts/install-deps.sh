@@ -64,6 +64,8 @@ find_missing() {
         program bird bird2
         program systemd-analyze systemd
         program tshark tshark
+        # Debian 13 has taken it out of the server's package.
+        have promtool || if apt-cache show promtool &>/dev/null; then packages+=(promtool); else packages+=(prometheus); fi
         ;;
     *) fail "usage: $0 [build] [deb] [lab] [lint] [test]" ;;
     esac

@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use weir_text::quote;
 
-use crate::api::{Operation, Route};
+use crate::api::{Nothing, Operation, Route, Text};
 use crate::{Refusal, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -85,6 +85,10 @@ impl Client {
             if [Method::POST, Method::PUT].contains(method) { serde_json::to_vec(body)? } else { Vec::new() };
         let answer = self.send(method.as_str(), target.trim_end_matches('?'), &body)?;
         serde_json::from_slice(&answer).with_context(|| format!("cannot read the answer of {}", self.place()))
+    }
+
+    pub fn text(&self, operation: &Operation<Nothing, Nothing, Text>) -> Result<String> {
+        Ok(String::from_utf8(self.send(operation.route.method.as_str(), operation.route.path, &[])?)?)
     }
 
     /// Sends any request, and returns the body of an answer with the status 200.

@@ -34,8 +34,17 @@ impl Refusal {
         Self::new(StatusCode::CONFLICT, cause)
     }
 
+    pub fn too_many(cause: impl Display) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, cause)
+    }
+
     pub fn unavailable(cause: impl Display) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, cause)
+    }
+
+    /// Puts words before the cause.
+    pub fn after(self, words: &str) -> Self {
+        Self { error: format!("{words}: {}", self.error), ..self }
     }
 
     pub fn at_item(self, index: usize) -> Self {

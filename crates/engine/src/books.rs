@@ -13,6 +13,10 @@ const DROPS_PER_SECOND: f64 = 20.0;
 /// A flow's drops for one reason are recorded once in each period of 17 s.
 const PERIOD_SHIFT: u32 = 34;
 const RECORDED_CELLS: usize = 1 << 14;
+/// About this many packets are drawn in each period, or all if there are fewer.
+const DRAWS: u64 = 100;
+const DRAW_PERIOD: Duration = Duration::from_millis(100);
+const MAX_ONE_IN: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TenantCounters {
@@ -48,8 +52,8 @@ pub struct Sample<'a> {
     pub headers: &'a Headers,
     /// The IP packet. A forwarded one has its TTL lowered.
     pub packet: &'a [u8],
-    /// How many packets it stands for, if it was drawn from all at random. Otherwise it is the first drop of
-    /// its flow for its reason in a while.
+    /// How many packets it stands for, if it was drawn from all at random. Otherwise it is only the first drop
+    /// of its flow for its reason in a while.
     pub weight: Option<u32>,
 }
 
@@ -57,8 +61,10 @@ pub(crate) struct Books {
     pub(crate) counters: Counters,
     /// By index, for every tenant of the plan.
     pub(crate) tenants: Vec<TenantCounters>,
-    pub(crate) one_in: u32,
+    one_in: u32,
     until_draw: u32,
+    /// The start of the present period, and the packets that its draws stand for.
+    period: (Time, u64),
     drops: [Bucket; Reason::ALL.len()],
     recorded: Box<[u32]>,
     hash: KeyedHash,
@@ -66,14 +72,13 @@ pub(crate) struct Books {
 }
 
 impl Books {
-    pub(crate) const DEFAULT_ONE_IN: u32 = 1024;
-
     pub(crate) fn new(tenants: usize, random: &mut impl FnMut() -> u64) -> Self {
         Self {
             counters: Counters::default(),
             tenants: vec![TenantCounters::default(); tenants],
-            one_in: Self::DEFAULT_ONE_IN,
-            until_draw: Self::DEFAULT_ONE_IN,
+            one_in: 1,
+            until_draw: 1,
+            period: (Time(0), 0),
             drops: std::array::from_fn(|_| {
                 Bucket::new(Pace::new(DROPS_PER_SECOND, Duration::from_secs(5), 1))
             }),
@@ -83,9 +88,18 @@ impl Books {
         }
     }
 
-    pub(crate) fn draw_one_in(&mut self, packets: u32) {
-        self.one_in = packets.clamp(1, u32::MAX / 2);
-        self.until_draw = self.until_draw.min(self.one_in);
+    /// Fits the share that is drawn to the traffic of the period, if that is over.
+    #[inline]
+    pub(crate) fn pace_draws(&mut self, now: Time) {
+        let (start, packets) = self.period;
+        if now >= start + DRAW_PERIOD {
+            let periods = ((now - start).as_nanos() / DRAW_PERIOD.as_nanos()) as u64;
+            let one_in = (packets / periods / DRAWS).clamp(1, MAX_ONE_IN) as u32;
+            if one_in < self.one_in {
+                self.until_draw = self.until_draw.min(one_in);
+            }
+            (self.one_in, self.period) = (one_in, (now, 0));
+        }
     }
 
     /// Counts the packet. `ip` is called only if it is a sample for `take`.
@@ -105,24 +119,21 @@ impl Books {
             Fate::Pardoned(reason) => (&mut tenant.pardoned[reason as usize], Some(reason)),
         };
         volume.add(headers);
-        let sample = |weight| Sample {
-            time: now,
-            target: note.target,
-            fate,
-            rule: note.rule,
-            headers,
-            packet: ip(),
-            weight,
-        };
         self.until_draw -= 1;
-        if self.until_draw == 0 {
-            take(sample(Some(self.draw())));
-        }
-        if let Some(reason) = reason
-            && self.drops[reason as usize].has_tokens(now)
-            && self.is_news(now, headers, reason)
-        {
-            take(sample(None));
+        let weight = (self.until_draw == 0).then(|| self.draw());
+        let is_news = reason.is_some_and(|reason| {
+            self.drops[reason as usize].has_tokens(now) && self.is_news(now, headers, reason)
+        });
+        if weight.is_some() || is_news {
+            take(Sample {
+                time: now,
+                target: note.target,
+                fate,
+                rule: note.rule,
+                headers,
+                packet: ip(),
+                weight,
+            });
         }
     }
 
@@ -139,8 +150,14 @@ impl Books {
     /// The gaps are random, so that no periodic traffic hides between them.
     #[cold]
     fn draw(&mut self) -> u32 {
+        let weight = self.one_in;
+        self.period.1 += u64::from(weight);
+        // A flood that begins within a period must not have all its packets drawn.
+        if self.period.1 > 4 * DRAWS * u64::from(weight) {
+            self.one_in = (self.period.1 / DRAWS).min(MAX_ONE_IN) as u32;
+        }
         self.until_draw = self.random.u32(1..2 * self.one_in);
-        self.one_in
+        weight
     }
 
     #[inline(never)]

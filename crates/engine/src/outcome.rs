@@ -6,9 +6,9 @@ use weir_enforce::Verdict;
 use weir_wire::Decision;
 
 macro_rules! reasons {
-    ($($variant:ident $name:literal $meaning:literal,)*) => {
+    ($($variant:ident $name:literal $stage:literal $meaning:literal,)*) => {
         /// Why a packet was dropped. Counters, replay and the manual all take their names from here.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Reason {
             $(#[doc = $meaning] $variant,)*
         }
@@ -20,6 +20,10 @@ macro_rules! reasons {
                 [$($name),*][self as usize]
             }
 
+            pub fn stage(self) -> &'static str {
+                [$($stage),*][self as usize]
+            }
+
             pub fn meaning(self) -> &'static str {
                 [$($meaning),*][self as usize]
             }
@@ -28,32 +32,32 @@ macro_rules! reasons {
 }
 
 reasons! {
-    Malformed "malformed" "Its headers are cut short or contradict each other",
-    Rule "rule" "A `drop` rule matched",
-    Limit "limit" "It exceeded a `limit` rule",
-    Declined "declined" "The policy declined its flow",
-    OverBudget "over_budget" "Its flow exceeded the granted rate",
-    OverSecondaryBudget "over_secondary_budget" "Its flow exceeded its program's rate for SYNs, ICMP and fragments",
-    Unwanted "unwanted" "Its flow's program does not let such a packet through",
-    ProgramFault "program_fault" "Its flow's program returned no known verdict",
-    Unfamiliar "unfamiliar" "It is unlike its flow's known packets, and others like it have just exceeded the flow's rate",
-    Challenged "challenged" "Its source was asked for proof instead",
-    ChallengeAnswered "challenge_answered" "It is the reset that answers a challenge, and is not for the server",
-    UnprovenShare "unproven_share" "Granted flows that are not established had used up their share of the link",
-    ReplyBudget "reply_budget" "What may be replies to its destination had used up their budget",
-    RequestChannel "request_channel" "The request channel was full of requests that rank as high",
-    GrantedChannel "granted_channel" "Its destination's queue in the granted channel was too long",
-    NoTenant "no_tenant" "It is for no tenant, or came by a tunnel that its tenant does not use",
-    TtlExpired "ttl_expired" "Its TTL ran out",
-    TooBig "too_big" "It exceeds the path's MTU and may not be fragmented",
-    NoRoute "no_route" "No route leads to its destination through one of Weir's interfaces",
-    NoNeighbour "no_neighbour" "The next hop did not answer ARP or neighbour discovery in time",
-    NoSession "no_session" "The gate and the grantor have not completed their handshake",
-    Forged "forged" "A tunnel message is unreadable or has the wrong MAC",
-    Replayed "replayed" "A tunnel message was seen before, or is too old",
-    Congested "congested" "A router marked the tunnel packet as congested, and the inner one has no ECN",
-    Overload "overload" "A ring to an interface or another worker was full, or no buffer was free",
-    Shutdown "shutdown" "It was still queued when Weir stopped",
+    Malformed "malformed" "parse" "Its headers are cut short or contradict each other",
+    Rule "rule" "filter" "A `drop` rule matched",
+    Limit "limit" "admit" "It exceeded a `limit` rule",
+    Declined "declined" "admit" "The policy declined its flow",
+    OverBudget "over_budget" "admit" "Its flow exceeded the granted rate",
+    OverSecondaryBudget "over_secondary_budget" "admit" "Its flow exceeded its program's rate for SYNs, ICMP and fragments",
+    Unwanted "unwanted" "admit" "Its flow's program does not let such a packet through",
+    ProgramFault "program_fault" "admit" "Its flow's program returned no known verdict",
+    Unfamiliar "unfamiliar" "admit" "It is unlike its flow's known packets, and others like it have just exceeded the flow's rate",
+    Challenged "challenged" "admit" "Its source was asked for proof instead",
+    ChallengeAnswered "challenge_answered" "admit" "It is the reset that answers a challenge, and is not for the server",
+    UnprovenShare "unproven_share" "admit" "Granted flows that are not established had used up their share of the link",
+    ReplyBudget "reply_budget" "admit" "What may be replies to its destination had used up their budget",
+    RequestChannel "request_channel" "schedule" "The request channel was full of requests that rank as high",
+    GrantedChannel "granted_channel" "schedule" "Its destination's queue in the granted channel was too long",
+    NoTenant "no_tenant" "parse" "It is for no tenant, or came by a tunnel that its tenant does not use",
+    TtlExpired "ttl_expired" "deliver" "Its TTL ran out",
+    TooBig "too_big" "deliver" "It exceeds the path's MTU and may not be fragmented",
+    NoRoute "no_route" "deliver" "No route leads to its destination through one of Weir's interfaces",
+    NoNeighbour "no_neighbour" "deliver" "The next hop did not answer ARP or neighbour discovery in time",
+    NoSession "no_session" "tunnel" "The gate and the grantor have not completed their handshake",
+    Forged "forged" "tunnel" "A tunnel message is unreadable or has the wrong MAC",
+    Replayed "replayed" "tunnel" "A tunnel message was seen before, or is too old",
+    Congested "congested" "tunnel" "A router marked the tunnel packet as congested, and the inner one has no ECN",
+    Overload "overload" "system" "A ring to an interface or another worker was full, or no buffer was free",
+    Shutdown "shutdown" "system" "It was still queued when Weir stopped",
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

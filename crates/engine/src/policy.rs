@@ -63,6 +63,11 @@ impl Policy {
         self.script
     }
 
+    /// For a caller who comes to know the script by another number.
+    pub fn renumber_script(&mut self, numbers: &[usize]) {
+        self.script = self.script.map(|script| numbers[script]);
+    }
+
     /// The decision for a packet of the batch, if there is one now. A request that waits for a script leaves
     /// the batch.
     pub(crate) fn consult(

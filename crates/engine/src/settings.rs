@@ -61,8 +61,7 @@ pub struct TenantSettings {
     pub enforcement: Enforcement,
     /// Forwards what would be dropped, and counts it.
     pub monitors: bool,
-    /// Packets from or to these addresses pass the rules and admission by.
-    pub exempt: Vec<Prefix>,
+
     pub operational: Vec<Match>,
     pub policy: Policy,
     /// `None` treats all sources alike, as the Gatekeeper paper does.

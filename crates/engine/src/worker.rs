@@ -37,9 +37,6 @@ impl Worker {
     /// The frames that a worker holds beyond [`crate::Settings::queued_frames`].
     pub const EXTRA_FRAMES: usize = PARKED_FRAMES + 2 * Batch::CAPACITY;
 
-    /// How many packets a sample stands for, unless [`Self::sample_one_in`] says otherwise.
-    pub const SAMPLE_ONE_IN: u32 = Books::DEFAULT_ONE_IN;
-
     /// `random` yields secret random numbers.
     pub fn new(plan: Arc<Plan>, index: usize, random: &mut impl FnMut() -> u64) -> Result<Self, OutOfMemory> {
         let job = match plan.role {
@@ -115,10 +112,6 @@ impl Worker {
         self.stages.plan = plan;
     }
 
-    pub fn sample_one_in(&mut self, packets: u32) {
-        self.books.draw_one_in(packets);
-    }
-
     /// These must have been made by [`Programs::extended`] from the ones in use. Flows keep their memory.
     pub fn set_programs(&mut self, programs: Arc<Programs>) {
         if let Job::Gate(gate) = &mut self.stages.job {
@@ -138,6 +131,7 @@ impl Worker {
 
     /// Sends what is due, and returns when to call again if nothing arrives before. That may be now.
     pub fn poll(&mut self, now: Time, outside: &mut impl Outside) -> Time {
+        self.books.pace_draws(now);
         let Stages { job, batch, courier, .. } = &mut *self.stages;
         let turn = &mut Turn { now, outside, books: &mut self.books };
         let due = match job {

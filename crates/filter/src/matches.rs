@@ -1,6 +1,6 @@
 //! The conditions of a rule, and what they mean.
 
-use weir_wire::{Headers, Transport, fragment};
+use weir_wire::{Headers, Prefix, Transport, fragment};
 
 use crate::addresses::Addresses;
 use crate::numbers::{Numbers, Pattern};
@@ -47,6 +47,11 @@ impl Match {
             })
             && self.src.as_ref().is_none_or(|src| src.contains(headers.source()))
             && self.dst.as_ref().is_none_or(|dst| dst.contains(headers.destination()))
+    }
+
+    /// The prefixes that `dst` names, with those of its lists.
+    pub fn destinations(&self) -> impl Iterator<Item = Prefix> {
+        self.dst.iter().flat_map(Addresses::sets).flat_map(|set| set.all()).copied()
     }
 
     pub(crate) fn get(&self, field: Field) -> Option<&Numbers> {

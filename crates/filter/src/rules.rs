@@ -41,12 +41,6 @@ pub enum LimitRate {
 }
 
 impl Rules {
-    /// These rules, and then the later ones. Each keeps its line.
-    pub fn followed_by(mut self, later: &Self) -> Self {
-        self.rules.extend_from_slice(&later.rules);
-        self
-    }
-
     /// Gives every rule the line that `line` makes of its own.
     pub fn renumbered(mut self, line: impl Fn(u32) -> u32) -> Self {
         self.rules.iter_mut().for_each(|rule| rule.line = line(rule.line));

@@ -16,21 +16,19 @@ pub fn read_text(path: &Path, max_bytes: u64) -> Result<String, Diagnostic> {
 }
 
 pub fn read_rules(path: &Path) -> Result<Rules, Diagnostic> {
-    parse_rules(path, &read_text(path, MAX_LARGE_BYTES)?)
+    let lists = &mut lists_beside(path, |list| read(list, MAX_LARGE_BYTES));
+    Rules::parse(&path.display().to_string(), &read_text(path, MAX_LARGE_BYTES)?, lists)
 }
 
-pub(crate) fn parse_rules(path: &Path, text: &str) -> Result<Rules, Diagnostic> {
-    Rules::parse(&path.display().to_string(), text, &mut lists_beside(path))
-}
-
-/// Reads the lists that a file names, relative to that file.
-pub(crate) fn lists_beside(file: &Path) -> impl FnMut(&str) -> Result<(String, Vec<u8>), String> {
+/// Finds the lists that a file names, relative to that file.
+pub(crate) fn lists_beside(
+    file: &Path,
+    read: impl Fn(&Path) -> Result<Vec<u8>, String>,
+) -> impl FnMut(&str) -> Result<(String, Vec<u8>), String> {
     move |name| {
         let path = file.with_file_name("").join(name);
         let shown = path.display().to_string();
-        read(&path, MAX_LARGE_BYTES)
-            .map(|bytes| (shown.clone(), bytes))
-            .map_err(|cause| format!("{shown}: {cause}"))
+        read(&path).map(|bytes| (shown.clone(), bytes)).map_err(|cause| format!("{shown}: {cause}"))
     }
 }
 
@@ -45,7 +43,7 @@ pub fn create(path: &Path, mode: u32, text: &str) -> Result<(), Diagnostic> {
     })
 }
 
-pub(crate) fn read(path: &Path, max_bytes: u64) -> Result<Vec<u8>, String> {
+pub fn read(path: &Path, max_bytes: u64) -> Result<Vec<u8>, String> {
     let too_large = || format!("the file is larger than the limit of {max_bytes} bytes");
     let file = File::open(path).map_err(|error| error.to_string())?;
     let stated = file.metadata().map_or(0, |metadata| metadata.len());

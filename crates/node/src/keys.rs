@@ -9,7 +9,7 @@ use crate::files;
 pub type Secret = [u8; 16];
 
 const LABEL: &str = "weir-key-1:";
-const MAX_BYTES: u64 = 4096;
+pub(crate) const MAX_BYTES: u64 = 4096;
 
 /// Writes a new key that only its owner can read.
 pub fn generate(path: &Path) -> Result<(), Diagnostic> {
@@ -17,8 +17,8 @@ pub fn generate(path: &Path) -> Result<(), Diagnostic> {
 }
 
 /// An error never quotes the file, which may hold some other secret.
-pub(crate) fn read(path: &Path) -> Result<Secret, String> {
-    let text = weir_text::decode(files::read(path, MAX_BYTES)?).to_ascii_lowercase();
+pub(crate) fn parse(file: Vec<u8>) -> Result<Secret, String> {
+    let text = weir_text::decode(file).to_ascii_lowercase();
     let mut lines =
         text.lines().filter_map(|line| line.split('#').next()).map(str::trim).filter(|line| !line.is_empty());
     let digits = lines.next().filter(|_| lines.next().is_none()).and_then(|line| line.strip_prefix(LABEL));

@@ -16,6 +16,7 @@ pub mod scripts;
 mod service;
 mod tally;
 pub mod trial;
+mod watch;
 
 pub use service::renounce_privileges;
 pub use tally::{Diverted, Tally};

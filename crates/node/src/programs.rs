@@ -8,9 +8,7 @@ use weir_engine::Programs;
 use weir_text::quote;
 use weir_wire::ProgramId;
 
-use crate::files;
-
-const MAX_OBJECT_BYTES: u64 = 1 << 20;
+pub(crate) const MAX_OBJECT_BYTES: u64 = 1 << 20;
 const MAX_NAME_LEN: usize = 63;
 
 /// The shipped programs, and the operator's own. A shipped one is compiled when it is needed, once in a process.
@@ -36,7 +34,11 @@ impl Catalogue {
         self.name(id).map(|_| id).ok_or_else(unknown)
     }
 
-    pub(crate) fn add(&mut self, name: &str, object: &Path) -> Result<(), String> {
+    pub(crate) fn add(
+        &mut self,
+        name: &str,
+        load: impl FnOnce() -> Result<Program, String>,
+    ) -> Result<(), String> {
         if !(1..=MAX_NAME_LEN).contains(&name.len())
             || name.contains(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c))
         {
@@ -48,10 +50,7 @@ impl Catalogue {
         if self.names().count() == Programs::MAX {
             return Err(format!("at most {} programs are possible", Programs::MAX));
         }
-        let bytes = files::read(object, MAX_OBJECT_BYTES);
-        let loaded = bytes.and_then(|bytes| Program::load(&bytes).map_err(|cause| cause.to_string()));
-        self.own
-            .push((name.into(), Arc::new(loaded.map_err(|cause| format!("{}: {cause}", object.display()))?)));
+        self.own.push((name.into(), Arc::new(load()?)));
         Ok(())
     }
 
@@ -71,4 +70,10 @@ impl Catalogue {
             .chain(self.own.iter().map(|(name, program)| Ok((ProgramId::of(name), program.clone()))))
             .collect()
     }
+}
+
+/// Verifies what was read from a file.
+pub(crate) fn verify(file: &Path, object: Result<Vec<u8>, String>) -> Result<Program, String> {
+    let loaded = object.and_then(|bytes| Program::load(&bytes).map_err(|cause| cause.to_string()));
+    loaded.map_err(|cause| format!("{}: {cause}", file.display()))
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use weir_engine::{Answer, Case, Plan, Question, Reassembly};
 pub use weir_policy::serve;
-use weir_policy::{Dialect, Failure, Host, Launcher, MAX_POLICY_BYTES, Spec};
+use weir_policy::{Dialect, Failure, Host, Launcher, Library, MAX_POLICY_BYTES, Spec};
 use weir_text::Diagnostic;
 use weir_wire::{Decision, Time};
 
@@ -16,6 +16,7 @@ use crate::programs::Catalogue;
 /// The hidden command that makes this program call [`serve`].
 pub const SUBCOMMAND: &str = "policy-process";
 
+pub(crate) const HOSTING_FILE: &str = "(built-in hosting.lua)";
 pub(crate) const MEMORY_BYTES: usize = 256 << 20;
 const TIMEOUT: Duration = Duration::from_millis(50);
 const LOG_PERIOD: Duration = Duration::from_secs(5);
@@ -33,22 +34,44 @@ pub(crate) fn read(file: &Path, dialect: Dialect, catalogue: &Catalogue) -> Resu
 
 /// The default policy.
 pub(crate) fn hosting(catalogue: &Catalogue) -> Spec {
-    spec(Path::new("(built-in hosting.lua)"), weir_policy::HOSTING.into(), Dialect::Weir, catalogue)
+    spec(Path::new(HOSTING_FILE), weir_policy::HOSTING.into(), Dialect::Weir, catalogue)
 }
 
-fn spec(file: &Path, text: String, dialect: Dialect, catalogue: &Catalogue) -> Spec {
+pub(crate) fn uploaded(tenant: &str, text: &str, catalogue: &Catalogue) -> Spec {
+    spec(
+        format!("(policy of {})", tenant.to_ascii_lowercase()).as_ref(),
+        text.into(),
+        Dialect::Weir,
+        catalogue,
+    )
+}
+
+/// The tenant whose uploaded policy has this name.
+pub(crate) fn uploader(file: &Path) -> Option<&str> {
+    file.to_str()?.strip_prefix("(policy of ")?.strip_suffix(')')
+}
+
+pub(crate) fn spec(file: &Path, text: String, dialect: Dialect, catalogue: &Catalogue) -> Spec {
     let programs = catalogue.names().map(String::from).collect();
     Spec { file: file.into(), text, dialect, programs, memory_bytes: MEMORY_BYTES, timeout: TIMEOUT }
 }
 
 pub(crate) fn start(spec: Spec) -> Result<Host, Diagnostic> {
+    Host::start(&launcher(), spec)
+}
+
+pub(crate) fn start_from(spec: Spec, library: Library) -> Result<Host, Diagnostic> {
+    Host::start_from(&launcher(), spec, library)
+}
+
+fn launcher() -> Launcher {
     // This names the running program even after an upgrade has replaced its file.
-    Host::start(&Launcher { program: "/proc/self/exe".into(), args: vec![SUBCOMMAND.into()] }, spec)
+    Launcher { program: "/proc/self/exe".into(), args: vec![SUBCOMMAND.into()] }
 }
 
 impl Script {
-    pub(crate) fn start(spec: Spec) -> Result<Self, Diagnostic> {
-        Ok(Self { host: start(spec)?, reassembly: Reassembly::default(), logged_at: None })
+    pub(crate) fn new(host: Host) -> Self {
+        Self { host, reassembly: Reassembly::default(), logged_at: None }
     }
 
     /// Fragments may be answered in a later call.

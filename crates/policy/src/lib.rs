@@ -24,7 +24,7 @@ pub use feed::{
     FeedId, FeedItem, FeedUpdate, Ledger, MAX_FEED_PREFIXES, MAX_FEED_SIGNATURES, MAX_FEED_TTL, MAX_FEEDS,
     MAX_SIGNATURE_BYTES, SharedLedger,
 };
-pub use host::Host;
+pub use host::{Host, Identity, Library, read_file};
 
 /// The default policy, for networks that have no list of their services. It needs the program `grantedv2`.
 pub const HOSTING: &str = include_str!("../../../policies/hosting.lua");
@@ -38,7 +38,7 @@ pub const MAX_POLICY_BYTES: usize = 16 << 20;
 pub const LOAD_LIMIT: Duration = Duration::from_secs(10);
 
 /// A policy and its limits.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spec {
     /// Names the policy in errors. Its lists lie beside it.
     pub file: PathBuf,
@@ -81,7 +81,7 @@ pub struct Question<'a> {
 }
 
 impl Spec {
-    fn folder(&self) -> &Path {
+    pub fn folder(&self) -> &Path {
         self.file.parent().unwrap_or(Path::new(""))
     }
 }

@@ -75,6 +75,10 @@ enum Command {
     },
     /// Ask or change a running gate or grantor
     Ctl(ctl::Args),
+    /// Watch the tenants and the top talkers of a running gate
+    Top(ctl::top::Args),
+    /// Write a running gate's sampled packets to pcapng, each with its verdict
+    Capture(ctl::capture::Args),
     /// Run a capture through the engine, without transmitting anything
     Replay(replay::Args),
     /// Try out policies and write programs
@@ -111,6 +115,8 @@ fn main() -> ExitCode {
         Command::BirdConfig { config } => router::bird(&config, json),
         Command::Run { config, log } => with_log(log, |log, set_level| run(&config, log, set_level, json)),
         Command::Ctl(args) => ctl::run(args, json),
+        Command::Top(args) => ctl::top::run(args, json),
+        Command::Capture(args) => ctl::capture::run(args, json),
         Command::Replay(args) => replay::run(&args, json),
         Command::Policy(args) => policy::run(args, json),
         Command::PolicyProcess => Ok(weir_node::scripts::serve()),

@@ -33,6 +33,7 @@ pub struct FlowTable {
     entries: HugeArray<FlowEntry>,
     hash: KeyedHash,
     is_shared: bool,
+    displaced: u64,
 }
 
 /// A look-up in progress.
@@ -67,6 +68,7 @@ impl FlowTable {
             entries: HugeArray::zeroed(sets * WAYS)?,
             hash,
             is_shared: false,
+            displaced: 0,
         };
         table.sets.populate();
         table.entries.populate();
@@ -90,6 +92,22 @@ impl FlowTable {
     pub fn occupancy(&self) -> (usize, usize) {
         let used = self.sets.iter().map(|set| find_equal(&set.tags, EMPTY).count_zeros() as usize).sum();
         (used, self.entries.len())
+    }
+
+    /// The flows that are still worth keeping, judged by a part of the table that takes microseconds to read.
+    pub fn estimate_live(&self, now: Time) -> usize {
+        let sets = &self.sets[..self.sets.len().min(1024)];
+        let is_live = |(&tag, kept_until): (&u16, &u16)| {
+            let ahead = kept_until.wrapping_sub(note(epoch(now))) >> GROUP_BITS;
+            usize::from(tag != EMPTY && (1..=PROTECTED).contains(&ahead))
+        };
+        let live: usize = sets.iter().flat_map(|set| set.tags.iter().zip(&set.kept_until)).map(is_live).sum();
+        live * self.sets.len() / sets.len()
+    }
+
+    /// How many flows have lost their slot to another while they were worth keeping.
+    pub fn displaced(&self) -> u64 {
+        self.displaced
     }
 
     /// The first step.
@@ -282,6 +300,7 @@ impl FlowTable {
                 .kept_until
                 .iter()
                 .fold(i16::MAX, |least, note| least.min(note.wrapping_add(shift).cast_signed()));
+            self.displaced += u64::from(least > i16::MAX - note(PROTECTED).cast_signed());
             candidates = find_equal(&set.kept_until, least.cast_unsigned().wrapping_sub(shift));
         }
         let turn = u32::from(probe.turn);

@@ -144,3 +144,14 @@ fn flows_that_died_hours_ago_never_come_to_outrank_an_established_one() {
     arrive(&mut table, 200..201, Time(17_200 * SECOND), Phase::Calm);
     assert_eq!(kept(&table, &known), 1);
 }
+
+#[test]
+fn only_flows_that_are_worth_keeping_count_as_live_or_displaced() {
+    let mut table = table(1);
+    arrive(&mut table, 0..20, Time(0), Phase::Calm);
+    (100..200).for_each(|n| drop(admit(&mut table, &[flow(n)], Time(SECOND), Phase::Calm)));
+    let live = [1, 900].map(|seconds| table.estimate_live(Time(seconds * SECOND)));
+    assert_eq!((live, table.displaced()), ([20, 0], 0));
+    (200..220).for_each(|n| drop(arrive(&mut table, n..n + 1, Time(SECOND), Phase::Calm)));
+    assert_eq!(table.displaced(), 8);
+}

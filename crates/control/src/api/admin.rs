@@ -2,7 +2,7 @@ use hyper::Method;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Nothing, Operation};
+use super::{Access, Changed, Confirming, Nothing, Operation};
 
 pub const HISTORY: Operation<Recent, Nothing, History> = Operation::new(
     "history",
@@ -11,7 +11,7 @@ pub const HISTORY: Operation<Recent, Nothing, History> = Operation::new(
     Access::Tenant,
     "The latest changes, and who made them",
 );
-pub const RELOAD: Operation<Nothing, Nothing, Reloaded> = Operation::new(
+pub const RELOAD: Operation<Confirming, Nothing, Reloaded> = Operation::new(
     "reload",
     Method::POST,
     "/v1/reload",
@@ -79,6 +79,8 @@ pub struct Change {
 pub struct Reloaded {
     /// How many Lua policies run now.
     pub policies: usize,
+    #[serde(flatten)]
+    pub changed: Changed,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -51,8 +51,10 @@ pub struct Explanation {
     pub verdict: String,
     /// The reason for a drop, also one that monitor mode would only count.
     pub reason: Option<String>,
-    /// The line of the rule that matches.
+    /// The line of the tenant's rules file that matches.
     pub rule: Option<u32>,
+    /// The number of the added rule that matches.
+    pub added_rule: Option<u32>,
     pub flow: Option<Flow>,
     /// Each step of the way, in words.
     pub steps: Vec<String>,

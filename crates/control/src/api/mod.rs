@@ -2,9 +2,13 @@
 
 mod admin;
 mod bgp;
+mod code;
 mod feeds;
 mod gate;
 mod node;
+mod rules;
+mod traffic;
+mod undo;
 
 use std::marker::PhantomData;
 
@@ -14,9 +18,13 @@ use serde::{Deserialize, Serialize};
 
 pub use admin::*;
 pub use bgp::*;
+pub use code::*;
 pub use feeds::*;
 pub use gate::*;
 pub use node::*;
+pub use rules::*;
+pub use traffic::*;
+pub use undo::*;
 
 /// The most entries of a list in one answer.
 pub const PAGE: usize = 10_000;

@@ -45,6 +45,8 @@ pub struct Status {
     pub state: String,
     /// Null unless this is a gate with `[bgp]`.
     pub bgp: Option<super::BgpStatus>,
+    /// The changes that will undo themselves unless they are confirmed.
+    pub unconfirmed: usize,
     /// Empty if all is well.
     pub problems: Vec<String>,
 }
@@ -63,6 +65,8 @@ pub struct Tenant {
     pub admission: String,
     /// Whether this node enforces admission now, for the link or for a capacity. A grantor never does.
     pub engaged: bool,
+    /// Whether it is in monitor mode.
+    pub monitor: bool,
     /// The far end of its tunnel, or null for direct delivery.
     pub grantor: Option<String>,
 }

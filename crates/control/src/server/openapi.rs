@@ -33,6 +33,10 @@ impl Description {
         self.describe(&operation.route, &query, body, answer);
     }
 
+    pub(super) fn add_text(&mut self, route: &Route) {
+        self.describe(route, &Value::Null, None, json!({ "text/plain": { "schema": { "type": "string" } } }));
+    }
+
     pub(super) fn finish(mut self) -> Value {
         json!({
             "openapi": "3.1.0",

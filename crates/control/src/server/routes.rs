@@ -20,13 +20,15 @@ use tokio::time::{Instant, timeout_at};
 
 use super::openapi::Description;
 use super::{PATIENCE, Peer};
-use crate::api::{DESCRIBE, Nothing, Operation, Route};
+use crate::api::{DESCRIBE, Nothing, Operation, Route, Text};
 use crate::{Caller, MAX_LOCAL_BODY_BYTES, MAX_REMOTE_BODY_BYTES, Refusal, Tokens};
 
 /// For a whole body.
 const BODY_DEADLINE: Duration = Duration::from_secs(20);
 /// A parser's message can quote all of the input.
 const MAX_CAUSE_CHARS: usize = 300;
+const JSON: &str = "application/json";
+const TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// The operations that a server offers. Their handlers share one `S`.
 pub struct Routes<S> {
@@ -44,7 +46,8 @@ pub struct Call<Q, B> {
     pub body: B,
 }
 
-type Outcome = Result<Vec<u8>, Refusal>;
+/// The type of the answer, and the answer.
+type Outcome = Result<(&'static str, Vec<u8>), Refusal>;
 
 struct Served {
     route: Route,
@@ -74,8 +77,23 @@ impl<S: Send + Sync + 'static> Routes<S> {
             let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
             let body = serde_json::from_slice(if text.is_empty() { b"{}" } else { text });
             let body = body.map_err(|error| malformed("body", &error))?;
-            serde_json::to_vec(&handler(&state, Call { caller, name, query, body })?)
-                .map_err(Refusal::unavailable)
+            let answer = serde_json::to_vec(&handler(&state, Call { caller, name, query, body })?);
+            Ok((JSON, answer.map_err(Refusal::unavailable)?))
+        });
+        self
+    }
+
+    #[must_use]
+    pub fn with_text(
+        mut self,
+        operation: &Operation<Nothing, Nothing, Text>,
+        handler: impl Fn(&S, Call<Nothing, Nothing>) -> Result<Text, Refusal> + Send + Sync + 'static,
+    ) -> Self {
+        self.description.add_text(&operation.route);
+        let state = self.state.clone();
+        self.serve(&operation.route, move |Call { caller, name, query, .. }| {
+            let call = Call { caller, name, query: parse_query(&query)?, body: Nothing {} };
+            Ok((TEXT, handler(&state, call)?.0.into_bytes()))
         });
         self
     }
@@ -84,7 +102,7 @@ impl<S: Send + Sync + 'static> Routes<S> {
         self.description.add(&DESCRIBE);
         let description = std::mem::take(&mut self.description).finish().to_string().into_bytes();
         self.serve(&DESCRIBE.route, move |call| {
-            parse_query::<Nothing>(&call.query).map(|_| description.clone())
+            parse_query::<Nothing>(&call.query).map(|_| (JSON, description.clone()))
         });
         let handler = |served: Vec<_>| {
             let (tokens, served) = (tokens.clone(), Arc::<[_]>::from(served));
@@ -108,12 +126,12 @@ impl<S: Send + Sync + 'static> Routes<S> {
 
 /// `served` holds the operations at the request's path.
 async fn respond(tokens: &Tokens, served: &[Arc<Served>], request: Request) -> Response {
-    let (status, mut body) = match call(tokens, served, request).await {
-        Ok(body) => (StatusCode::OK, body),
-        Err(refusal) => (refusal.status, serde_json::to_vec(&refusal).unwrap_or_default()),
+    let (status, (kind, mut body)) = match call(tokens, served, request).await {
+        Ok(answer) => (StatusCode::OK, answer),
+        Err(refusal) => (refusal.status, (JSON, serde_json::to_vec(&refusal).unwrap_or_default())),
     };
-    body.push(b'\n');
-    let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+    body.extend((kind == JSON).then_some(b'\n'));
+    let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(kind))]);
     if status == StatusCode::UNAUTHORIZED {
         headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     } else if status == StatusCode::METHOD_NOT_ALLOWED {

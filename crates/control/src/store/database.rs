@@ -87,7 +87,7 @@ pub(super) fn write(
         }
         let mut history = transaction.open_table(HISTORY)?;
         history.insert(change.number, serde_json::to_string(change)?.as_str())?;
-        history.remove(change.number.saturating_sub(MAX_HISTORY as u64))?;
+        history.retain_in(..=change.number.saturating_sub(MAX_HISTORY as u64), |_, _| false)?;
     }
     Ok(transaction.commit()?)
 }

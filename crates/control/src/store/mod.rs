@@ -112,17 +112,21 @@ impl Store {
 
     /// Returns when the edits and the note are on the disk. After an error none of them is.
     pub fn commit(&self, note: Note, kind: &str, edits: &[Edit]) -> Result<(), Refusal> {
+        self.commit_numbered(&note, kind, |_| edits).map(drop)
+    }
+
+    /// For edits that depend on the change's number in the history, which it returns.
+    pub fn commit_numbered<E: AsRef<[Edit]>>(
+        &self,
+        note: &Note,
+        kind: &str,
+        edits: impl FnOnce(u64) -> E,
+    ) -> Result<u64, Refusal> {
         let mut disk = self.disk.lock();
-        let change = Change {
-            number: self.history.lock().back().map_or(1, |last| last.number + 1),
-            time_ms: now_ms(),
-            by: note.by.name.clone(),
-            tenant: note.tenant.map(String::from),
-            action: note.action.into(),
-            detail: note.detail,
-        };
-        let expired = std::mem::take(&mut *self.expired.lock());
-        let written = disk.write(&self.path, |open| database::write(open, &change, &expired, kind, edits));
+        let change = self.next_change(note);
+        let (edits, expired) = (edits(change.number), std::mem::take(&mut *self.expired.lock()));
+        let written =
+            disk.write(&self.path, |open| database::write(open, &change, &expired, kind, edits.as_ref()));
         let before = std::mem::replace(&mut *self.problem.lock(), written.clone().err());
         if let Err(cause) = written {
             self.expired.lock().extend(expired);
@@ -141,20 +145,22 @@ impl Store {
             ));
         }
         tracing::debug!(by = change.by, tenant = change.tenant, "{}: {}", change.action, change.detail);
-        let mut history = self.history.lock();
-        if history.len() >= MAX_HISTORY {
-            history.pop_front();
-        }
-        history.push_back(change);
-        Ok(())
+        Ok(self.remember(change))
     }
 
-    /// For a change that has been made and has nothing to store. The log takes the note if the disk will not.
+    /// For a change that has been made and has nothing to store.
     pub fn note(&self, note: Note) {
-        let line = format!("{} by {}: {}", note.action, note.by.name, note.detail);
-        if self.commit(note, "", &[]).is_err() {
-            tracing::warn!("not in the history: {line}");
+        if self.commit_numbered(&note, "", |_| []).is_err() {
+            self.note_unstored(&note);
         }
+    }
+
+    /// For a change that has been made though the disk refused it. The log takes the note, and the history has it
+    /// until the daemon stops. Returns its number.
+    pub fn note_unstored(&self, note: &Note) -> u64 {
+        tracing::warn!("not in the stored history: {} by {}: {}", note.action, note.by.name, note.detail);
+        let _turn = self.disk.lock();
+        self.remember(self.next_change(note))
     }
 
     /// The caller does not put these keys at the same time.
@@ -171,6 +177,33 @@ impl Store {
             self.history.lock().iter().rev().filter(wanted).take(limit).cloned().collect();
         found.reverse();
         found
+    }
+
+    fn next_change(&self, note: &Note) -> Change {
+        Change {
+            number: self.history.lock().back().map_or(1, |last| last.number + 1),
+            time_ms: now_ms(),
+            by: note.by.name.clone(),
+            tenant: note.tenant.map(String::from),
+            action: note.action.into(),
+            detail: note.detail.clone(),
+        }
+    }
+
+    fn remember(&self, change: Change) -> u64 {
+        let (mut history, number) = (self.history.lock(), change.number);
+        if history.len() >= MAX_HISTORY {
+            history.pop_front();
+        }
+        history.push_back(change);
+        number
+    }
+}
+
+impl Edit {
+    pub fn key(&self) -> &str {
+        let (Self::Put { key, .. } | Self::Delete { key }) = self;
+        key
     }
 }
 

@@ -12,7 +12,8 @@ use super::Gate;
 use super::flows::{label, run_program};
 use super::links::Scales;
 use super::siege::Siege;
-use crate::{Destination, Enforcement, Reason, Target};
+use crate::plan::Tenant;
+use crate::{Destination, Enforcement, Plan, Reason, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FlowReport {
@@ -98,11 +99,6 @@ impl Gate {
         is_own
     }
 
-    /// The packets that matched each of a tenant's rules since those last changed, by the rules' order.
-    pub fn rule_hits(&self, tenant: usize) -> &[u64] {
-        self.hits.get(tenant).map_or(&[], |hits| hits)
-    }
-
     /// The packets in this worker's queues.
     pub fn queued(&self) -> usize {
         self.links.queued()
@@ -114,17 +110,14 @@ impl Gate {
         let Destination::Tenant(target) = plan.destination(headers.destination()) else { return None };
         let siege = Siege::of(plan, target, now, &self.dead);
         let tenant = siege.tenant;
-        let mut verdict = [Verdict::default()];
-        tenant.rules.filter.judge(&[*headers], &mut verdict);
-        let ([Verdict { rule, outcome }], flow) = (verdict, tenant.flow(headers.flow()));
+        let ((exempt, rule, outcome), flow) = (judge(plan, tenant, headers), tenant.flow(headers.flow()));
         let known = self.flows.table.find_entry(&flow);
-        let (exempt, engaged) =
-            (tenant.exempts(headers), Scales::new(plan, target).gauge(headers.destination()).engaged);
+        let engaged = Scales::new(plan, target).gauge(headers.destination()).engaged;
         let admits = tenant.enforcement != Enforcement::Never;
         let decides_here = tenant.grantors.tunnels().is_empty() || siege.orphaned;
         Some(Explanation {
             target,
-            rule: rule.map(|rule| tenant.rules.filter.line(rule)),
+            rule,
             limited: matches!(outcome, Outcome::Limit(_)),
             exempt,
             monitored: tenant.monitors,
@@ -182,4 +175,19 @@ impl Gate {
             entry.program().filter(|_| remaining.is_some()).map(|number| self.flows.programs.id(number));
         FlowReport { flow: entry.flow(), state, trust: entry.trust(), remaining, program }
     }
+}
+
+/// Whether the packet is exempt, the line of the rule that matches, and what that does.
+fn judge(plan: &Plan, tenant: &Tenant, headers: &Headers) -> (bool, Option<u32>, Outcome) {
+    for layer in plan.layers(tenant) {
+        if layer.exempt.as_ref().is_some_and(|exempt| exempt.hold(headers)) {
+            return (true, None, Outcome::Allow);
+        }
+        let (Some(book), mut verdict) = (&layer.rules, [Verdict::default()]) else { continue };
+        book.filter.judge(&[*headers], &mut verdict);
+        if let [Verdict { rule: Some(rule), outcome }] = verdict {
+            return (false, Some(book.filter.line(rule)), outcome);
+        }
+    }
+    (false, None, Outcome::Allow)
 }

@@ -24,7 +24,7 @@ use weir_table::OutOfMemory;
 use weir_wire::{Challenge, Decision, Flow, Frame, Headers, Label, Rank, Time, icmp};
 
 use crate::batch::{Runs, Slots};
-use crate::plan::{Rulebook, Tenant};
+use crate::plan::Tenant;
 use crate::{
     Answer, Batch, DecisionCounts, Destination, Enforcement, Note, Packet, Plan, Programs, Question, Reason,
     Vouched,
@@ -37,8 +37,7 @@ pub struct Gate {
     flows: Flows,
     links: Links,
     examiner: Examiner,
-    /// By tenant and rule.
-    hits: Vec<Box<[u64]>>,
+
     /// By tunnel, or empty if every grantor answers.
     dead: Vec<bool>,
     verdicts: [Verdict; Batch::CAPACITY],
@@ -74,7 +73,7 @@ impl Gate {
             flows: Flows::new(&plan, random)?,
             links: Links::new(&plan, random),
             examiner: Examiner::new(&plan, random)?,
-            hits: plan.tenants.iter().map(no_hits).collect(),
+
             dead: Vec::new(),
             doubts: [Default::default(); Batch::CAPACITY],
             verdicts: [Verdict::default(); Batch::CAPACITY],
@@ -110,12 +109,6 @@ impl Gate {
 
     pub(crate) fn set_plan(&mut self, plan: Arc<Plan>) {
         self.links.follow(&self.plan.bottlenecks, &plan);
-        for ((hits, earlier), tenant) in self.hits.iter_mut().zip(&self.plan.tenants).zip(&plan.tenants) {
-            if !Arc::ptr_eq(&earlier.rules, &tenant.rules) {
-                *hits = no_hits(tenant);
-            }
-        }
-        self.hits.extend(plan.tenants[self.plan.tenants.len()..].iter().map(no_hits));
         self.flows.table.set_shared(plan.shares_flows());
         self.plan = plan;
     }
@@ -154,27 +147,29 @@ impl Gate {
 
     #[inline(never)]
     fn filter(&mut self, now: Time, batch: &mut Batch, runs: Runs, exit: &mut impl Exit) {
-        for (first, run) in runs {
-            let target = batch.notes[first].target;
-            let (tenant, hits) = (self.plan.tenant(target), &mut self.hits[target.tenant()][..]);
-            let Rulebook { filter, limits, .. } = &*tenant.rules;
-            // Empty places within the run get verdicts that nobody reads.
-            filter.judge(&batch.headers[run.range()], &mut self.verdicts[run.range()]);
-            for index in run {
-                let (Verdict { rule, outcome }, note) = (self.verdicts[index], &mut batch.notes[index]);
-                if tenant.exempts(&batch.headers[index]) {
-                    note.exempt = true;
-                    continue;
+        for (first, mut open) in runs {
+            let tenant = self.plan.tenant(batch.notes[first].target);
+            for layer in self.plan.layers(tenant) {
+                if let Some(exempt) = &layer.exempt {
+                    for index in open.filter(|&index| exempt.hold(&batch.headers[index])) {
+                        batch.notes[index].exempt = true;
+                        open.remove(index);
+                    }
                 }
-                if let Some(rule) = rule {
-                    hits[rule as usize] += 1;
-                    note.rule = Some(filter.line(rule));
-                }
-                match outcome {
-                    Outcome::Allow => {}
-                    Outcome::Drop => refuse(tenant, batch, index, Reason::Rule, exit),
-                    Outcome::Limit(limit) if limits.take(limit, now, &batch.headers[index]) => {}
-                    Outcome::Limit(_) => refuse(tenant, batch, index, Reason::Limit, exit),
+                let Some(book) = &layer.rules else { continue };
+                // Empty places within the range get verdicts that nobody reads.
+                book.filter.judge(&batch.headers[open.range()], &mut self.verdicts[open.range()]);
+                for index in open {
+                    let Verdict { rule: Some(rule), outcome } = self.verdicts[index] else { continue };
+                    open.remove(index);
+                    book.count_hit(self.worker, rule);
+                    batch.notes[index].rule = Some(book.filter.line(rule));
+                    match outcome {
+                        Outcome::Allow => {}
+                        Outcome::Drop => refuse(tenant, batch, index, Reason::Rule, exit),
+                        Outcome::Limit(limit) if book.limits.take(limit, now, &batch.headers[index]) => {}
+                        Outcome::Limit(_) => refuse(tenant, batch, index, Reason::Limit, exit),
+                    }
                 }
             }
         }
@@ -213,10 +208,6 @@ impl Gate {
         }
         tracked
     }
-}
-
-fn no_hits(tenant: &Tenant) -> Box<[u64]> {
-    vec![0; tenant.rules.len].into()
 }
 
 /// Drops a packet, or in monitor mode lets it go on without a rank.

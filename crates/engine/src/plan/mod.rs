@@ -5,6 +5,7 @@
 
 mod bottleneck;
 mod grantors;
+mod rules;
 mod succession;
 mod tenant;
 
@@ -12,8 +13,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use bottleneck::Bottleneck;
+use rules::Layer;
+pub use rules::Rulebook;
 pub use succession::{Amendment, NeedsRestart};
-pub(crate) use tenant::{Rulebook, Tenant};
+pub(crate) use tenant::Tenant;
 use weir_admit::{Cookies, KeyedBuckets};
 use weir_table::{KeyedHash, PrefixMap};
 use weir_wire::{Address, DscpMap, Flow, Time};
@@ -43,6 +46,10 @@ pub struct Plan {
     /// Each source's challenges and ranked requests, and each destination's replies.
     pub(crate) allowances: Arc<KeyedBuckets>,
     pub(crate) allowance_hash: KeyedHash,
+    /// What was added at run time for all tenants.
+    added: Layer,
+    /// Keys its fractional rules.
+    filter_key: [u8; 16],
     owner: KeyedHash,
     destinations: Arc<PrefixMap>,
 }
@@ -101,6 +108,8 @@ impl Plan {
             allowances: Arc::new(KeyedBuckets::new(ALLOWANCE_CELLS)),
             allowance_hash: KeyedHash::new(&mut *random),
             owner: KeyedHash::new(&mut *random),
+            added: Layer::default(),
+            filter_key: (u128::from(random()) << 64 | u128::from(random())).to_be_bytes(),
             destinations: Arc::default(),
         };
         plan.settle_tenants(settings.tenants, random);
@@ -135,6 +144,15 @@ impl Plan {
         all
     }
 
+    /// The rules that were added for a tenant, or for all.
+    pub fn added_rules(&self, tenant: Option<usize>) -> Option<&Arc<Rulebook>> {
+        tenant.map_or(&self.added, |index| &self.tenants[index].layers[0]).rules.as_ref()
+    }
+
+    pub fn configured_rules(&self, tenant: usize) -> Option<&Arc<Rulebook>> {
+        self.tenants[tenant].layers[1].rules.as_ref()
+    }
+
     /// A target of a later plan has no name here.
     pub fn tenant_name(&self, target: Target) -> &str {
         self.tenants.get(target.tenant as usize).map_or("", |tenant| &tenant.name)
@@ -143,6 +161,12 @@ impl Plan {
     /// The flow that an address pair counts as, at its target.
     pub fn flow(&self, target: Target, pair: Flow) -> Flow {
         self.tenant(target).flow(pair)
+    }
+
+    /// In the order in which they apply.
+    #[inline(always)]
+    pub(crate) fn layers<'a>(&'a self, tenant: &'a Tenant) -> [&'a Layer; 3] {
+        [&self.added, &tenant.layers[0], &tenant.layers[1]]
     }
 
     /// A tunnel carries packets and decisions only for the tenants that use it.

@@ -7,18 +7,21 @@ use weir_filter::Rules;
 use weir_table::PrefixMap;
 use weir_wire::Prefix;
 
-use super::{Bottleneck, ENDPOINT, Plan, Rulebook, Target, Tenant, tenant};
+use super::rules::{Exemptions, Layer};
+use super::{Bottleneck, ENDPOINT, Plan, Rulebook, Target, Tenant};
 use crate::{Map, Settings, TenantSettings};
 
 /// Of the present and all earlier plans together.
 const MAX_BOTTLENECKS: usize = 1 << 20;
 
-/// A change to one tenant.
+/// A change that lasts until the next of its kind. Exemptions and rules for all tenants apply first, then a
+/// tenant's own, and then the rules of its settings.
 pub enum Amendment<'a> {
-    Rules(&'a Rules),
-    Monitor(bool),
-    /// Replaces the exempt addresses.
-    Exempt(&'a [Prefix]),
+    Rules(Option<usize>, &'a Rules),
+    /// Packets from or to these addresses pass the later rules and admission by.
+    Exempt(Option<usize>, &'a [Prefix]),
+    /// Later settings replace this.
+    Monitor(usize, bool),
 }
 
 /// Names what workers cannot change while they run.
@@ -50,17 +53,20 @@ impl Plan {
         fits.then_some(next).ok_or(NeedsRestart("so many tenants and capacities"))
     }
 
-    /// Far quicker than [`Self::succeeded`], since it compiles nothing else. An unknown index changes nothing.
-    pub fn amended(&self, tenant: usize, amendment: Amendment, random: &mut impl FnMut() -> u64) -> Self {
-        let mut next = self.clone();
-        if let Some(tenant) = next.tenants.get_mut(tenant) {
-            match amendment {
-                Amendment::Rules(rules) => tenant.rules = Rulebook::new(rules, tenant.filter_key, random),
-                Amendment::Monitor(monitors) => tenant.monitors = monitors,
-                Amendment::Exempt(prefixes) => tenant.exempt = tenant::exempt(prefixes),
+    /// For a copy of the plan in use. It is far quicker than [`Self::succeeded`], since it compiles nothing else.
+    pub fn amend(&mut self, amendment: Amendment, random: &mut impl FnMut() -> u64) {
+        match amendment {
+            Amendment::Rules(tenant, rules) => {
+                let key = tenant.map_or(self.filter_key, |index| self.tenants[index].filter_key);
+                self.added_mut(tenant).rules = Rulebook::new(rules, key, self.workers, random);
             }
+            Amendment::Exempt(tenant, prefixes) => self.added_mut(tenant).exempt = Exemptions::new(prefixes),
+            Amendment::Monitor(tenant, monitors) => self.tenants[tenant].monitors = monitors,
         }
-        next
+    }
+
+    fn added_mut(&mut self, tenant: Option<usize>) -> &mut Layer {
+        tenant.map_or(&mut self.added, |index| &mut self.tenants[index].layers[0])
     }
 
     pub(super) fn settle_tenants(&mut self, tenants: Vec<TenantSettings>, random: &mut impl FnMut() -> u64) {
@@ -87,7 +93,10 @@ impl Plan {
                 let prefixes = if prefix.is_some() { prefix.as_slice() } else { &settings.prefixes };
                 destinations.extend(prefixes.iter().map(|&prefix| (prefix, index)));
             }
-            put(&mut self.tenants, tenant, Tenant::new(settings, &self.tunnels, random));
+            let added = self.tenants.get(tenant as usize).map(|earlier| earlier.layers[0].clone());
+            let settled =
+                Tenant::new(settings, (&self.tunnels, self.workers), added.unwrap_or_default(), random);
+            put(&mut self.tenants, tenant, settled);
         }
         self.destinations = Arc::new(PrefixMap::new(destinations.into_iter().chain(ends)));
     }

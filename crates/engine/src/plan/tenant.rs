@@ -2,12 +2,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use weir_admit::{Bucket, Pace};
-use weir_filter::{Filter, Match, Rules};
-use weir_table::{KeyedHash, PrefixMap};
-use weir_wire::{Flow, Grant, Headers, Prefix};
+use weir_filter::Match;
+use weir_wire::{Flow, Grant};
 
 use super::grantors::Grantors;
-use crate::gate::Limits;
+use super::rules::{Layer, Rulebook};
 use crate::{Delivery, Enforcement, Policy, TenantSettings, TunnelSettings};
 
 const CHALLENGE_BURST: Duration = Duration::from_millis(100);
@@ -18,7 +17,8 @@ pub(crate) struct Tenant {
     /// False if only an earlier plan had it.
     pub(crate) is_present: bool,
     pub(crate) overhead_bytes: u32,
-    pub(crate) rules: Arc<Rulebook>,
+    /// What was added at run time, and then its rules file.
+    pub(crate) layers: [Layer; 2],
     pub(crate) enforcement: Enforcement,
     pub(crate) monitors: bool,
     pub(crate) operational: Arc<[Match]>,
@@ -29,31 +29,25 @@ pub(crate) struct Tenant {
     pub(crate) solicited: Grant,
     pub(crate) delivery: Delivery,
     pub(crate) grantors: Arc<Grantors>,
-    /// `None` if no address is.
-    pub(crate) exempt: Option<Arc<PrefixMap>>,
+
     pub(super) filter_key: [u8; 16],
     source_mask: u128,
-}
-
-/// A set of rules, with the buckets of its limits.
-pub(crate) struct Rulebook {
-    pub(crate) filter: Filter,
-    pub(crate) limits: Limits,
-    pub(crate) len: usize,
 }
 
 impl Tenant {
     pub(super) fn new(
         settings: TenantSettings,
-        tunnels: &[TunnelSettings],
+        (tunnels, workers): (&[TunnelSettings], usize),
+        added: Layer,
         random: &mut impl FnMut() -> u64,
     ) -> Self {
         let rate = settings.proof.map(|proof| proof.challenges_per_second).filter(|&rate| rate > 0);
+        let rules = Rulebook::new(&settings.rules, settings.filter_key, workers, random);
         Self {
             name: settings.name.into(),
             is_present: true,
             overhead_bytes: settings.overhead_bytes,
-            rules: Rulebook::new(&settings.rules, settings.filter_key, random),
+            layers: [added, Layer { exempt: None, rules }],
             enforcement: settings.enforcement,
             monitors: settings.monitors,
             operational: settings.operational.into(),
@@ -63,7 +57,7 @@ impl Tenant {
             solicited: settings.solicited,
             delivery: settings.delivery,
             grantors: Arc::new(Grantors::new(&settings.grantors, tunnels)),
-            exempt: exempt(&settings.exempt),
+
             filter_key: settings.filter_key,
             source_mask: !u128::MAX.unbounded_shr(settings.ipv6_source_length.into()),
         }
@@ -74,23 +68,4 @@ impl Tenant {
     pub(crate) fn flow(&self, pair: Flow) -> Flow {
         Flow { src: pair.src & self.source_mask, ..pair }
     }
-
-    #[inline]
-    pub(crate) fn exempts(&self, packet: &Headers) -> bool {
-        let holds =
-            |exempt: &Arc<PrefixMap>| exempt.get(packet.source()).or(exempt.get(packet.destination()));
-        self.exempt.as_ref().and_then(holds).is_some()
-    }
-}
-
-impl Rulebook {
-    pub(super) fn new(rules: &Rules, key: [u8; 16], random: &mut impl FnMut() -> u64) -> Arc<Self> {
-        let filter = Filter::new(rules, key);
-        let limits = Limits::new(filter.limits(), KeyedHash::new(random));
-        Arc::new(Self { filter, limits, len: rules.rules().len() })
-    }
-}
-
-pub(super) fn exempt(prefixes: &[Prefix]) -> Option<Arc<PrefixMap>> {
-    (!prefixes.is_empty()).then(|| Arc::new(PrefixMap::new(prefixes.iter().map(|&prefix| (prefix, 0)))))
 }

@@ -81,7 +81,7 @@ pub(crate) fn tenant(n: u8, enforcement: Enforcement) -> TenantSettings {
         filter_key: [0; 16],
         enforcement,
         monitors: false,
-        exempt: Vec::new(),
+
         operational: Vec::new(),
         policy: Policy::new(&[(matches("dport 80"), Decision::Grant(grant))], 5000),
         proof: Some(Proof::default()),

@@ -15,7 +15,9 @@ fn random() -> impl FnMut() -> u64 {
 }
 
 fn amend(gate: &mut Node, amendment: Amendment) {
-    gate.set_plan(gate.plan.amended(0, amendment, &mut random()));
+    let mut plan = Plan::clone(&gate.plan);
+    plan.amend(amendment, &mut random());
+    gate.set_plan(plan);
 }
 
 fn explain(gate: &Node, frame: &[u8]) -> Explanation {
@@ -44,7 +46,7 @@ fn a_thousand_changes_under_a_flood_lose_no_granted_packet() {
         if ms % 2 == 0 {
             // Bursts, so that some are always queued.
             gate.receive(&(0..5).map(|n| client.nth(n).frame()).filter(|_| ms % 20 == 0).collect::<Vec<_>>());
-            amend(gate, Amendment::Rules(&rules(&format!("drop dport {}", 1000 + ms))));
+            amend(gate, Amendment::Rules(Some(0), &rules(&format!("drop dport {}", 1000 + ms))));
         } else {
             let mut tenants = vec![generous(2 + (ms % 7) as u8), generous(1)];
             tenants[1].link_bps += u64::from(ms / 500) * 100_000;
@@ -115,7 +117,7 @@ fn monitor_mode_forwards_everything_at_once_and_counts_what_it_would_drop() {
 #[test]
 fn a_grantor_drops_nothing_that_a_gate_monitors() {
     let mut net = Pair::new(1, ENDS[0], false);
-    amend(&mut net.gate, Amendment::Monitor(true));
+    amend(&mut net.gate, Amendment::Monitor(0, true));
     (0..3).for_each(|_| net.send(Udp { dport: 19, ..udp(PAIRS[0]) }));
     assert_eq!(
         (net.delivered.len(), net.gate.tenant_counters(0).pardoned[Reason::Declined as usize].packets),
@@ -132,12 +134,15 @@ fn an_exempt_source_or_destination_passes_rules_and_admission() {
         .map(|pair| Udp { dport: 19, ..udp(pair) });
     amend(
         &mut gate,
-        Amendment::Exempt(&[Prefix::host(packets[0].src.into()), Prefix::host(packets[1].dst.into())]),
+        Amendment::Exempt(
+            Some(0),
+            &[Prefix::host(packets[0].src.into()), Prefix::host(packets[1].dst.into())],
+        ),
     );
     gate.run(100, |gate, ms| gate.send(packets[ms as usize % 3]));
     assert_eq!(packets.map(|packet| gate.sent_of(packet)), [34, 33, 0]);
     assert!(explain(&gate, &packets[0].frame()).exempt);
-    amend(&mut gate, Amendment::Exempt(&[]));
+    amend(&mut gate, Amendment::Exempt(Some(0), &[]));
     gate.send(packets[0]);
     assert_eq!(gate.stop(), [("rule", 34)]);
 }
@@ -178,21 +183,51 @@ fn rules_count_their_hits_and_a_rare_drop_is_sampled_amid_a_flood() {
         ..tenant(1, Enforcement::Never)
     };
     let (mut gate, client) = (Node::new(settings(1, vec![tenant])), Udp { length: 100, ..udp(PAIRS[0]) });
-    gate.workers[0].sample_one_in(100);
+
     gate.run(1000, |gate, ms| {
         gate.receive(
             &(0..20).map(|n| Udp { dport: 7, ..client.nth(1 + ms * 20 + n) }.frame()).collect::<Vec<_>>(),
         );
         gate.receive(&[Udp { dport: 8, ..client }.frame(), client.frame()]);
     });
-    assert_eq!(gate.workers[0].gate().unwrap().rule_hits(0), [20_000, 1000, 1000]);
-    let (drawn, recorded): (Vec<_>, Vec<_>) =
-        gate.world.samples.iter().partition(|sample| sample.1.is_some());
-    assert!((190..250).contains(&drawn.len()), "{}", drawn.len());
+    assert!(gate.plan.configured_rules(0).unwrap().hits().eq([(1, 20_000), (2, 1000), (3, 1000)]));
+    let drawn: Vec<_> = gate.world.samples.iter().filter(|sample| sample.1.is_some()).collect();
+    let estimate: u32 = drawn.iter().filter_map(|sample| sample.1).sum();
+    assert!(drawn.len() < 2000 && estimate.abs_diff(22_000) < 1500, "{} for {estimate}", drawn.len());
     let forwarded = drawn.iter().find(|sample| sample.0 == Fate::Forwarded && sample.2 == Some(3)).unwrap();
     assert_eq!(forwarded.3, Udp { ttl: 63, ..client }.frame()[14..]);
-    let limited: Vec<_> = recorded.iter().filter(|sample| sample.0 == Fate::Dropped(Reason::Limit)).collect();
-    assert_eq!((limited.len(), limited[0].2, recorded.len()), (1, Some(2), 1 + 100 + 20));
+    assert!(gate.world.samples.len() - drawn.len() <= 1 + 100 + 20);
+
+    let rare = Udp { dport: 8, ..client.nth(30_000) };
+    gate.world.samples.clear();
+    gate.send(rare);
+    assert!(matches!(gate.world.samples[..], [(Fate::Dropped(Reason::Limit), _, Some(2), _)]));
+    gate.wait(300);
+    gate.run(300, |gate, _| gate.send(client));
+    assert_eq!(gate.world.samples.last().unwrap().1, Some(1), "in quiet times every packet is drawn");
+}
+
+#[test]
+fn what_is_added_for_all_tenants_comes_before_a_tenants_own_and_outlasts_new_settings() {
+    let own = || settings(2, vec![TenantSettings { rules: rules("drop"), ..tenant(1, Enforcement::Never) }]);
+    let (mut gate, client) = (Node::new(own()), udp(PAIRS[0]));
+    amend(&mut gate, Amendment::Rules(None, &rules("drop dport 1").renumbered(|_| 50)));
+    amend(&mut gate, Amendment::Rules(Some(0), &rules("allow dport 1,2").renumbered(|_| 60)));
+    amend(&mut gate, Amendment::Exempt(Some(0), &[Prefix::host(client.nth(1).src.into())]));
+    gate.set_plan(gate.plan.succeeded(own(), &mut random()).unwrap());
+    let packets =
+        [(0, 1), (0, 2), (0, 3), (1, 1), (1, 3)].map(|(n, dport)| Udp { dport, ..client.nth(n) }.frame());
+    let found = packets
+        .each_ref()
+        .map(|frame| explain(&gate, frame))
+        .map(|found| (found.rule, found.outcome.is_ok()));
+    assert_eq!(
+        found,
+        [(Some(50), false), (Some(60), true), (Some(1), false), (Some(50), false), (None, true)]
+    );
+    gate.receive(&packets);
+    assert!(gate.plan.added_rules(None).unwrap().hits().eq([(50, 2)]));
+    assert_eq!(gate.stop(), [("rule", 3)]);
 }
 
 #[test]

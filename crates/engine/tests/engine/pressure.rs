@@ -77,6 +77,7 @@ fn an_address_is_held_to_its_own_capacity_while_the_link_has_room() {
     gate.take_sent();
     gate.run(1000, traffic);
     assert_eq!(gate.sent_of(large), 5000);
-    assert!((970..=995).contains(&(gate.take_sent().len() - 5000)), "99% of the capacity");
+    let held = gate.take_sent().len() - 5000;
+    assert!((970..=995).contains(&held), "{held} is not 99% of the capacity");
     assert_eq!(gate.stop_with_reasons(), ["over_budget", "granted_channel", "shutdown"]);
 }

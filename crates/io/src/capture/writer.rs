@@ -27,7 +27,12 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn write(&mut self, record: &Record<'_>) -> io::Result<()> {
-        if record.bytes.len() > MAX_RECORD_BYTES {
+        self.write_commented(record, "")
+    }
+
+    /// Only pcapng has room for the comment.
+    pub fn write_commented(&mut self, record: &Record<'_>, comment: &str) -> io::Result<()> {
+        if record.bytes.len() > MAX_RECORD_BYTES || comment.len() > u16::MAX.into() {
             return Err(unwritable("the packet is too long for a capture"));
         }
         self.start()?;
@@ -47,9 +52,21 @@ impl<W: Write> Writer<W> {
                 let (time, digits) = ticks(record.time);
                 let id = self.interface(record.link_type, digits)?;
                 let fields = [id, (time >> 32) as u32, time as u32, len, wire_len];
-                self.block(ENHANCED_PACKET, &fields, record.bytes)
+                if comment.is_empty() {
+                    return self.block(ENHANCED_PACKET, &fields, &[record.bytes]);
+                }
+                let (option, end_of_options) = (pair(1, comment.len() as u16).to_le_bytes(), [0; 4]);
+                self.block(
+                    ENHANCED_PACKET,
+                    &fields,
+                    &[record.bytes, &option, comment.as_bytes(), &end_of_options],
+                )
             }
         }
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
     }
 
     pub fn finish(mut self) -> io::Result<W> {
@@ -85,13 +102,16 @@ impl<W: Write> Writer<W> {
         Ok(id)
     }
 
-    fn block(&mut self, kind: u32, fields: &[u32], bytes: &[u8]) -> io::Result<()> {
-        let padded_len = bytes.len().next_multiple_of(4);
+    /// Each of the parts is padded.
+    fn block(&mut self, kind: u32, fields: &[u32], parts: &[&[u8]]) -> io::Result<()> {
+        let padded_len: usize = parts.iter().map(|part| part.len().next_multiple_of(4)).sum();
         let len = (FRAMING_LEN + size_of_val(fields) + padded_len) as u32;
         self.words(&[kind, len])?;
         self.words(fields)?;
-        self.out.write_all(bytes)?;
-        self.out.write_all(&[0; 3][..padded_len - bytes.len()])?;
+        for part in parts {
+            self.out.write_all(part)?;
+            self.out.write_all(&[0; 3][..part.len().next_multiple_of(4) - part.len()])?;
+        }
         self.words(&[len])
     }
 

@@ -25,7 +25,7 @@ pub use packet::{Tap, guard};
 pub use steering::{Endpoint, MAX_ENDPOINTS, MAX_OWN_ADDRESSES, MAX_PREFIXES, Steering};
 pub use survey::{Survey, XdpSupport, survey};
 pub use wake::Waker;
-use weir_wire::Address;
+use weir_wire::{Address, Prefix};
 use worker::Losses;
 pub use worker::WorkerIo;
 
@@ -189,6 +189,18 @@ impl Ports {
         match &mut self.backend {
             Backend::Xdp(xdp) => xdp.update(&own, &interfaces),
             Backend::Packet(packet) => packet.update(own, &interfaces),
+        }
+    }
+
+    /// Replaces the tenants' prefixes. Call it in the ports' network namespace.
+    pub fn set_prefixes(&mut self, prefixes: &[Prefix]) -> Result<(), Error> {
+        let prefixes = steering::normalised_prefixes(prefixes)?;
+        match &mut self.backend {
+            Backend::Xdp(xdp) => xdp.set_prefixes(&prefixes),
+            Backend::Packet(packet) => {
+                let interfaces: Vec<_> = interface::look_up(&self.specs)?.into_iter().flatten().collect();
+                packet.set_prefixes(prefixes, &interfaces)
+            }
         }
     }
 

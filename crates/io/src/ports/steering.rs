@@ -35,28 +35,27 @@ pub struct Endpoint {
 
 /// The tables that all `AF_PACKET` receivers share. Each is sorted.
 pub(super) struct Tables {
-    prefixes: Vec<Prefix>,
+    prefixes: Mutex<Arc<[Prefix]>>,
     tunnels: Vec<(Address, u16)>,
     own: Mutex<Arc<[Address]>>,
-    own_version: AtomicU64,
+    version: AtomicU64,
 }
 
 /// One receiver's view of the tables.
 pub(super) struct Selector {
     tables: Arc<Tables>,
     takes_tenants: bool,
+    prefixes: Arc<[Prefix]>,
     own: Arc<[Address]>,
-    own_version: u64,
+    version: u64,
 }
 
 impl Steering {
-    /// Checks the limits, sorts, and leaves out prefixes that others cover.
+    /// Checks the limits, and sorts.
     pub(super) fn normalised(&self) -> Result<Self, Error> {
-        within_limit(self.prefixes.len(), MAX_PREFIXES, "tenant prefixes")?;
+        let prefixes = normalised_prefixes(&self.prefixes)?;
         within_limit(self.endpoints.len(), MAX_ENDPOINTS, "tunnel ends")?;
-        let mut prefixes = self.prefixes.clone();
-        prefixes.sort_unstable();
-        prefixes.dedup_by(|later, kept| kept.covers(later));
+
         Ok(Self { prefixes, endpoints: self.endpoints.clone(), own: normalised_own(&self.own)? })
     }
 
@@ -69,6 +68,14 @@ impl Steering {
     }
 }
 
+/// Leaves out those that others cover.
+pub(super) fn normalised_prefixes(prefixes: &[Prefix]) -> Result<Vec<Prefix>, Error> {
+    within_limit(prefixes.len(), MAX_PREFIXES, "tenant prefixes")?;
+    let mut prefixes = sorted(prefixes.to_vec());
+    prefixes.dedup_by(|later, kept| kept.covers(later));
+    Ok(prefixes)
+}
+
 pub(super) fn normalised_own(own: &[Address]) -> Result<Vec<Address>, Error> {
     within_limit(own.len(), MAX_OWN_ADDRESSES, "addresses of this machine")?;
     Ok(sorted(own.to_vec()))
@@ -77,31 +84,43 @@ pub(super) fn normalised_own(own: &[Address]) -> Result<Vec<Address>, Error> {
 impl Tables {
     pub(super) fn new(normalised: &Steering) -> Arc<Self> {
         Arc::new(Self {
-            prefixes: normalised.prefixes.clone(),
+            prefixes: Mutex::new(normalised.prefixes.as_slice().into()),
             tunnels: normalised.tunnels(),
             own: Mutex::new(normalised.own.as_slice().into()),
-            own_version: AtomicU64::new(1),
+            version: AtomicU64::new(1),
         })
+    }
+
+    pub(super) fn set_prefixes(&self, normalised: Vec<Prefix>) {
+        *self.prefixes.lock().unwrap_or_else(PoisonError::into_inner) = normalised.into();
+        self.version.fetch_add(1, Ordering::Release);
     }
 
     pub(super) fn set_own(&self, normalised: Vec<Address>) {
         *self.own.lock().unwrap_or_else(PoisonError::into_inner) = normalised.into();
-        self.own_version.fetch_add(1, Ordering::Release);
+        self.version.fetch_add(1, Ordering::Release);
     }
 }
 
 impl Selector {
     pub(super) fn new(tables: &Arc<Tables>) -> Self {
-        Self { tables: tables.clone(), takes_tenants: false, own: Arc::default(), own_version: 0 }
+        Self {
+            tables: tables.clone(),
+            takes_tenants: false,
+            prefixes: Arc::default(),
+            own: Arc::default(),
+            version: 0,
+        }
     }
 
     /// Call before each batch.
     pub(super) fn refresh(&mut self, takes_tenants: bool) {
         self.takes_tenants = takes_tenants;
-        let version = self.tables.own_version.load(Ordering::Acquire);
-        if version != self.own_version {
+        let version = self.tables.version.load(Ordering::Acquire);
+        if version != self.version {
+            self.prefixes = self.tables.prefixes.lock().unwrap_or_else(PoisonError::into_inner).clone();
             self.own = self.tables.own.lock().unwrap_or_else(PoisonError::into_inner).clone();
-            self.own_version = version;
+            self.version = version;
         }
     }
 
@@ -113,7 +132,7 @@ impl Selector {
     }
 
     fn is_tenants(&self, address: Address) -> bool {
-        let prefixes = &self.tables.prefixes;
+        let prefixes = &self.prefixes;
         let candidates = prefixes.partition_point(|prefix| prefix.address() <= address);
         prefixes[..candidates].last().is_some_and(|prefix| prefix.contains(address))
     }

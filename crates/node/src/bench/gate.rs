@@ -183,7 +183,7 @@ fn settings(role: Role, options: &GateOptions, prefixes: &[Prefix], rules: &Rule
             false => Enforcement::Always,
         },
         monitors: false,
-        exempt: Vec::new(),
+
         operational: Vec::new(),
         policy: Policy::new(&[(Match::default(), Decision::Grant(grant))], 0),
         proof: options.proof,

@@ -3,16 +3,18 @@
 use std::env;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Deserialize;
 use weir_control::Identity;
-use weir_text::quote;
+use weir_text::{quote, units};
 
 use super::Purpose;
 use super::schema::Text;
-use super::source::{Checked, Source};
+use super::source::{Checked, Source, or};
 
 const MAX_SOCKET_PATH_BYTES: usize = 107;
+const WEEK: Duration = Duration::from_secs(7 * 86_400);
 
 pub struct Control {
     pub socket: PathBuf,
@@ -20,6 +22,8 @@ pub struct Control {
     pub socket_is_default: bool,
     pub group: Option<String>,
     pub state: PathBuf,
+    /// How long sampled drops are kept.
+    pub keep_drops: Duration,
     pub tcp: Option<(SocketAddr, Identity)>,
 }
 
@@ -29,6 +33,7 @@ pub(super) struct Written {
     socket: Option<Text>,
     group: Option<Text>,
     state: Option<Text>,
+    keep_drops: Option<Text>,
     listen: Option<Text>,
     certificate_file: Option<Text>,
     key_file: Option<Text>,
@@ -50,6 +55,7 @@ pub(super) fn read(source: &Source, config: &Path, written: &Written, purpose: P
         socket_is_default: written.socket.is_none() && written.group.is_none(),
         group: written.group.as_ref().map(|group| group.get_ref().trim().into()),
         state: written.state.as_ref().map_or_else(|| Ok(default_state(config)), path)?,
+        keep_drops: or(&written.keep_drops, WEEK, |text| source.quantity(text, units::duration, "0s", "7d"))?,
         tcp: tcp(source, written, purpose)?,
     })
 }

@@ -4,16 +4,21 @@ mod bgp;
 mod control;
 mod policy;
 mod schema;
+mod shelf;
 mod source;
 mod tenant;
 mod tunnels;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use bgp::Bgp;
 pub use control::Control;
+pub(crate) use policy::MAX_SCRIPTS;
 use policy::Policies;
+pub use shelf::Shelf;
+pub(crate) use shelf::{Kind, Stamp};
 use source::{Checked, Source, or};
 pub(crate) use tenant::ETHERNET_HEADER_BYTES;
 use tunnels::Tunnels;
@@ -48,6 +53,16 @@ pub struct Config {
     pub warnings: Vec<Diagnostic>,
     /// The files that it names.
     pub files: Vec<PathBuf>,
+    pub shelf: Arc<Shelf>,
+    pub program_names: Vec<String>,
+}
+
+/// What came through the API, and takes the place of what the configuration names. Names are in lower case.
+#[derive(Default)]
+pub(crate) struct Uploads {
+    /// By tenant.
+    pub policies: BTreeMap<String, Arc<str>>,
+    pub programs: BTreeMap<String, Vec<u8>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -73,12 +88,17 @@ pub enum Purpose {
 
 impl Config {
     pub fn load(path: &Path, purpose: Purpose) -> Result<Self, Diagnostic> {
-        Self::parse(path, &files::read_text(path, MAX_BYTES)?, purpose)
+        Self::load_from(path, purpose, Arc::default(), &Uploads::default())
     }
 
-    /// `path` names the text in diagnostics, and other files are found beside it.
-    pub fn parse(path: &Path, text: &str, purpose: Purpose) -> Result<Self, Diagnostic> {
-        let source = Source::new(path, text);
+    pub(crate) fn load_from(
+        path: &Path,
+        purpose: Purpose,
+        shelf: Arc<Shelf>,
+        uploads: &Uploads,
+    ) -> Result<Self, Diagnostic> {
+        let text = shelf.read_text(path, MAX_BYTES)?;
+        let source = Source::new(path, &text, &shelf);
         let file = source.parse()?;
         if let Some(version) = file.version.as_ref().filter(|version| *version.get_ref() != VERSION) {
             return Err(source.error(version, format!("this Weir reads only version {VERSION}")));
@@ -91,7 +111,7 @@ impl Config {
         let control = control::read(&source, path, &file.control, purpose)?;
         check_tenant_list(&source, &file.tenant)?;
         let mut tunnels = Tunnels::new(role, purpose);
-        let mut policies = Policies::new(&source, &file)?;
+        let mut policies = Policies::new(&source, &file, uploads)?;
         let tenants =
             file.tenant.iter().map(|entry| tenant::read(&source, entry, &mut tunnels, &mut policies));
         let tenants = tenants.collect::<Checked<_>>()?;
@@ -109,16 +129,19 @@ impl Config {
             tunnels,
             tenants,
         };
-        let (warnings, files) = source.finish();
+        let (warnings, mut files) = source.finish();
+        files.extend(shelf.paths());
         Ok(Self {
             path: path.into(),
             settings,
-            scripts: policies.into_scripts(),
             announced: file.tenant.iter().map(|it| network.bgp.is_some() && it.is_announced()).collect(),
+            program_names: policies.program_names(),
+            scripts: policies.into_scripts(),
             network,
             control,
             warnings,
             files,
+            shelf,
         })
     }
 
@@ -140,10 +163,17 @@ impl Config {
     }
 }
 
+impl Uploads {
+    /// Names an uploaded program in diagnostics.
+    pub(crate) fn program_file(name: &str) -> String {
+        format!("(program {name})")
+    }
+}
+
 /// The front and back interfaces. Opens no file that the configuration names, so it works when one is broken.
 pub fn interfaces(path: &Path) -> Result<Vec<String>, Diagnostic> {
-    let text = files::read_text(path, MAX_BYTES)?;
-    let source = Source::new(path, &text);
+    let (text, shelf) = (files::read_text(path, MAX_BYTES)?, Shelf::default());
+    let source = Source::new(path, &text, &shelf);
     let network = network(&source, path, &source.parse()?.network, Purpose::Live)?;
     Ok(network.ports.into_iter().map(|port| port.name).collect())
 }

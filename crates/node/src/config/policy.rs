@@ -1,19 +1,22 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use toml::Spanned;
 use weir_engine::{Policy, Programs, Role};
 use weir_filter::Match;
-use weir_policy::{Dialect, Spec};
-use weir_text::units;
+use weir_policy::{Dialect, MAX_POLICY_BYTES, Spec};
+use weir_text::{Diagnostic, units};
 use weir_wire::{Basis, Decision, Grant, ProgramId, Terms};
 
+use super::Uploads;
 use super::schema::{self, PolicyEntry};
 use super::source::{Checked, Source, or};
-use crate::programs::Catalogue;
+use crate::programs::{self, Catalogue, MAX_OBJECT_BYTES};
 use crate::scripts;
 
 /// Each is a process and a thread.
-const MAX_SCRIPTS: usize = 64;
+pub(crate) const MAX_SCRIPTS: usize = 64;
 const FALLBACK: Grant = Grant::new(64_000, 16_000, 10_000);
 const MAX_ENTRIES: usize = 100_000;
 
@@ -28,24 +31,44 @@ pub(super) struct Policies {
     /// The programs that policy entries name.
     named: Vec<ProgramId>,
     scripts: Vec<Spec>,
+    uploaded: BTreeMap<String, Arc<str>>,
 }
 
 impl Policies {
-    pub(super) fn new(source: &Source, file: &schema::File) -> Checked<Self> {
+    pub(super) fn new(source: &Source, file: &schema::File, uploads: &Uploads) -> Checked<Self> {
         let mut catalogue = Catalogue::default();
         for (name, path) in &file.programs {
-            catalogue.add(name.get_ref(), &source.path(path)).map_err(|cause| source.error(name, cause))?;
+            let path = source.path(path);
+            if !uploads.programs.contains_key(&name.get_ref().to_ascii_lowercase()) {
+                let verify = || programs::verify(&path, source.read(&path, MAX_OBJECT_BYTES));
+                catalogue.add(name.get_ref(), verify).map_err(|cause| source.error(name, cause))?;
+            }
+        }
+        for (name, object) in &uploads.programs {
+            let verify = || weir_enforce::Program::load(object).map_err(|cause| cause.to_string());
+            catalogue
+                .add(name, verify)
+                .map_err(|cause| Diagnostic::of_file(Uploads::program_file(name), cause))?;
         }
         let entries = file.tenant.iter().flat_map(|tenant| tenant.policy.iter().chain(&tenant.solicited));
         let named =
             entries.filter_map(|entry| catalogue.find(entry.get_ref().program.as_ref()?.get_ref()).ok());
-        Ok(Self { named: named.collect(), catalogue, scripts: Vec::new() })
+        Ok(Self {
+            named: named.collect(),
+            catalogue,
+            scripts: Vec::new(),
+            uploaded: uploads.policies.clone(),
+        })
     }
 
     /// Only a gate runs programs. A script or a remote grantor may choose any.
     pub(super) fn programs(&self, role: Role, has_tunnels: bool) -> Result<Programs, String> {
         let any = has_tunnels || !self.scripts.is_empty();
         self.catalogue.load(|id| role == Role::Gate && (any || self.named.contains(&id)))
+    }
+
+    pub(super) fn program_names(&self) -> Vec<String> {
+        self.catalogue.names().map(String::from).collect()
     }
 
     pub(super) fn into_scripts(self) -> Vec<Spec> {
@@ -78,6 +101,21 @@ impl Policies {
     ) -> Checked<Policy> {
         let fallback =
             or(&tenant.fallback, Decision::Grant(FALLBACK), |entry| self.for_every_packet(source, entry))?;
+        let memory =
+            |text: &_| source.quantity(text, units::bytes, "16MiB", "64GiB").map(|bytes| bytes as usize);
+        if let Some(text) =
+            self.uploaded.get(&tenant.name.get_ref().to_ascii_lowercase()).filter(|_| runs_here)
+        {
+            let spec = scripts::uploaded(tenant.name.get_ref(), text, &self.catalogue);
+            if self.scripts.len() >= MAX_SCRIPTS {
+                return Err(Diagnostic::of_file(
+                    spec.file.display(),
+                    format!("at most {MAX_SCRIPTS} Lua policies are possible"),
+                ));
+            }
+            let memory_bytes = or(&tenant.policy_memory, scripts::MEMORY_BYTES, memory)?;
+            return Ok(Policy::scripted(self.add(Spec { memory_bytes, ..spec }), fallback));
+        }
         let Some(file) = &tenant.policy_file else {
             let is_default = tenant.policy.is_empty();
             let cause = "this needs a `policy_file`";
@@ -106,8 +144,6 @@ impl Policies {
         }
         let dialects = [("weir", Dialect::Weir), ("gatekeeper", Dialect::Gatekeeper)];
         let dialect = or(&tenant.policy_dialect, Dialect::Weir, |text| source.word(text, &dialects))?;
-        let memory =
-            |text: &_| source.quantity(text, units::bytes, "16MiB", "64GiB").map(|bytes| bytes as usize);
         let memory_bytes = or(&tenant.policy_memory, scripts::MEMORY_BYTES, memory)?;
         if !runs_here {
             return Ok(Policy::constant(fallback));
@@ -122,8 +158,9 @@ impl Policies {
         if self.scripts.len() >= MAX_SCRIPTS {
             return Err(source.error(file, format!("at most {MAX_SCRIPTS} policy files are possible")));
         }
-        let spec =
-            scripts::read(&path, dialect, &self.catalogue).map_err(|cause| source.error(file, cause))?;
+        let text =
+            source.read_text(&path, MAX_POLICY_BYTES as u64).map_err(|cause| source.error(file, cause))?;
+        let spec = scripts::spec(&path, text, dialect, &self.catalogue);
         Ok(Policy::scripted(self.add(Spec { memory_bytes, ..spec }), fallback))
     }
 

@@ -15,6 +15,7 @@ use weir_text::{Diagnostic, quote};
 use weir_wire::Prefix;
 
 use super::schema::{File, Number, Text};
+use super::{Kind, Shelf};
 use crate::files;
 
 pub(super) type Checked<T> = Result<T, Diagnostic>;
@@ -25,12 +26,13 @@ pub(super) struct Source<'a> {
     line_starts: Vec<usize>,
     warnings: RefCell<Vec<Diagnostic>>,
     files: RefCell<Vec<PathBuf>>,
+    shelf: &'a Shelf,
 }
 
 impl<'a> Source<'a> {
-    pub(super) fn new(path: &'a Path, text: &'a str) -> Self {
+    pub(super) fn new(path: &'a Path, text: &'a str, shelf: &'a Shelf) -> Self {
         let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        Self { path, text, line_starts, warnings: RefCell::default(), files: RefCell::default() }
+        Self { path, text, line_starts, warnings: RefCell::default(), files: RefCell::default(), shelf }
     }
 
     pub(super) fn parse(&self) -> Checked<File> {
@@ -74,6 +76,19 @@ impl<'a> Source<'a> {
         let path = self.path.with_file_name("").join(name.get_ref());
         self.files.borrow_mut().push(path.clone());
         path
+    }
+
+    pub(super) fn read(&self, path: &Path, max_bytes: u64) -> Result<Vec<u8>, String> {
+        self.shelf.read(path, Kind::Other, max_bytes)
+    }
+
+    pub(super) fn read_text(&self, path: &Path, max_bytes: u64) -> Checked<String> {
+        self.shelf.read_text(path, max_bytes)
+    }
+
+    /// Reads the lists that a file names.
+    pub(super) fn lists_beside(&self, file: &Path) -> impl FnMut(&str) -> Result<(String, Vec<u8>), String> {
+        files::lists_beside(file, |path| self.shelf.read(path, Kind::List, files::MAX_LARGE_BYTES))
     }
 
     pub(super) fn word<T: Copy>(&self, text: &Text, choices: &[(&str, T)]) -> Checked<T> {
@@ -133,12 +148,10 @@ impl<'a> Source<'a> {
 
     pub(super) fn matches(&self, text: &Text) -> Checked<Match> {
         let parsed =
-            Match::parse(text.get_ref(), &mut files::lists_beside(self.path)).map_err(
-                |error| match error {
-                    MatchError::Text(cause) => self.error(text, cause),
-                    MatchError::List(diagnostic) => diagnostic,
-                },
-            )?;
+            Match::parse(text.get_ref(), &mut self.lists_beside(self.path)).map_err(|error| match error {
+                MatchError::Text(cause) => self.error(text, cause),
+                MatchError::List(diagnostic) => diagnostic,
+            })?;
         self.warn(parsed.never_matches().map(|why| self.error(text, format!("this can never match: {why}"))));
         Ok(parsed)
     }

@@ -64,7 +64,7 @@ pub(super) fn read(
         filter_key,
         enforcement,
         monitors: tenant.monitor,
-        exempt: Vec::new(),
+
         operational: tenant.operational.iter().map(|text| source.matches(text)).collect::<Checked<_>>()?,
         policy,
         proof: proof(source, tenant)?,
@@ -119,8 +119,9 @@ fn rules(source: &Source, tenant: &schema::Tenant, prefixes: &[Prefix]) -> Check
     or(&tenant.rules, Rules::default(), |name| {
         let path = source.path(name);
         let text =
-            files::read_text(&path, files::MAX_LARGE_BYTES).map_err(|cause| source.error(name, cause))?;
-        files::parse_rules(&path, &text).inspect(|rules| source.warn(rules.warnings(prefixes)))
+            source.read_text(&path, files::MAX_LARGE_BYTES).map_err(|cause| source.error(name, cause))?;
+        Rules::parse(&path.display().to_string(), &text, &mut source.lists_beside(&path))
+            .inspect(|rules| source.warn(rules.warnings(prefixes)))
     })
 }
 

@@ -154,7 +154,10 @@ impl Tunnels {
 pub(super) fn read_key(source: &Source, name: &schema::Text) -> Checked<Secret> {
     let path = source.path(name);
     let shown = path.display();
-    let secret = keys::read(&path).map_err(|cause| source.error(name, format!("{shown}: {cause}")))?;
+    let secret = source
+        .read(&path, keys::MAX_BYTES)
+        .and_then(keys::parse)
+        .map_err(|cause| source.error(name, format!("{shown}: {cause}")))?;
     if path.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o004 != 0) {
         source.warn([source.error(name, format!("every user can read {shown}: restrict it with chmod 600"))]);
     }

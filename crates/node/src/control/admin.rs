@@ -7,38 +7,48 @@ use weir_control::{Call, Refusal};
 use weir_engine::Role;
 use weir_text::quote;
 
-use super::Control;
+use super::{Control, tenants};
 
 const DEFAULT_HISTORY: usize = 50;
 const LEVELS: [LevelFilter; 4] =
     [LevelFilter::ERROR, LevelFilter::WARN, LevelFilter::INFO, LevelFilter::DEBUG];
 
 pub(super) fn status(control: &Control, _: Call<Nothing, Nothing>) -> Result<api::Status, Refusal> {
-    let (node, tenants) = (&control.node, &control.node.tenants);
-    let engaged = tenants
-        .all
-        .iter()
-        .zip(tenants.engaged(&node.shared))
-        .filter_map(|(tenant, engaged)| engaged.then_some(tenant));
-    let bgp = node.routing.announcements();
-    let problems = control.store.problem().into_iter().chain(node.shared.health.problems());
+    let (node, tenants) = (&control.node, control.node.tenants());
+    let engaged =
+        tenants::describe(control, tenants.role, &tenants.all).into_iter().filter(|tenant| tenant.engaged);
+    let unconfirmed = control.changes.notices.lock().pending;
     Ok(api::Status {
         version: env!("CARGO_PKG_VERSION").into(),
-        role: if tenants.role == Role::Gate { "gate" } else { "grantor" }.into(),
+        role: role(control).into(),
         uptime_ms: node.shared.started.elapsed().as_millis() as u64,
         io: node.io.into(),
         workers: node.shared.wakers.len(),
         tenants: tenants.all.len(),
-        engaged: engaged.map(|tenant| tenant.name.clone()).collect(),
+        engaged: engaged.map(|tenant| tenant.name).collect(),
         feed_items: control.feeds.ledger.read().items(),
         state: control.store.path().display().to_string(),
-        bgp: bgp.as_ref().map(|bgp| bgp.summary.clone()),
-        problems: problems.chain(bgp.iter().flat_map(|bgp| bgp.problems.clone())).collect(),
+        bgp: node.routing.announcements().map(|bgp| bgp.summary.clone()),
+        unconfirmed,
+        problems: problems(control),
     })
 }
 
+pub(super) fn role(control: &Control) -> &'static str {
+    if control.node.tenants().role == Role::Gate { "gate" } else { "grantor" }
+}
+
+pub(super) fn problems(control: &Control) -> Vec<String> {
+    let node = &control.node;
+    let files = control.store.problem().into_iter().chain(node.watch.drops.problem()).collect();
+    let bgp = node.routing.announcements().map(|bgp| bgp.problems.clone()).unwrap_or_default();
+    [files, node.shared.health.problems(), bgp, control.changes.problems(), control.follower.problems()]
+        .concat()
+}
+
 pub(super) fn history(control: &Control, call: Call<Recent, Nothing>) -> Result<api::History, Refusal> {
-    let tenant = control.node.tenants.of_call(&call.caller, call.query.tenant.as_deref())?;
+    let tenants = control.node.tenants();
+    let tenant = tenants.of_call(&call.caller, call.query.tenant.as_deref())?;
     let limit = call.query.limit.unwrap_or(DEFAULT_HISTORY);
     Ok(api::History { changes: control.store.history(tenant.map(|tenant| tenant.name.as_str()), limit) })
 }
@@ -64,7 +74,8 @@ pub(super) fn set_log_level(control: &Control, call: Call<Nothing, LogLevel>) ->
 }
 
 pub(super) fn create_token(control: &Control, call: Call<Nothing, Scope>) -> Result<api::Secret, Refusal> {
-    let tenant = control.node.tenants.of_call(&call.caller, call.body.tenant.as_deref())?;
+    let tenants = control.node.tenants();
+    let tenant = tenants.of_call(&call.caller, call.body.tenant.as_deref())?;
     let scope = Scope { tenant: tenant.map(|tenant| tenant.name.clone()), read_only: call.body.read_only };
     Ok(api::Secret { token: control.tokens.create(&control.store, &call.caller, &call.name, scope)? })
 }

@@ -5,6 +5,7 @@ use weir_control::{Call, Refusal};
 use weir_engine::{Destination, Explanation};
 use weir_wire::{Decision, Link, Rank};
 
+use super::changes::origin;
 use super::{Control, flows};
 use crate::trial::described;
 
@@ -13,14 +14,15 @@ pub(super) fn explain(
     call: Call<Described, Nothing>,
 ) -> Result<api::Explanation, Refusal> {
     flows::ensure_gate(control)?;
-    let (shared, tenants) = (&control.node.shared, &control.node.tenants);
+    let (shared, tenants) = (&control.node.shared, control.node.tenants());
     let packet = described::build(&call.query.packet).map_err(Refusal::invalid)?;
     let headers = weir_wire::parse(Link::Raw, &packet).map_err(Refusal::invalid)?;
     let headers = headers.ok_or_else(|| Refusal::invalid("that is no IP packet"))?;
-    let own = call.caller.own_tenant().map(|name| tenants.index(name));
+    let own = call.caller.own_tenant().map(|name| tenants.find(name).map(|own| own.index));
     // A tenant's token must not learn whether an address is another tenant's.
-    let tenant = match shared.plan.load().destination(headers.destination()) {
-        Destination::Tenant(target) if own.is_none_or(|own| own == Some(target.tenant())) => target.tenant(),
+    let plan = shared.plan.load_full();
+    let target = match plan.destination(headers.destination()) {
+        Destination::Tenant(target) if own.is_none_or(|own| own == Some(target.tenant())) => target,
         _ if own.is_some() => return Err(Refusal::forbidden("`dst` is outside the token's tenant")),
         _ => return Err(Refusal::not_found("`dst` is no tenant's, so the kernel gets the packet")),
     };
@@ -35,23 +37,31 @@ pub(super) fn explain(
         Err(_) => "drop",
     };
     Ok(api::Explanation {
-        tenant: tenants.all[tenant].name.clone(),
+        tenant: plan.tenant_name(target).into(),
         verdict: verdict.into(),
         reason: found.outcome.err().map(|reason| reason.name().into()),
-        rule: found.rule,
+        rule: origin(found.rule).0,
+        added_rule: origin(found.rule).1,
         flow: found.flow.as_ref().map(flows::describe),
         steps: steps(&found),
     })
 }
 
 fn steps(found: &Explanation) -> Vec<String> {
-    let rule = match (found.rule, found.limited) {
-        (None, _) => "No rule matches.".into(),
-        (Some(line), false) => format!("The rule on line {line} matches."),
-        (Some(line), true) => {
-            format!("The limit on line {line} matches, and drops the packet if it is spent.")
+    let matched = match origin(found.rule) {
+        _ if found.exempt => {
+            return vec![
+                "Its source or its destination is exempt, so it goes on if the link has room.".into(),
+            ];
         }
+        (Some(line), _) => format!("The rule on line {line}"),
+        (_, Some(id)) => format!("The added rule {id}"),
+        (None, None) => "No rule".into(),
     };
+    let rule = format!(
+        "{matched} matches{}.",
+        if found.limited { ", and drops the packet if its limit is spent" } else { "" }
+    );
     let admission = match (found.enforced, found.challenging) {
         (false, _) => "Admission is not enforced for its destination.",
         (true, false) => "Admission is enforced for its destination.",

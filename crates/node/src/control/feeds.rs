@@ -1,26 +1,27 @@
 //! The calls that read and change feeds.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use weir_control::api::{self, Addition, FeedChanged, FeedPlace, Nothing, Owner, PAGE, Removal};
 use weir_control::store::Note;
 use weir_control::{Call, Caller, Refusal};
 use weir_engine::Role;
 use weir_policy::{FeedId, FeedItem, Ledger, MAX_FEED_PREFIXES, MAX_FEED_SIGNATURES, MAX_FEED_TTL};
-use weir_text::{quote, units};
+use weir_text::quote;
 
 use super::keeper::VOUCHED;
-use super::{Control, Node};
+use super::{Control, Node, input};
 
 const DEFAULT_LIFETIME: &str = "1h";
 /// Tenants' tokens and the node share the room equally, in at most this many parts.
 const MAX_SHARES: usize = 128;
-/// The history and the warnings name this many of a change's items.
+/// The warnings name this many of a change's items.
 const NAMED_ITEMS: usize = 3;
 
 pub(super) fn list(control: &Control, call: Call<Owner, Nothing>) -> Result<api::FeedList, Refusal> {
-    let tenant = control.node.tenants.of_call(&call.caller, call.query.tenant.as_deref())?;
+    let tenants = control.node.tenants();
+    let tenant = tenants.of_call(&call.caller, call.query.tenant.as_deref())?;
     let ledger = control.feeds.ledger.read();
     let shown = ledger.feeds().filter(|id| tenant.is_none_or(|own| id.tenant.as_deref() == Some(&own.name)));
     let feeds = shown.map(|id| api::Feed {
@@ -53,10 +54,10 @@ pub(super) fn add(control: &Control, call: Call<Owner, Addition>) -> Result<Feed
         return Err(Refusal::invalid(format!("`{}` is an address: name the feed before its items", id.name)));
     }
     let lifetime = call.body.lifetime.as_deref().unwrap_or(DEFAULT_LIFETIME);
-    let (ttl, items) = (parse_lifetime(lifetime)?, parse_items(&id, &call.body.items)?);
-    let shares = call.caller.own_tenant().map_or(1, |_| MAX_SHARES.min(control.node.tenants.all.len() + 1));
+    let (ttl, items) = (input::duration(lifetime, MAX_FEED_TTL)?, parse_items(&id, &call.body.items)?);
+    let shares = call.caller.own_tenant().map_or(1, |_| MAX_SHARES.min(control.node.tenants().all.len() + 1));
     let (count, mut note) = (items.len(), note(&call.caller, "feed add", &id, &items));
-    note.detail += &format!(" for {}", lifetime.split_whitespace().collect::<String>());
+    note.detail += &format!(" for {}", input::compact(lifetime));
     let useless =
         items.iter().filter_map(|item| Some(format!("`{item}` can never match: {}", item.never_matches()?)));
     let warnings = useless.take(NAMED_ITEMS).chain(unread(&control.node, &id)).collect();
@@ -94,21 +95,13 @@ pub(super) fn clear(control: &Control, call: Call<Owner, Nothing>) -> Result<Fee
 }
 
 fn identify<Q, B>(control: &Control, call: &Call<Q, B>, tenant: Option<&str>) -> Result<FeedId, Refusal> {
-    let tenant = control.node.tenants.of_call(&call.caller, tenant)?;
+    let tenants = control.node.tenants();
+    let tenant = tenants.of_call(&call.caller, tenant)?;
     FeedId::new(tenant.map(|tenant| tenant.name.as_str()), &call.name).map_err(Refusal::invalid)
 }
 
 fn unchanged(control: &Control, id: &FeedId) -> FeedChanged {
     FeedChanged { items: control.feeds.ledger.read().items_in(id), ..FeedChanged::default() }
-}
-
-fn parse_lifetime(text: &str) -> Result<Duration, Refusal> {
-    let ttl = units::duration(text).map_err(Refusal::invalid)?;
-    if text.len() > 32 || ttl < Duration::from_millis(1) || ttl > MAX_FEED_TTL {
-        let days = MAX_FEED_TTL.as_secs() / 86_400;
-        return Err(Refusal::invalid(format!("an item lasts from 1ms to {days}d, not {}", quote(text))));
-    }
-    Ok(ttl)
 }
 
 fn parse_items(id: &FeedId, texts: &[String]) -> Result<BTreeSet<FeedItem>, Refusal> {
@@ -130,11 +123,7 @@ fn parse_items(id: &FeedId, texts: &[String]) -> Result<BTreeSet<FeedItem>, Refu
 }
 
 fn note<'a>(by: &'a Caller, action: &'a str, id: &'a FeedId, items: &BTreeSet<FeedItem>) -> Note<'a> {
-    let named: Vec<_> = items.iter().take(NAMED_ITEMS).map(FeedItem::to_string).collect();
-    let mut detail = format!("{}: {}", id.name, named.join("; "));
-    if items.len() > NAMED_ITEMS {
-        detail += &format!(" and {} more", items.len() - NAMED_ITEMS);
-    }
+    let detail = format!("{}: {}", id.name, input::summary(items.iter()));
     Note { by, tenant: id.tenant.as_deref(), action, detail }
 }
 
@@ -147,8 +136,9 @@ fn namesakes(ledger: &Ledger, caller: &Caller, id: &FeedId) -> Option<String> {
 }
 
 fn readers(node: &Node, id: &FeedId) -> Vec<String> {
-    let by_gate = node.tenants.role == Role::Gate && &*id.name == VOUCHED;
-    let tenants = node.tenants.or_all(id.tenant.as_ref().and_then(|name| node.tenants.find(name)));
+    let by_gate = node.tenants().role == Role::Gate && &*id.name == VOUCHED;
+    let all = node.tenants();
+    let tenants = all.or_all(id.tenant.as_ref().and_then(|name| all.find(name)));
     let by_policy =
         tenants.iter().filter_map(|tenant| tenant.script).any(|script| node.policies.reads(script, &id.name));
     [(by_gate, "gate"), (by_policy, "policy")]
@@ -162,8 +152,9 @@ fn unread(node: &Node, id: &FeedId) -> Option<String> {
     if !readers(node, id).is_empty() {
         return None;
     }
-    let tenants = node.tenants.or_all(id.tenant.as_ref().and_then(|name| node.tenants.find(name)));
-    let advice = match node.tenants.role {
+    let all = node.tenants();
+    let tenants = all.or_all(id.tenant.as_ref().and_then(|name| all.find(name)));
+    let advice = match node.tenants().role {
         Role::Grantor if &*id.name == VOUCHED => "fill it on the gate".into(),
         Role::Gate if tenants.iter().all(|tenant| tenant.grantor.is_some()) => {
             "policies run on the grantor, so fill it there".into()

@@ -1,15 +1,14 @@
-//! The calls that read the workers' flows and counters.
+//! The calls that read and forget the workers' flows.
 
 use std::sync::Arc;
 
-use weir_control::api::{self, FlowChoice, Nothing, Owner, PAGE};
+use weir_control::api::{self, FlowChoice, Nothing, PAGE};
 use weir_control::store::Note;
 use weir_control::{Call, Refusal};
-use weir_engine::{Destination, FlowReport, FlowState, Gate, Reason, Role, TenantCounters, Trust};
-use weir_text::quote;
-use weir_wire::{Flow, Prefix, Time};
+use weir_engine::{Destination, FlowReport, FlowState, Gate, Role, Trust};
+use weir_wire::{Flow, Time};
 
-use super::Control;
+use super::{Control, input};
 
 /// What a worker walks between two batches, in well under a millisecond.
 const SLOTS_AT_ONCE: usize = 8192;
@@ -31,38 +30,12 @@ pub(super) fn list(control: &Control, call: Call<FlowChoice, Nothing>) -> Result
 pub(super) fn flush(control: &Control, call: Call<FlowChoice, Nothing>) -> Result<api::Flushed, Refusal> {
     let (chosen, mut flows) = (choose(control, &call)?, 0);
     walk(control, move |gate, _, slots| gate.forget_flows(slots, &*chosen), |count| flows += count)?;
-    let tenant = control.node.tenants.of_call(&call.caller, call.query.tenant.as_deref())?;
+    let tenants = control.node.tenants();
+    let tenant = tenants.of_call(&call.caller, call.query.tenant.as_deref())?;
     let detail = format!("{flows} of {}", call.query.prefix.as_deref().map_or("any address", str::trim));
     let tenant = tenant.map(|tenant| tenant.name.as_str());
     control.store.note(Note { by: &call.caller, tenant, action: "flows flush", detail });
     Ok(api::Flushed { flows })
-}
-
-pub(super) fn counters(control: &Control, call: Call<Owner, Nothing>) -> Result<api::CounterList, Refusal> {
-    let tenants = &control.node.tenants;
-    let own = tenants.of_call(&call.caller, call.query.tenant.as_deref())?;
-    let shown = own.and_then(|own| tenants.index(&own.name)).map_or(0..tenants.all.len(), |own| own..own + 1);
-    let wanted = shown.clone();
-    let by_worker =
-        control.node.shared.on_workers(move |worker, _| worker.tenant_counters()[wanted.clone()].to_vec());
-    let (by_worker, mut counters) = (by_worker.map_err(Refusal::unavailable)?, Vec::new());
-    for (place, tenant) in tenants.all[shown].iter().enumerate() {
-        let mut sum = TenantCounters::default();
-        by_worker.iter().for_each(|all| sum += &all[place]);
-        let by_reason = |outcome, volumes| {
-            Reason::ALL.iter().zip(volumes).map(move |(reason, volume)| (outcome, Some(reason), volume))
-        };
-        let all = [("forwarded", None, sum.forwarded)].into_iter().chain(by_reason("dropped", sum.dropped));
-        let all = all.chain(by_reason("would_drop", sum.pardoned)).filter(|(.., volume)| volume.packets > 0);
-        counters.extend(all.map(|(outcome, reason, volume)| api::Counter {
-            tenant: tenant.name.clone(),
-            outcome: outcome.into(),
-            reason: reason.map(|reason| reason.name().into()),
-            packets: volume.packets,
-            bytes: volume.bytes,
-        }));
-    }
-    Ok(api::CounterList { counters })
 }
 
 pub(super) fn describe(report: &FlowReport) -> api::Flow {
@@ -93,7 +66,7 @@ pub(super) fn describe(report: &FlowReport) -> api::Flow {
 }
 
 pub(super) fn ensure_gate(control: &Control) -> Result<(), Refusal> {
-    match control.node.tenants.role {
+    match control.node.tenants().role {
         Role::Gate => Ok(()),
         Role::Grantor => Err(Refusal::conflict("a grantor keeps no flows and applies no rules: ask a gate")),
     }
@@ -101,13 +74,9 @@ pub(super) fn ensure_gate(control: &Control) -> Result<(), Refusal> {
 
 fn choose(control: &Control, call: &Call<FlowChoice, Nothing>) -> Result<Chosen, Refusal> {
     ensure_gate(control)?;
-    let (tenants, plan) = (&control.node.tenants, control.node.shared.plan.load_full());
-    let tenant =
-        tenants.of_call(&call.caller, call.query.tenant.as_deref())?.and_then(|own| tenants.index(&own.name));
-    let parse = |text: &str| {
-        text.trim().parse().map_err(|cause| Refusal::invalid(format!("{}: {cause}", quote(text))))
-    };
-    let prefix: Option<Prefix> = call.query.prefix.as_deref().map(parse).transpose()?;
+    let (tenants, plan) = (control.node.tenants(), control.node.shared.plan.load_full());
+    let tenant = tenants.of_call(&call.caller, call.query.tenant.as_deref())?.map(|own| own.index);
+    let prefix = call.query.prefix.as_deref().map(input::prefix).transpose()?;
     Ok(Arc::new(move |flow| {
         let Destination::Tenant(target) = plan.destination(flow.destination()) else { return false };
         tenant.is_none_or(|tenant| tenant == target.tenant())

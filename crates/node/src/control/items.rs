@@ -1,4 +1,4 @@
-//! Reads the items of a feed from a file.
+//! Reads the items for a call from a file, each with its line. The file `-` is standard input.
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -9,16 +9,48 @@ use weir_text::Diagnostic;
 use crate::files;
 
 const MAX_BYTES: u64 = 64 << 20;
+const MAX_ITEMS: usize = 1_000_000;
 
-/// Each line is a signature, or a line of a prefix list in any of its forms. The file `-` is standard input.
-/// Returns each item with its line. The daemon checks the signatures.
+/// For a feed: each line is a signature, or a line of a prefix list in any of its forms. The daemon checks the
+/// signatures.
 pub fn read_items(file: &Path) -> Result<Vec<(u32, String)>, Diagnostic> {
-    let text = match file == Path::new("-") {
-        true => read_standard_input(),
-        false => files::read(file, MAX_BYTES),
-    };
-    let text = text.map_err(|cause| Diagnostic::of_file(file.display(), cause))?;
-    parse(&weir_text::decode(text)).map_err(|(line, cause)| Diagnostic::at(file.display(), line, cause))
+    parse(&read(file)?).map_err(|(line, cause)| Diagnostic::at(file.display(), line, cause))
+}
+
+pub fn read_prefixes(file: &Path) -> Result<Vec<(u32, String)>, Diagnostic> {
+    read_lines(file, prefixes)
+}
+
+/// The daemon checks them.
+pub fn read_rules(file: &Path) -> Result<Vec<(u32, String)>, Diagnostic> {
+    read_lines(file, |line| {
+        Ok(Vec::from_iter((!line.is_empty() && !line.starts_with('#')).then(|| line.into())))
+    })
+}
+
+fn read_lines(
+    file: &Path,
+    items_of: fn(&str) -> Result<Vec<String>, String>,
+) -> Result<Vec<(u32, String)>, Diagnostic> {
+    let mut items = Vec::new();
+    for (number, line) in (1..).zip(read(file)?.lines()) {
+        let fault = |cause| Diagnostic::at(file.display(), number, cause);
+        items.extend(items_of(line.trim()).map_err(fault)?.into_iter().map(|item| (number, item)));
+        if items.len() > MAX_ITEMS {
+            return Err(fault(format!("a change has at most {MAX_ITEMS} items")));
+        }
+    }
+    Ok(items)
+}
+
+fn prefixes(line: &str) -> Result<Vec<String>, String> {
+    let prefixes = weir_filter::parse_list("", line, usize::MAX).map_err(|error| error.cause)?;
+    Ok(prefixes.iter().map(ToString::to_string).collect())
+}
+
+fn read(file: &Path) -> Result<String, Diagnostic> {
+    let bytes = if file == Path::new("-") { read_standard_input() } else { files::read(file, MAX_BYTES) };
+    bytes.map(weir_text::decode).map_err(|cause| Diagnostic::of_file(file.display(), cause))
 }
 
 fn read_standard_input() -> Result<Vec<u8>, String> {
@@ -36,9 +68,9 @@ fn parse(text: &str) -> Result<Vec<(u32, String)>, (u32, String)> {
         if first_word.is_some_and(|word| word.chars().all(|c| c.is_ascii_alphabetic() || "-_".contains(c))) {
             items.push((number, line.split('#').next().unwrap_or_default().trim().into()));
         } else {
-            let prefixes =
-                weir_filter::parse_list("", line, usize::MAX).map_err(|error| (number, error.cause))?;
-            items.extend(prefixes.iter().map(|prefix| (number, prefix.to_string())));
+            items.extend(
+                prefixes(line).map_err(|cause| (number, cause))?.into_iter().map(|prefix| (number, prefix)),
+            );
         }
         if items.len() > MAX_FEED_PREFIXES + MAX_FEED_SIGNATURES {
             return Err((number, format!("feeds hold at most {MAX_FEED_PREFIXES} prefixes")));

@@ -69,8 +69,11 @@ impl Keeper {
     pub(super) fn vouched(&self, tenants: &Tenants) -> Arc<Vouched> {
         let (ledger, mut prefixes) = (self.ledger.read(), Vec::new());
         for id in ledger.feeds().filter(|id| &*id.name == VOUCHED && tenants.role == Role::Gate) {
-            // The ledger holds nothing of a tenant that is not configured.
-            let tenant = id.tenant.as_ref().and_then(|name| tenants.index(name));
+            let tenant = id.tenant.as_ref().and_then(|name| Some(tenants.find(name)?.index));
+            // A reload has removed it.
+            if tenant.is_none() && id.tenant.is_some() {
+                continue;
+            }
             prefixes.extend(ledger.read(id, None).filter_map(|(item, _)| match item {
                 FeedItem::Prefix(prefix) => Some((tenant, *prefix)),
                 FeedItem::Signature(_) => None,
@@ -93,7 +96,7 @@ impl Keeper {
         drop(self.turn(node, store));
         let (mut published, began) = (self.published.lock(), Instant::now());
         if began >= published.rest_until && self.vouched_is_stale.swap(false, Relaxed) {
-            let _retired = node.shared.vouched.swap(self.vouched(&node.tenants));
+            let _retired = node.shared.vouched.swap(self.vouched(&node.tenants()));
             node.shared.wakers.iter().for_each(Waker::wake);
             *published = Published { rest_until: Instant::now() + REST * began.elapsed(), _retired };
         }
@@ -101,6 +104,10 @@ impl Keeper {
 }
 
 impl Turn<'_> {
+    pub(super) fn note_new_tenants(&self) {
+        self.keeper.vouched_is_stale.store(true, Relaxed);
+    }
+
     /// Returns how many of the items are new.
     pub(super) fn add(
         &self,

@@ -3,15 +3,26 @@
 //! A change is checked, stored, and only then applied. Each kind of change keeps its own records in the store.
 
 mod admin;
+mod changes;
+mod code;
+mod counters;
 mod drain;
+mod exemptions;
 mod explain;
 mod feeds;
 mod flows;
+mod follower;
+mod input;
 mod items;
 mod keeper;
+mod lists;
+mod metrics;
 mod network;
 mod reload;
+mod rules;
 mod tenants;
+mod traffic;
+mod undo;
 
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -19,16 +30,20 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use parking_lot::Mutex;
+use arc_swap::ArcSwap;
 use tracing::level_filters::LevelFilter;
 use weir_control::store::Store;
 use weir_control::{Caller, Routes, Server, Socket, Tokens, api};
-use weir_engine::Vouched;
-use weir_policy::SharedLedger;
+use weir_engine::{Plan, Vouched};
+use weir_policy::{Host, SharedLedger};
 
-use crate::config;
+use crate::config::Config;
 use crate::daemon::{Inspector, Policies, Shared};
-pub use items::read_items;
+use crate::watch::Watch;
+use changes::Changes;
+pub(crate) use changes::origin;
+use follower::Follower;
+pub use items::{read_items, read_prefixes, read_rules};
 use keeper::Keeper;
 pub(crate) use reload::Start;
 pub(crate) use tenants::Tenants;
@@ -45,6 +60,7 @@ pub(crate) struct Claim {
     store: Store,
     tokens: Arc<Tokens>,
     feeds: Keeper,
+    changes: Changes,
     server: Server,
 }
 
@@ -53,7 +69,8 @@ pub(crate) struct Node {
     pub shared: Shared,
     pub policies: Policies,
     pub routing: Inspector,
-    pub tenants: Tenants,
+    pub tenants: ArcSwap<Tenants>,
+    pub watch: Watch,
     pub start: Start,
     pub io: &'static str,
     pub set_log_level: SetLogLevel,
@@ -64,12 +81,15 @@ pub(crate) struct Control {
     store: Store,
     tokens: Arc<Tokens>,
     feeds: Keeper,
-    reloading: Mutex<()>,
+    changes: Changes,
+    follower: Follower,
 }
 
 impl Claim {
-    pub(crate) fn new(config: config::Control, tenants: &Tenants) -> Result<Self> {
-        let (store, records) = Store::open(&std::path::absolute(config.state)?)?;
+    /// Also returns the configuration with what was uploaded, and its running policies.
+    pub(crate) fn new(mut whole: Config) -> Result<(Self, Config, Vec<Host>)> {
+        let config = &mut whole.control;
+        let (store, records) = Store::open(&std::path::absolute(&config.state)?)?;
         store.problem().inspect(|problem| tracing::error!("{problem}"));
         let socket = match Socket::bind(&config.socket, config.group.as_deref()) {
             Ok(socket) => {
@@ -84,15 +104,24 @@ impl Claim {
             }
             Err(cause) => return Err(cause),
         };
-        let tcp = config.tcp.map(|(address, identity)| {
+        let tcp = config.tcp.take().map(|(address, identity)| {
             let listener =
                 TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
             tracing::info!("control API on https://{}", listener.local_addr()?);
             anyhow::Ok((listener, identity))
         });
-        let (tokens, feeds) = (Tokens::restore(&records).into(), Keeper::restore(tenants, &records));
+        let (server, changes) = (Server { socket, tcp: tcp.transpose()? }, Changes::restore(&records));
+        let (whole, hosts) = changes.load(whole)?;
+        let (tokens, feeds) =
+            (Tokens::restore(&records).into(), Keeper::restore(&Tenants::new(&whole), &records));
         let drained = drain::restore(&records);
-        Ok(Self { drained, store, tokens, feeds, server: Server { socket, tcp: tcp.transpose()? } })
+        Ok((Self { drained, store, tokens, feeds, changes, server }, whole, hosts))
+    }
+
+    /// The plan with the stored rules, exemptions and monitor modes.
+    pub(crate) fn amended(&self, mut plan: Plan, tenants: &Tenants) -> Plan {
+        self.changes.amend(&mut plan, tenants);
+        plan
     }
 
     pub(crate) fn ledger(&self) -> &SharedLedger {
@@ -104,8 +133,14 @@ impl Claim {
     }
 
     pub(crate) fn attach(self, node: Node) -> (Arc<Control>, Server) {
-        let Self { store, tokens, feeds, server, .. } = self;
-        (Control { node, store, tokens, feeds, reloading: Mutex::default() }.into(), server)
+        let Self { store, tokens, feeds, changes, server, .. } = self;
+        (Control { node, store, tokens, feeds, changes, follower: Follower::default() }.into(), server)
+    }
+}
+
+impl Node {
+    fn tenants(&self) -> Arc<Tenants> {
+        self.tenants.load_full()
     }
 }
 
@@ -122,9 +157,38 @@ impl Control {
             .with(&api::EXPLAIN, explain::explain)
             .with(&api::LIST_FLOWS, flows::list)
             .with(&api::FLUSH_FLOWS, flows::flush)
-            .with(&api::COUNTERS, flows::counters)
+            .with(&api::COUNTERS, counters::list)
+            .with(&api::LIST_RULES, rules::list)
+            .with(&api::ADD_RULES, rules::add)
+            .with(&api::REMOVE_RULES, rules::remove)
+            .with(&api::LIST_LISTS, lists::list)
+            .with(&api::READ_LIST, lists::read)
+            .with(&api::SET_LIST, lists::set)
+            .with(&api::ADD_TO_LIST, lists::add)
+            .with(&api::REMOVE_FROM_LIST, lists::remove)
+            .with(&api::DELETE_LIST, lists::delete)
+            .with(&api::LIST_EXEMPTIONS, exemptions::list)
+            .with(&api::EXEMPT, exemptions::add)
+            .with(&api::END_EXEMPTIONS, exemptions::remove)
+            .with(&api::SET_MONITOR, exemptions::monitor)
+            .with(&api::LIST_POLICIES, code::policies)
+            .with(&api::READ_POLICY, code::read_policy)
+            .with(&api::SET_POLICY, code::set_policy)
+            .with(&api::RESET_POLICY, code::reset_policy)
+            .with(&api::LIST_PROGRAMS, code::programs)
+            .with(&api::LOAD_PROGRAM, code::load_program)
+            .with(&api::REMOVE_PROGRAM, code::remove_program)
+            .with(&api::LIST_UNDOABLE, undo::list)
+            .with(&api::ROLL_BACK, undo::roll_back)
+            .with(&api::CONFIRM, undo::confirm)
+            .with(&api::WHY, traffic::why)
+            .with(&api::TOP, traffic::top)
+            .with(&api::SAMPLES, traffic::samples)
+            .with_text(&api::METRICS, metrics::metrics)
             .with(&api::HISTORY, admin::history)
-            .with(&api::RELOAD, |control, call| reload::reload(control, &call.caller))
+            .with(&api::RELOAD, |control, call| {
+                reload::reload(control, &call.caller, call.query.confirm_within.as_deref())
+            })
             .with(&api::READ_LOG_LEVEL, |_, _| Ok(admin::log_level()))
             .with(&api::SET_LOG_LEVEL, admin::set_log_level)
             .with(&api::LIST_TOKENS, |control, _| Ok(api::TokenList { tokens: control.tokens.list() }))
@@ -139,22 +203,32 @@ impl Control {
         server.run(routes, self.tokens.clone(), stopping).context("cannot serve the control API")
     }
 
-    /// Ends what has expired, and publishes what has changed.
-    pub(crate) fn tend(&self) -> Result<()> {
-        while !self.node.shared.stopping() {
-            std::thread::park_timeout(PERIOD);
-            self.feeds.tend(&self.node, &self.store);
-        }
-        Ok(())
+    /// Ends the feeds' items that have expired, and publishes what has changed.
+    pub(crate) fn tend_feeds(&self) -> Result<()> {
+        self.repeat(|| self.feeds.tend(&self.node, &self.store))
+    }
+
+    pub(crate) fn tend_changes(&self) -> Result<()> {
+        self.repeat(|| self.changes.tend(self))
+    }
+
+    pub(crate) fn follow_lists(&self) -> Result<()> {
+        self.repeat(self.follower.follow(self))
     }
 
     pub(crate) fn reload_when_told(&self, told: &AtomicBool) -> Result<()> {
-        while !self.node.shared.stopping() {
-            std::thread::park_timeout(PERIOD);
+        self.repeat(|| {
             if told.swap(false, Relaxed) {
                 // The log has the outcome.
-                reload::reload(self, &Caller::operator("SIGHUP")).ok();
+                reload::reload(self, &Caller::operator("SIGHUP"), None).ok();
             }
+        })
+    }
+
+    fn repeat(&self, mut work: impl FnMut()) -> Result<()> {
+        while !self.node.shared.stopping() {
+            work();
+            std::thread::park_timeout(PERIOD);
         }
         Ok(())
     }

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use weir_control::api::{self, Nothing, Overlapping, PAGE};
 use weir_control::{Call, Refusal};
 use weir_io::netlink::Mirror;
-use weir_text::quote;
+
 use weir_wire::Prefix;
 
-use super::Control;
+use super::{Control, input};
 
 pub(super) fn routes(control: &Control, call: Call<Overlapping, Nothing>) -> Result<api::RouteList, Refusal> {
     let asked = prefix(&call.query)?;
@@ -57,10 +57,7 @@ pub(super) fn neighbours(
 }
 
 fn prefix(query: &Overlapping) -> Result<Option<Prefix>, Refusal> {
-    let parse = |text: &str| {
-        text.trim().parse().map_err(|cause| Refusal::invalid(format!("{}: {cause}", quote(text))))
-    };
-    query.prefix.as_deref().map(parse).transpose()
+    query.prefix.as_deref().map(input::prefix).transpose()
 }
 
 fn names(mirror: &Mirror) -> impl Fn(u32) -> String {

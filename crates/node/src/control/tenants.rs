@@ -1,66 +1,68 @@
-//! What the API knows of the tenants.
+//! What the API knows of the tenants, as the configuration in use has them.
 
 use std::collections::HashMap;
 
-use parking_lot::Mutex;
 use weir_control::api::{self, Nothing};
 use weir_control::{Call, Caller, Refusal};
-use weir_engine::{Enforcement, Role, Settings, TenantStatus};
+use weir_engine::{Enforcement, Plan, Role, TenantStatus};
 use weir_text::quote;
-use weir_wire::{Address, Prefix};
+use weir_wire::{Address, Prefix, Time};
 
 use super::Control;
-use crate::daemon::Shared;
+use crate::config::Config;
 
 pub(crate) struct Tenants {
     pub(super) role: Role,
-    /// In the engine's order.
+    /// In the configuration's order.
     pub(super) all: Vec<Tenant>,
+    /// The names of the programs that their policies can choose from.
+    pub(super) programs: Vec<String>,
     /// By name in lower case.
-    indices: HashMap<String, usize>,
+    places: HashMap<String, usize>,
 }
 
 pub(super) struct Tenant {
     pub name: String,
+    /// The engine's.
+    pub index: usize,
     /// Its Lua policy, if that runs on this node.
     pub script: Option<usize>,
     pub grantor: Option<Address>,
-    prefixes: Vec<Prefix>,
-    /// Its link's rate and its admission, which a reload can change.
-    terms: Mutex<(u64, Enforcement)>,
+    /// Ascending, and none covers another.
+    pub prefixes: Vec<Prefix>,
+    pub link_bps: u64,
+    pub monitors: bool,
+    enforcement: Enforcement,
 }
 
 impl Tenants {
-    pub(crate) fn new(settings: &Settings) -> Self {
-        let all = settings.tenants.iter().map(|tenant| Tenant {
+    /// For the first plan.
+    pub(crate) fn new(Config { settings, program_names, .. }: &Config) -> Self {
+        let all = settings.tenants.iter().enumerate().map(|(index, tenant)| Tenant {
             name: tenant.name.clone(),
+            index,
             script: tenant.policy.script(),
             grantor: tenant.grantors.first().map(|first| settings.tunnels[first.tunnel].grantor),
-            prefixes: tenant.prefixes.clone(),
-            terms: (tenant.link_bps, tenant.enforcement).into(),
+            prefixes: widest(tenant.prefixes.clone()),
+            link_bps: tenant.link_bps,
+            monitors: tenant.monitors,
+            enforcement: tenant.enforcement,
         });
-        let indices = settings.tenants.iter().map(|tenant| tenant.name.to_ascii_lowercase()).zip(0..);
-        Self { role: settings.role, all: all.collect(), indices: indices.collect() }
+        let places =
+            settings.tenants.iter().map(|tenant| tenant.name.to_ascii_lowercase()).zip(0..).collect();
+        Self { role: settings.role, all: all.collect(), programs: program_names.clone(), places }
     }
 
-    /// Whether the same tenants have the same prefixes, first grantor and script, in the same order.
-    pub(super) fn are_laid_out_as(&self, other: &Self) -> bool {
-        let same = |(a, b): (&Tenant, &Tenant)| {
-            (&a.name, &a.prefixes, a.grantor, a.script) == (&b.name, &b.prefixes, b.grantor, b.script)
-        };
-        self.all.len() == other.all.len() && self.all.iter().zip(&other.all).all(same)
-    }
-
-    pub(super) fn take_terms(&self, reloaded: &Self) {
-        self.all.iter().zip(&reloaded.all).for_each(|(own, new)| *own.terms.lock() = *new.terms.lock());
-    }
-
-    pub(super) fn index(&self, name: &str) -> Option<usize> {
-        self.indices.get(&name.to_ascii_lowercase()).copied()
+    /// For a later plan, in which tenants keep the indices that they had.
+    pub(super) fn indexed_as(mut self, plan: &Plan) -> Self {
+        for status in plan.tenants(Time(0)) {
+            self.all[self.places[&status.name.to_ascii_lowercase()]].index = status.index;
+        }
+        self
     }
 
     pub(super) fn find(&self, name: &str) -> Option<&Tenant> {
-        self.index(name).map(|index| &self.all[index])
+        self.places.get(&name.to_ascii_lowercase()).map(|&place| &self.all[place])
     }
 
     /// The tenant that a call is about, or `None` for the whole node.
@@ -74,35 +76,79 @@ impl Tenants {
         one.map_or(&self.all, std::slice::from_ref)
     }
 
-    /// For each tenant, whether this node enforces its admission.
-    pub(super) fn engaged(&self, shared: &Shared) -> Vec<bool> {
-        let is_enforced = |(tenant, status): (&Tenant, TenantStatus)| match tenant.terms.lock().1 {
-            Enforcement::Never => false,
-            Enforcement::UnderPressure(_) => status.engaged,
-            Enforcement::Always => self.role == Role::Gate,
-        };
-        self.all.iter().zip(shared.plan.load().tenants(shared.now())).map(is_enforced).collect()
+    /// An entry's owner as the configuration spells it, or `None` for the whole node.
+    pub(super) fn shown_name(&self, owner: &str) -> Option<String> {
+        (!owner.is_empty()).then(|| self.find(owner).map_or(owner, |tenant| &tenant.name).into())
+    }
+
+    pub(super) fn decides_for(&self, tenant: &Tenant) -> bool {
+        self.role == Role::Grantor || tenant.grantor.is_none()
+    }
+
+    /// The prefixes whose packets this node takes from its front ports, in order.
+    pub(super) fn steered(&self) -> Vec<Prefix> {
+        let protected = self.all.iter().filter(|_| self.role == Role::Gate);
+        widest(protected.flat_map(|tenant| &tenant.prefixes).copied().collect())
     }
 }
 
+impl Tenant {
+    /// Whether this node enforces its admission.
+    pub(super) fn is_engaged(&self, role: Role, status: &TenantStatus) -> bool {
+        match self.enforcement {
+            Enforcement::Never => false,
+            Enforcement::UnderPressure(_) => status.engaged,
+            Enforcement::Always => role == Role::Gate,
+        }
+    }
+
+    pub(super) fn has_part_of(&self, prefix: &Prefix) -> bool {
+        overlap(&self.prefixes, prefix).is_some()
+    }
+}
+
+/// As an entry's key has it.
+pub(super) fn owner_of(tenant: Option<&Tenant>) -> &str {
+    tenant.map_or("", |tenant| &tenant.name)
+}
+
+/// One of the ascending and disjoint prefixes that covers this one, or lies in it.
+pub(super) fn overlap<'a>(prefixes: &'a [Prefix], prefix: &Prefix) -> Option<&'a Prefix> {
+    let after = prefixes.partition_point(|own| own <= prefix);
+    prefixes[after.saturating_sub(1)..].iter().take(2).find(|own| own.overlaps(prefix))
+}
+
 pub(super) fn list(control: &Control, call: Call<Nothing, Nothing>) -> Result<api::TenantList, Refusal> {
-    let tenants = &control.node.tenants;
+    let tenants = control.node.tenants();
     let own = tenants.of_call(&call.caller, None)?;
-    let all = tenants.all.iter().zip(tenants.engaged(&control.node.shared));
-    let all = all.map(|(tenant, engaged)| (tenant, engaged, *tenant.terms.lock()));
-    let shown = all.filter(|(tenant, ..)| own.is_none_or(|own| own.name == tenant.name));
-    let shown = shown.map(|(tenant, engaged, (link_bps, enforcement))| api::Tenant {
-        name: tenant.name.clone(),
-        prefixes: tenant.prefixes.iter().map(Prefix::to_string).collect(),
-        link_bps,
-        admission: match enforcement {
+    Ok(api::TenantList { tenants: describe(control, tenants.role, tenants.or_all(own)) })
+}
+
+pub(super) fn describe(control: &Control, role: Role, tenants: &[Tenant]) -> Vec<api::Tenant> {
+    let plan = control.node.shared.plan.load();
+    let statuses = plan.tenants(control.node.shared.now());
+    let shown = tenants.iter().filter_map(|tenant| {
+        let status = &statuses[statuses.binary_search_by_key(&tenant.index, |status| status.index).ok()?];
+        let admission = match tenant.enforcement {
             Enforcement::Never => "off",
             Enforcement::UnderPressure { .. } => "pressure",
             Enforcement::Always => "always",
-        }
-        .into(),
-        engaged,
-        grantor: tenant.grantor.map(|address| address.to_string()),
+        };
+        Some(api::Tenant {
+            name: tenant.name.clone(),
+            prefixes: tenant.prefixes.iter().map(Prefix::to_string).collect(),
+            link_bps: tenant.link_bps,
+            admission: admission.into(),
+            engaged: tenant.is_engaged(role, status),
+            monitor: status.monitors,
+            grantor: tenant.grantor.map(|address| address.to_string()),
+        })
     });
-    Ok(api::TenantList { tenants: shown.collect() })
+    shown.collect()
+}
+
+fn widest(mut prefixes: Vec<Prefix>) -> Vec<Prefix> {
+    prefixes.sort_unstable();
+    prefixes.dedup_by(|later, kept| kept.covers(later));
+    prefixes
 }

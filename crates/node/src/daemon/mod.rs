@@ -18,7 +18,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow, ensure};
 use arc_swap::ArcSwap;
 pub(crate) use log::log_change;
-pub(crate) use policies::{Loaded, Policies};
+pub(crate) use policies::{Policies, Succession};
 use routing::Routing;
 pub(crate) use routing::own_addresses;
 pub(crate) use routing::{Inspector, Targets};
@@ -37,6 +37,7 @@ use weir_wire::{Address, Family, Time};
 use crate::config::Config;
 use crate::control::{Claim, Control, Node, SetLogLevel, Start, Tenants};
 use crate::service::{Manager, Needs};
+use crate::watch::{DropLog, Watch};
 use crate::{Diverted, Tally, keys};
 
 /// Events beyond this many are lost. A worker repeats those that matter.
@@ -83,26 +84,28 @@ pub(crate) struct Shared {
 
 /// Runs until `SIGTERM` or `SIGINT`. `SIGHUP` reloads the configuration.
 pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
-    let (needs, targets) = (Needs::of(&config), Targets::of(&config));
-    let Config { path, mut settings, scripts, network, control, .. } = config;
     let signals = Signals::register()?;
-    check_memory(&settings)?;
-    let tenants = Tenants::new(&settings);
-    let mut snapshot = Snapshot::beside(&control.state);
-    let claim = Claim::new(control, &tenants)?;
+    check_memory(&config.settings)?;
+    let mut snapshot = Snapshot::beside(&config.control.state);
+    let drops = DropLog::beside(&config.control.state, config.control.keep_drops);
+    let (claim, config, hosts) = Claim::new(config)?;
+    let (needs, targets, tenants) = (Needs::of(&config), Targets::of(&config), Tenants::new(&config));
+    let Config { path, mut settings, network, .. } = config;
     let mirror = targets.open_mirror(network.route_table)?;
     let steering = steering(&mut settings, own_addresses(&mirror))?;
     let workers = network.workers.map_or_else(|| ports::default_workers(&network.ports, network.mode), Ok)?;
     let held_frames = settings.queued_frames as usize
         + Worker::EXTRA_FRAMES
         + runner::HANDED_OVER_FRAMES
-        + scripts.len() * policies::OPEN_QUESTIONS;
+        + Policies::held_frames(hosts.len());
     let programs = ArcSwap::new(settings.programs.clone());
     let start = Start { config: path, network: network.clone(), tunnels: settings.tunnels.clone() };
 
     // Tables can take seconds to build, so the ports stay as they are until those are there.
-    let plan = Arc::new(Plan::new(Settings { workers, ..settings }, &mut keys::random));
-    let (policies, askers) = Policies::start(scripts, &plan, claim.ledger())?;
+    let plan =
+        Arc::new(claim.amended(Plan::new(Settings { workers, ..settings }, &mut keys::random), &tenants));
+    let (policies, askers) = Policies::start(hosts, workers, claim.ledger());
+    let (watch, samplers) = Watch::new(drops, workers);
     let vouched = ArcSwap::new(claim.vouched(&tenants));
     let mut engines = runner::build_workers(&plan, &network.cpus)?;
     let (clock_at_start, started) = (snapshot.restore(&mut engines), Instant::now());
@@ -130,9 +133,18 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
     };
     routing.publish(&shared);
     let (events, event_receiver) = mpsc::sync_channel(MAX_EVENTS);
-    let runners = Runner::connect(engines, ios, askers, errand_lists, &network.cpus, &events);
+    let runners = Runner::connect(engines, ios, (askers, samplers), errand_lists, &network.cpus, &events);
     let (inspector, inspections) = Inspector::new(&routing);
-    let node = Node { shared, policies, routing: inspector, tenants, start, io: ports.mode(), set_log_level };
+    let node = Node {
+        shared,
+        policies,
+        routing: inspector,
+        tenants: Arc::new(tenants).into(),
+        watch,
+        start,
+        io: ports.mode(),
+        set_log_level,
+    };
     let (control, server) = claim.attach(node);
     let (following, following_ports, shared) = (&mut routing, &mut ports, &control.node.shared);
     let counters = serve(&control, server, runners, tap, &signals, &snapshot, move || {
@@ -190,11 +202,14 @@ fn serve(
             spawn(scope, shared, "routing".into(), follow_routes),
             spawn(scope, shared, "reload".into(), || control.reload_when_told(&signals.reload)),
             spawn(scope, shared, "control".into(), || control.serve(server)),
-            spawn(scope, shared, "feeds".into(), || control.tend()),
+            spawn(scope, shared, "feeds".into(), || control.tend_feeds()),
+            spawn(scope, shared, "timeouts".into(), || control.tend_changes()),
+            spawn(scope, shared, "lists".into(), || control.follow_lists()),
+            spawn(scope, shared, "samples".into(), || control.node.watch.follow(shared)),
         ];
         let serve =
             |script| spawn(scope, shared, format!("policy-{script}"), move || policies.serve(shared, script));
-        helpers.extend((0..policies.len()).map(serve));
+        helpers.extend(policies.newly_taken().map(serve));
         let watch = |(tap, rings)| {
             spawn(scope, shared, "outbound".into(), move || outbound::watch(shared, tap, rings))
         };
@@ -210,6 +225,7 @@ fn serve(
             signals.sleep(governors.pause(shared.now()));
             governors.set_plan(shared.plan.load_full(), shared.now());
             governors.tick(shared.now(), log_change);
+            helpers.extend(policies.newly_taken().map(serve));
         }
         manager.stopping();
         shared.wakers.iter().for_each(Waker::wake);

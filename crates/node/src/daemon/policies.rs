@@ -2,20 +2,23 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use parking_lot::{FairMutex, Mutex, RwLock};
-use weir_engine::{Answer, Batch, Counters, Plan, Programs, Question, Reason};
-use weir_policy::{FeedUpdate, Host, MAX_BATCH, SharedLedger, Spec};
+use weir_engine::{Answer, Batch, Counters, Programs, Question, Reason};
+use weir_policy::{FeedUpdate, Host, Identity, Library, MAX_BATCH, SharedLedger, Spec};
 
 use super::Shared;
-
+use crate::config::MAX_SCRIPTS;
 use crate::scripts::{self, Script};
 
 /// The most questions that one worker has with one policy. Each holds a frame.
-pub(super) const OPEN_QUESTIONS: usize = 1024;
+const OPEN_QUESTIONS: usize = 1024;
+/// For policies beyond those that a daemon starts with.
+const SPARE_SEATS: usize = 16;
 
 const IDLE_PERIOD: Duration = Duration::from_millis(100);
 /// Questions that wait are decided between two such slices of a change to the feeds.
@@ -23,90 +26,110 @@ const PREFIXES_AT_ONCE: usize = 1024;
 const SIGNATURES_AT_ONCE: usize = 32;
 
 pub(crate) struct Policies {
-    running: Vec<Running>,
+    /// The engine knows a policy by its seat, which it keeps for as long as any tenant has it.
+    seats: Vec<Seat>,
     /// By worker. Each has room for all the questions that its worker can have open.
     answers: Vec<SyncSender<Answer>>,
 }
 
 /// Policies and programs that have loaded beside those that run.
-pub(crate) struct Loaded {
+pub(crate) struct Succession {
+    /// Of each of the configuration's policies.
+    pub seats: Vec<usize>,
     programs: Programs,
-    hosts: Vec<Host>,
+    hosts: Vec<(usize, Host)>,
 }
 
 /// A worker's way to the policies.
 pub(super) struct Asker {
     worker: usize,
-    /// By policy, with the number of open questions.
+    /// By seat, with the number of open questions.
     questions: Vec<(SyncSender<Question>, usize)>,
+    /// How many more can be open, with all policies together.
+    room: usize,
     answers: Receiver<Answer>,
 }
 
-struct Running {
-    file: PathBuf,
+struct Seat {
     /// Fair, so that neither a flood of questions nor a large change keeps the other out.
-    script: FairMutex<Script>,
-    feeds_read: RwLock<Vec<String>>,
+    script: FairMutex<Option<Script>>,
+    /// What runs there, and the feeds that it reads.
+    holder: RwLock<Option<(Identity, Vec<String>)>>,
     questions: Mutex<Receiver<Question>>,
+    has_thread: AtomicBool,
 }
 
 impl Policies {
+    /// The frames that each worker's questions can hold, if the daemon starts with so many policies.
+    pub(super) fn held_frames(policies: usize) -> usize {
+        if policies == 0 { 0 } else { (policies + 1) * OPEN_QUESTIONS }
+    }
+
     /// Also returns each worker's end.
-    pub(super) fn start(
-        specs: Vec<Spec>,
-        plan: &Arc<Plan>,
-        ledger: &SharedLedger,
-    ) -> Result<(Self, Vec<Asker>)> {
-        let (mut running, mut senders) = (Vec::new(), Vec::new());
-        for spec in specs {
-            let (sender, questions) = mpsc::sync_channel(OPEN_QUESTIONS * plan.workers());
-            let (file, mut script) = (spec.file.clone(), Script::start(spec)?);
-            script.host.follow(ledger);
-            let feeds_read = script.host.feeds_read().to_vec().into();
-            running.push(Running { file, script: script.into(), feeds_read, questions: questions.into() });
-            senders.push((sender, 0));
-        }
-        let ends = (0..plan.workers()).map(|worker| {
-            let (sender, answers) = mpsc::sync_channel(OPEN_QUESTIONS * running.len().max(1));
-            (sender, Asker { worker, questions: senders.clone(), answers })
+    pub(super) fn start(hosts: Vec<Host>, workers: usize, ledger: &SharedLedger) -> (Self, Vec<Asker>) {
+        // A daemon without a policy gives up the capabilities that it takes to confine one.
+        let count = if hosts.is_empty() { 0 } else { (hosts.len() + SPARE_SEATS).min(MAX_SCRIPTS + 1) };
+        let seats = (0..count).map(|_| {
+            let (sender, questions) = mpsc::sync_channel(OPEN_QUESTIONS * workers);
+            let (script, holder) = Default::default();
+            (Seat { script, holder, questions: questions.into(), has_thread: false.into() }, (sender, 0))
+        });
+        let ((seats, senders), room): ((Vec<_>, Vec<_>), _) = (seats.unzip(), Self::held_frames(hosts.len()));
+        seats.iter().zip(hosts).for_each(|(seat, host)| seat.give_to(host, ledger));
+        let ends = (0..workers).map(|worker| {
+            let (sender, answers) = mpsc::sync_channel(room);
+            (sender, Asker { worker, questions: senders.clone(), room, answers })
         });
         let (answers, askers) = ends.unzip();
-        Ok((Self { running, answers }, askers))
+        (Self { seats, answers }, askers)
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.running.len()
+        self.seats.iter().filter(|seat| seat.holder.read().is_some()).count()
     }
 
-    pub(super) fn serve(&self, shared: &Shared, script: usize) -> Result<()> {
-        let Running { script, questions, .. } = &self.running[script];
+    pub(crate) fn file(&self, seat: usize) -> Option<PathBuf> {
+        self.seats[seat].holder.read().as_ref().map(|(identity, _)| identity.file().into())
+    }
+
+    /// The seats that are taken for the first time. The caller starts a thread that serves each.
+    pub(super) fn newly_taken(&self) -> impl Iterator<Item = usize> {
+        let is_new = |seat: &Seat| seat.holder.read().is_some() && !seat.has_thread.swap(true, Relaxed);
+        (0..self.seats.len()).filter(move |&seat| is_new(&self.seats[seat]))
+    }
+
+    pub(super) fn serve(&self, shared: &Shared, seat: usize) -> Result<()> {
+        let Seat { script, questions, .. } = &self.seats[seat];
         let questions = questions.lock();
         while !shared.stopping() {
             let first = questions.recv_timeout(IDLE_PERIOD).ok();
             let batch: Vec<_> = first.into_iter().chain(questions.try_iter()).take(MAX_BATCH).collect();
             // Loaded afterwards, so that it knows every tenant that the questions are for.
             let plan = shared.plan.load_full();
-            for answer in script.lock().answer(&plan, shared.now(), batch.into_iter()) {
-                let worker = answer.question.asker;
-                if self.answers[worker].send(answer).is_ok() {
-                    shared.wakers[worker].wake();
-                }
-            }
+            let answers = match &mut *script.lock() {
+                Some(script) => script.answer(&plan, shared.now(), batch.into_iter()),
+                None => batch.into_iter().map(unanswered).collect(),
+            };
+            self.deliver(shared, answers.into_iter());
         }
         Ok(())
     }
 
     /// Counts the requests that were never answered. Call this when all threads have stopped.
     pub(super) fn abandon(&self) -> Counters {
-        let left = self.running.iter().flat_map(|running| {
-            let queued: Vec<_> = running.questions.lock().try_iter().collect();
-            running.script.lock().abandon().chain(queued)
+        let left = self.seats.iter().flat_map(|seat| {
+            let queued: Vec<_> = seat.questions.lock().try_iter().collect();
+            seat.script.lock().as_mut().map(Script::abandon).into_iter().flatten().chain(queued)
         });
         abandoned(left)
     }
 
-    pub(crate) fn reads(&self, script: usize, feed: &str) -> bool {
-        self.running[script].feeds_read.read().iter().any(|name| name == feed)
+    pub(crate) fn reads(&self, seat: usize, feed: &str) -> bool {
+        self.seats[seat]
+            .holder
+            .read()
+            .as_ref()
+            .is_some_and(|(_, feeds)| feeds.iter().any(|name| name == feed))
     }
 
     pub(crate) fn update_feeds(&self, updates: &[FeedUpdate]) {
@@ -115,41 +138,87 @@ impl Policies {
             slice.chunks(if has_signatures { SIGNATURES_AT_ONCE } else { PREFIXES_AT_ONCE })
         });
         for slice in slices {
-            for (index, running) in self.running.iter().enumerate() {
+            for (index, seat) in self.seats.iter().enumerate() {
                 if slice.iter().any(|update| self.reads(index, &update.feed.name)) {
-                    running.script.lock().host.update_feeds(slice);
+                    seat.script.lock().iter_mut().for_each(|script| script.host.update_feeds(slice));
                 }
             }
         }
     }
 
-    /// The part of a reload that can fail. It changes nothing.
-    pub(crate) fn load(&self, shared: &Shared, scripts: Vec<Spec>, programs: &Programs) -> Result<Loaded> {
-        let same_files =
-            scripts.iter().map(|spec| &spec.file).eq(self.running.iter().map(|running| &running.file));
-        ensure!(same_files, "the configuration names other policy files, which needs a restart");
+    /// The part of a reload that can fail. It changes nothing. With each policy comes whether it is to start
+    /// anew even if it runs already.
+    pub(crate) fn load(
+        &self,
+        shared: &Shared,
+        scripts: Vec<(Spec, Library, bool)>,
+        programs: &Programs,
+    ) -> Result<Succession> {
         let programs = shared.programs.load().extended(programs);
         let programs = programs.with_context(|| {
             format!("over {} programs would have been loaded since the start", Programs::MAX)
         })?;
-        let hosts = scripts.into_iter().map(scripts::start).collect::<Result<Vec<_>, _>>()?;
-        Ok(Loaded { programs, hosts })
+        let mut next = Succession { seats: Vec::new(), programs, hosts: Vec::new() };
+        for (spec, library, restarts) in scripts {
+            let find = |file| {
+                (0..self.seats.len()).find(|seat| !next.seats.contains(seat) && self.file(*seat) == file)
+            };
+            let seat = find(Some(spec.file.clone())).or_else(|| find(None)).with_context(|| match self.seats.len() {
+                0 => "this daemon started without a Lua policy and cannot confine one: give a tenant a `policy_file`, and restart".into(),
+                _ => format!("over {SPARE_SEATS} more Lua policies than at the start need a restart"),
+            })?;
+            let runs = || {
+                self.seats[seat]
+                    .holder
+                    .read()
+                    .as_ref()
+                    .is_some_and(|(identity, _)| identity.is(&spec, &library))
+            };
+            if restarts || !runs() {
+                next.hosts.push((seat, scripts::start_from(spec, library)?));
+            }
+            next.seats.push(seat);
+        }
+        Ok(next)
     }
 
-    /// The ledger must not change meanwhile.
+    /// The ledger must not change meanwhile. Policies that go stay until `publish` has given the workers their plan.
     pub(crate) fn install(
         &self,
         shared: &Shared,
-        Loaded { programs, mut hosts }: Loaded,
+        next: Succession,
         ledger: &SharedLedger,
+        publish: impl FnOnce(),
     ) {
-        hosts.iter_mut().for_each(|host| host.follow(ledger));
-        shared.programs.store(Arc::new(programs));
-        // The old processes end when `hosts` is dropped, so no decision waits for that.
-        for (running, host) in self.running.iter().zip(&mut hosts) {
-            *running.feeds_read.write() = host.feeds_read().to_vec();
-            std::mem::swap(&mut running.script.lock().host, host);
+        shared.programs.store(Arc::new(next.programs));
+        next.hosts.into_iter().for_each(|(seat, host)| self.seats[seat].give_to(host, ledger));
+        publish();
+        for (_, seat) in self.seats.iter().enumerate().filter(|(index, _)| !next.seats.contains(index)) {
+            *seat.holder.write() = None;
+            let gone = seat.script.lock().take();
+            self.deliver(shared, gone.into_iter().flat_map(|mut script| script.abandon()).map(unanswered));
         }
+    }
+
+    fn deliver(&self, shared: &Shared, answers: impl Iterator<Item = Answer>) {
+        for answer in answers {
+            let worker = answer.question.asker;
+            if self.answers[worker].send(answer).is_ok() {
+                shared.wakers[worker].wake();
+            }
+        }
+    }
+}
+
+impl Seat {
+    fn give_to(&self, mut host: Host, ledger: &SharedLedger) {
+        host.follow(ledger);
+        *self.holder.write() = Some((host.identity(), host.feeds_read().to_vec()));
+        let mut script = self.script.lock();
+        let Some(running) = &mut *script else { return *script = Some(Script::new(host)) };
+        std::mem::swap(&mut running.host, &mut host);
+        // The old process ends after this, so that no decision waits for that.
+        drop(script);
     }
 }
 
@@ -157,11 +226,12 @@ impl Asker {
     pub(super) fn ask(&mut self, mut question: Question) -> Option<Question> {
         question.asker = self.worker;
         let (sender, open) = &mut self.questions[question.script];
-        if *open == OPEN_QUESTIONS {
+        // A slow policy thus leaves room for the others.
+        if *open >= OPEN_QUESTIONS.min(self.room) {
             return Some(question);
         }
         match sender.try_send(question) {
-            Ok(()) => *open += 1,
+            Ok(()) => (*open, self.room) = (*open + 1, self.room - 1),
             Err(TrySendError::Full(question) | TrySendError::Disconnected(question)) => {
                 return Some(question);
             }
@@ -173,7 +243,10 @@ impl Asker {
     pub(super) fn collect(&mut self, answers: &mut Vec<Answer>) {
         if !self.questions.is_empty() {
             let arrived = self.answers.try_iter().take(Batch::CAPACITY);
-            answers.extend(arrived.inspect(|answer| self.questions[answer.question.script].1 -= 1));
+            answers.extend(arrived.inspect(|answer| {
+                self.questions[answer.question.script].1 -= 1;
+                self.room += 1;
+            }));
         }
     }
 
@@ -192,4 +265,9 @@ fn abandoned(questions: impl Iterator<Item = Question>) -> Counters {
     let mut counters = Counters::default();
     questions.filter(|question| question.is_request).for_each(|_| counters.count_drop(Reason::Shutdown));
     counters
+}
+
+/// The fallback decides.
+fn unanswered(question: Question) -> Answer {
+    Answer { question, decision: None, repeats: false }
 }

@@ -7,7 +7,7 @@ use std::thread;
 use anyhow::{Context, Result};
 use rtrb::{Consumer, Producer, PushError, RingBuffer};
 use rustix::thread::{CpuSet, sched_setaffinity};
-use weir_engine::{Batch, Counters, Event, Handoff, Outside, Plan, Question, Reason, Worker};
+use weir_engine::{Batch, Counters, Event, Handoff, Outside, Plan, Question, Reason, Sample, Worker};
 use weir_io::ports::{Waker, WorkerIo};
 use weir_wire::{Frame, Time};
 
@@ -15,6 +15,7 @@ use super::errands::Errand;
 use super::policies::Asker;
 use super::{Shared, join};
 use crate::keys;
+use crate::watch::Sampler;
 
 /// The most frames that one worker has on their way to others.
 pub(super) const HANDED_OVER_FRAMES: usize = 8192;
@@ -37,6 +38,7 @@ pub(super) struct Stopped {
 
 struct Wiring {
     asker: Asker,
+    sampler: Sampler,
     io: WorkerIo,
     /// By worker, with a gap at this one.
     outbound: Vec<Option<(Producer<Handoff>, Waker)>>,
@@ -71,18 +73,25 @@ impl Runner {
     pub(super) fn connect(
         workers: Vec<Worker>,
         ios: Vec<WorkerIo>,
-        askers: Vec<Asker>,
+        (askers, samplers): (Vec<Asker>, Vec<Sampler>),
         errands: Vec<Receiver<Errand>>,
         cpus: &[usize],
         events: &SyncSender<Event>,
     ) -> Vec<Self> {
         let count = ios.len();
-        let new = |(index, (((worker, io), asker), errands)): (usize, _)| {
-            let wiring = Wiring { asker, io, outbound: Vec::new(), to_wake: 0, events: events.clone() };
+        let new = |(index, (((worker, io), (asker, sampler)), errands)): (usize, _)| {
+            let wiring =
+                Wiring { asker, sampler, io, outbound: Vec::new(), to_wake: 0, events: events.clone() };
             Self { worker, cpu: cpus.get(index).copied(), inbound: Vec::new(), errands, wiring }
         };
-        let mut runners: Vec<_> =
-            workers.into_iter().zip(ios).zip(askers).zip(errands).enumerate().map(new).collect();
+        let mut runners: Vec<_> = workers
+            .into_iter()
+            .zip(ios)
+            .zip(askers.into_iter().zip(samplers))
+            .zip(errands)
+            .enumerate()
+            .map(new)
+            .collect();
         for from in 0..count {
             for to in 0..count {
                 let ring = (from != to).then(|| {
@@ -214,6 +223,11 @@ impl Outside for Wiring {
 
     fn ask(&mut self, question: Question) -> Option<Question> {
         self.asker.ask(question)
+    }
+
+    #[inline]
+    fn sample(&mut self, sample: Sample) {
+        self.sampler.take(sample);
     }
 
     fn notify(&mut self, event: Event) {

@@ -132,7 +132,10 @@ impl Stages {
             gate: Gate::new(plan.clone(), 0, random)?,
             batch: Batch::default(),
             governors: Governors::new(plan.clone(), Time(0)),
-            scripts: scripts.into_iter().map(Script::start).collect::<Result<_, _>>()?,
+            scripts: scripts
+                .into_iter()
+                .map(|spec| crate::scripts::start(spec).map(Script::new))
+                .collect::<Result<_, _>>()?,
             plan,
             now: Time(0),
             poll_at: Time::NEVER,

@@ -28,7 +28,7 @@ impl Needs {
     pub(crate) fn of(config: &Config) -> Self {
         Self {
             confines_policies: !config.scripts.is_empty(),
-            reads: config.files.iter().chain([&config.path]).cloned().collect(),
+            reads: [config.files.clone(), config.shelf.paths()].concat(),
             writes: vec![config.control.state.clone(), config.control.socket.clone()],
         }
     }

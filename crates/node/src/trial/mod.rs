@@ -17,7 +17,8 @@ use weir_policy::{Answer, Dialect, Host, LOAD_LIMIT, Question};
 use weir_text::Diagnostic;
 use weir_wire::{Address, Basis, Decision, Flow, Grant, Headers, Link, Time};
 
-use crate::programs::Catalogue;
+use crate::files;
+use crate::programs::{self, Catalogue};
 use crate::scripts;
 
 /// Beyond this many flows, all programs' memory is forgotten.
@@ -53,7 +54,9 @@ impl<'a> Trial<'a> {
     pub fn new(options: Options<'a>) -> Result<Self> {
         let mut catalogue = Catalogue::default();
         for (name, object) in options.programs {
-            catalogue.add(name, object).map_err(Error::msg)?;
+            catalogue
+                .add(name, || programs::verify(object, files::read(object, programs::MAX_OBJECT_BYTES)))
+                .map_err(Error::msg)?;
         }
         let dialect = if options.gatekeeper { Dialect::Gatekeeper } else { Dialect::Weir };
         let host = scripts::start(scripts::read(options.policy, dialect, &catalogue)?)?;

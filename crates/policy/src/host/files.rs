@@ -15,13 +15,27 @@ use crate::Spec;
 const MAX_FILES: usize = 10_000;
 const MAX_FILE_BYTES: usize = 1 << 30;
 
-#[derive(Clone, Default)]
+/// Gives the file that a policy names, if it has at most so many bytes.
+pub type Library = Arc<dyn Fn(&str, usize) -> Result<Arc<Vec<u8>>, String> + Send + Sync>;
+
+#[derive(Clone)]
 pub(super) struct Files {
+    /// `None` once the policy has loaded.
+    pub(super) library: Option<Library>,
     by_name: HashMap<String, Arc<Vec<u8>>>,
     bytes: usize,
 }
 
 impl Files {
+    pub(super) fn new(library: Library) -> Self {
+        Self { library: Some(library), by_name: HashMap::new(), bytes: 0 }
+    }
+
+    /// Whether the library has the same bytes for each file that was read.
+    pub(super) fn are_in(&self, library: &Library) -> bool {
+        self.by_name.iter().all(|(name, bytes)| library(name, bytes.len()).is_ok_and(|now| now == *bytes))
+    }
+
     pub(super) fn get(&mut self, spec: &Spec, name: &str) -> Result<Arc<Vec<u8>>, String> {
         if let Some(bytes) = self.by_name.get(name) {
             return Ok(bytes.clone());
@@ -36,11 +50,18 @@ impl Files {
             return Err(format!("a policy reads at most {MAX_FILES} files"));
         }
         let room = (spec.memory_bytes - self.bytes).min(MAX_FILE_BYTES);
-        let bytes = Arc::new(read(&spec.folder().join(name), room).map_err(|error| error.to_string())?);
+        let library =
+            self.library.as_ref().ok_or("the policy did not name this file when it first loaded")?;
+        let bytes = library(name, room)?;
         self.bytes += bytes.len();
         self.by_name.insert(name.into(), bytes.clone());
         Ok(bytes)
     }
+}
+
+/// Reads a file for a [`Library`].
+pub fn read_file(path: &Path, room: usize) -> Result<Vec<u8>, String> {
+    read(path, room).map_err(|error| error.to_string())
 }
 
 fn read(path: &Path, room: usize) -> io::Result<Vec<u8>> {

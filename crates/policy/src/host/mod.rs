@@ -3,6 +3,7 @@
 mod files;
 mod process;
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use crate::{
     Spec,
 };
 use files::Files;
+pub use files::{Library, read_file};
 use process::Process;
 
 /// The wait before a restart doubles from the first to the last, and starts over after a process has lasted.
@@ -27,6 +29,12 @@ pub struct Host {
     state: State,
     backoff: Duration,
     feeds_read: Vec<String>,
+}
+
+/// A policy's text, limits and lists.
+pub struct Identity {
+    spec: Spec,
+    files: Files,
 }
 
 #[derive(Clone)]
@@ -53,6 +61,16 @@ enum State {
 impl Host {
     /// Blocks until the policy has loaded. The calling thread need not outlive the host.
     pub fn start(launcher: &Launcher, spec: Spec) -> Result<Self, Diagnostic> {
+        let folder = spec.folder().to_owned();
+        Self::start_from(
+            launcher,
+            spec,
+            Arc::new(move |name, room| read_file(&folder.join(name), room).map(Arc::new)),
+        )
+    }
+
+    /// For a policy whose lists do not come straight from its folder.
+    pub fn start_from(launcher: &Launcher, spec: Spec, library: Library) -> Result<Self, Diagnostic> {
         if spec.text.len() > MAX_POLICY_BYTES {
             let cause =
                 format!("a policy holds at most {} MiB: move prefixes to lists", MAX_POLICY_BYTES >> 20);
@@ -61,10 +79,11 @@ impl Host {
         let mut recipe = Recipe {
             launcher: launcher.clone(),
             spec,
-            files: Files::default(),
+            files: Files::new(library),
             ledger: SharedLedger::default(),
         };
         let process = recipe.start()?;
+        recipe.files.library = None;
         Ok(Self {
             recipe,
             feeds_read: process.loaded.feeds.clone(),
@@ -113,6 +132,11 @@ impl Host {
         }
     }
 
+    /// Tells later, and without the host, whether it runs a policy already.
+    pub fn identity(&self) -> Identity {
+        Identity { spec: self.recipe.spec.clone(), files: self.recipe.files.clone() }
+    }
+
     /// The feeds that the policy names, in lower case.
     pub fn feeds_read(&self) -> &[String] {
         &self.feeds_read
@@ -159,6 +183,16 @@ impl Host {
         };
         // Without a thread the channel closes, and the next question tries again.
         thread::Builder::new().name("policy-restart".into()).spawn(start).ok();
+    }
+}
+
+impl Identity {
+    pub fn file(&self) -> &std::path::Path {
+        &self.spec.file
+    }
+
+    pub fn is(&self, spec: &Spec, library: &Library) -> bool {
+        self.spec == *spec && self.files.are_in(library)
     }
 }
 

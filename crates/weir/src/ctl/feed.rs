@@ -1,15 +1,14 @@
 //! `weir ctl feed`.
 
-use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Error, Result, bail};
+use anyhow::Result;
 use clap::Subcommand;
+use weir_control::Client;
 use weir_control::api::{self, Addition, FeedChanged, FeedPage, FeedPlace, Owner, Removal};
-use weir_control::{Client, Refusal};
 
-use super::{NOTHING, print, show};
+use super::{NOTHING, items, print, show};
 use crate::output;
 
 #[derive(Subcommand)]
@@ -110,32 +109,13 @@ fn report(done: &FeedChanged, what: fn(&FeedChanged) -> String, json: bool) -> R
 }
 
 impl Items {
-    /// If an item is refused, the error says where it came from.
     fn send(
         self,
         call: impl FnOnce(&str, &Owner, Vec<String>) -> Result<FeedChanged>,
     ) -> Result<FeedChanged> {
-        let (dashes, mut items): (Vec<_>, Vec<_>) = self.items.into_iter().partition(|item| item == "-");
-        let files: Vec<_> = self.files.into_iter().chain(dashes.first().map(PathBuf::from)).collect();
-        if let Some(name) =
-            items.iter().find(|item| Path::new(item).is_file() && item.parse::<IpAddr>().is_err())
-        {
-            bail!("{name} is a file: give it as --file {name}");
-        }
-        let mut places = vec![None; items.len()];
-        for file in &files {
-            for (line, item) in weir_node::control::read_items(file)? {
-                places.push(Some((file, line)));
-                items.push(item);
-            }
-        }
-        call(&self.feed, &Owner { tenant: self.owner.tenant }, items).map_err(|error: Error| {
-            let index = error.downcast_ref::<Refusal>().and_then(|refusal| refusal.item);
-            match index.and_then(|index| Some((index, places.get(index)?))) {
-                Some((_, Some((file, line)))) => error.context(format!("{}:{line}", file.display())),
-                Some((index, None)) => error.context(format!("item {}", index + 1)),
-                None => error,
-            }
+        let owner = Owner { tenant: self.owner.tenant };
+        items::send((self.items, self.files), weir_node::control::read_items, |items| {
+            call(&self.feed, &owner, items)
         })
     }
 }

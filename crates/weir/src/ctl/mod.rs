@@ -1,10 +1,19 @@
 //! `weir ctl`: each command is one operation of the control API, except for those in [`ports`].
 
 mod bgp;
+pub(crate) mod capture;
+mod change;
+mod code;
 mod feed;
+mod items;
+mod list;
 mod ports;
+mod rule;
 mod show;
+mod spare;
 mod text;
+pub(crate) mod top;
+mod why;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -53,6 +62,26 @@ enum Command {
     Status,
     /// List the tenants
     Tenants,
+    /// Add and remove rules while the gate runs
+    #[command(subcommand)]
+    Rule(rule::Command),
+    /// Keep prefix lists for added rules and uploaded policies
+    #[command(subcommand)]
+    List(list::Command),
+    #[command(flatten)]
+    Spare(spare::Command),
+    /// Replace a tenant's policy
+    #[command(subcommand)]
+    Policy(code::Policy),
+    /// Load enforcement programs
+    #[command(subcommand)]
+    Program(code::Program),
+    #[command(flatten)]
+    Undo(change::Command),
+    /// Say which packets from or to an address were dropped lately, and why
+    Why(why::Args),
+    /// Print the metrics, in Prometheus's format
+    Metrics,
     /// Fill the tables that policies and the gate read
     #[command(subcommand)]
     Feed(feed::Command),
@@ -98,7 +127,7 @@ enum Command {
         limit: Option<usize>,
     },
     /// Read the configuration again, or say why not
-    Reload,
+    Reload(change::Safely),
     /// Show or set the least level that is logged
     LogLevel {
         /// error, warn, info or debug
@@ -161,6 +190,17 @@ pub(crate) fn run(Args { command, connection }: Args, json: bool) -> Result<Exit
         Command::Tenants => {
             print(&client.call(&api::LIST_TENANTS, "", NOTHING, NOTHING)?, show::tenants, json)
         }
+        Command::Rule(command) => rule::run(&client, command, json),
+        Command::List(command) => list::run(&client, command, json),
+        Command::Spare(command) => spare::run(&client, command, json),
+        Command::Policy(command) => code::policy(&client, command, json),
+        Command::Program(command) => code::program(&client, command, json),
+        Command::Undo(command) => change::run(&client, command, json),
+        Command::Why(args) => why::run(&client, args, json),
+        Command::Metrics => {
+            let text = client.text(&api::METRICS)?;
+            output::print(&serde_json::json!({ "metrics": text }), &text, json)
+        }
         Command::Feed(command) => feed::run(&client, command, json),
         Command::Explain { packet } => {
             let query = Described { packet: packet.join(" ") };
@@ -181,9 +221,10 @@ pub(crate) fn run(Args { command, connection }: Args, json: bool) -> Result<Exit
         Command::History { tenant, limit } => {
             print(&client.call(&api::HISTORY, "", &Recent { tenant, limit }, NOTHING)?, show::history, json)
         }
-        Command::Reload => {
-            let text = |_: &_| "Reloaded.\n".into();
-            print(&client.call(&api::RELOAD, "", NOTHING, NOTHING)?, text, json)
+        Command::Reload(safely) => {
+            let done = client.call(&api::RELOAD, "", &safely.into(), NOTHING)?;
+            done.changed.warnings.iter().for_each(output::warn);
+            print(&done, |done| change::sentence(&done.changed, "Reloaded"), json)
         }
         Command::LogLevel { level } => {
             let now = match level {

@@ -5,8 +5,7 @@ use weir_control::api::{
     TenantList, TokenList,
 };
 
-use super::text::{date, or_dash, rate, span, table};
-use crate::output;
+use super::text::{date, or_dash, owner, rate, span, table, warn_if_cut};
 
 pub(super) fn status(status: &Status) -> String {
     let rows = [
@@ -17,6 +16,7 @@ pub(super) fn status(status: &Status) -> String {
         ("tenants", status.tenants.to_string()),
         ("engaged", or_dash(status.engaged.join(", "))),
         ("feed items", status.feed_items.to_string()),
+        ("unconfirmed", status.unconfirmed.to_string()),
         ("state", status.state.clone()),
     ];
     let problems = status.problems.iter().map(|problem| ("PROBLEM", problem.clone()));
@@ -29,7 +29,7 @@ pub(super) fn tenants(list: &TenantList) -> String {
         [
             tenant.name.clone(),
             rate(tenant.link_bps),
-            tenant.admission.clone(),
+            tenant.admission.clone() + if tenant.monitor { " (monitor)" } else { "" },
             if tenant.engaged { "yes" } else { "no" }.into(),
             or_dash(tenant.grantor.clone().unwrap_or_default()),
             tenant.prefixes.join(" "),
@@ -74,7 +74,7 @@ pub(super) fn counters(list: &CounterList) -> String {
 }
 
 pub(super) fn flows(list: &FlowList) -> String {
-    warn_if_cut(list.flows.len(), list.total);
+    warn_if_cut(list.flows.len(), list.total, "a prefix");
     let rows = list.flows.iter().map(|flow| {
         let left = or_dash(flow.expires_in_ms.map(span).unwrap_or_default());
         [flow.src.clone(), flow.dst.clone(), flow.state.clone(), flow.trust.clone(), left]
@@ -99,7 +99,7 @@ pub(super) fn tokens(list: &TokenList) -> String {
 }
 
 pub(super) fn routes(list: &RouteList) -> String {
-    warn_if_cut(list.routes.len(), list.total);
+    warn_if_cut(list.routes.len(), list.total, "a prefix");
     let rows = list.routes.iter().map(|route| {
         let hops = route.hops.iter().map(|hop| {
             let via = hop.gateway.as_ref().map_or(String::new(), |gateway| format!("via {gateway} "));
@@ -113,20 +113,10 @@ pub(super) fn routes(list: &RouteList) -> String {
 }
 
 pub(super) fn neighbours(list: &NeighbourList) -> String {
-    warn_if_cut(list.neighbours.len(), list.total);
+    warn_if_cut(list.neighbours.len(), list.total, "a prefix");
     let rows = list.neighbours.iter().map(|known| {
         let state = if known.stale { "stale" } else { "fresh" };
         [known.address.clone(), known.interface.clone(), known.mac.clone(), state.into()]
     });
     table(Some(["ADDRESS", "INTERFACE", "MAC", "STATE"]), rows)
-}
-
-fn owner(tenant: &Option<String>) -> String {
-    tenant.clone().unwrap_or_else(|| "(all)".into())
-}
-
-fn warn_if_cut(shown: usize, total: usize) {
-    if shown < total {
-        output::warn(&format!("these are the first {shown} of {total}: name a prefix to see others"));
-    }
 }

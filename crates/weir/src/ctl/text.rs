@@ -1,4 +1,6 @@
-//! Tables, times and rates.
+//! Tables, times, rates and names.
+
+use crate::output;
 
 /// A column is not padded beyond this, however long one of its cells is.
 const MAX_PADDING: usize = 48;
@@ -23,6 +25,33 @@ pub(super) fn table<const N: usize>(
 
 pub(super) fn or_dash(text: String) -> String {
     if text.is_empty() { "-".into() } else { text }
+}
+
+pub(super) fn owner(tenant: &Option<String>) -> String {
+    tenant.clone().unwrap_or_else(|| "(all)".into())
+}
+
+pub(super) fn rule(line: Option<u32>, added: Option<u32>) -> Option<String> {
+    line.map(|line| format!("rule on line {line}")).or(added.map(|id| format!("added rule {id}")))
+}
+
+/// `choice` is what narrows the list.
+pub(super) fn warn_if_cut(shown: usize, total: usize, choice: &str) {
+    if shown < total {
+        output::warn(&format!("these are the first {shown} of {total}: name {choice} to see others"));
+    }
+}
+
+pub(super) fn left(ms: Option<u64>) -> String {
+    ms.map_or("-".into(), span)
+}
+
+/// Such as `12.3M`.
+pub(super) fn rounded(count: u64) -> String {
+    let unit = [(1e12, 'T'), (1e9, 'G'), (1e6, 'M'), (1e3, 'k')]
+        .into_iter()
+        .find(|(scale, _)| count as f64 >= *scale);
+    unit.map_or(count.to_string(), |(scale, unit)| format!("{:.1}{unit}", count as f64 / scale))
 }
 
 /// In its two largest units.

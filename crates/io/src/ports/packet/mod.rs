@@ -20,7 +20,7 @@ pub(super) use receiver::Receiver;
 pub(super) use sender::Sender;
 use shield::Shield;
 pub use tap::Tap;
-use weir_wire::Address;
+use weir_wire::{Address, Prefix};
 
 use super::failsafe::Board;
 use super::interface::Interface;
@@ -90,6 +90,16 @@ impl Backend {
     pub(super) fn update(&mut self, own: Vec<Address>, interfaces: &[Interface]) -> Result<(), Error> {
         self.tables.set_own(own);
         self.shield.cover(interfaces)
+    }
+
+    /// For a moment, both the kernel and the workers may forward a packet to a prefix that comes or goes.
+    pub(super) fn set_prefixes(
+        &mut self,
+        prefixes: Vec<Prefix>,
+        interfaces: &[Interface],
+    ) -> Result<(), Error> {
+        self.tables.set_prefixes(prefixes.clone());
+        self.shield.set_prefixes(interfaces, &prefixes)
     }
 
     pub(super) fn drops(&self) -> u64 {

@@ -23,6 +23,7 @@ pub(super) struct Shield {
     rules: Rules,
     /// The families in which each port's table has routes, by interface index.
     families: BTreeMap<u32, BTreeSet<Family>>,
+    tunnel_ends: Vec<Prefix>,
     on_failure: OnFailure,
     _sinks: Vec<OwnedFd>,
 }
@@ -36,21 +37,28 @@ impl Shield {
     ) -> Result<Self, Error> {
         let tunnels = steering.tunnels();
         let sinks = sinks(&tunnels)?;
-        let blackholes = |interface: &Interface| {
-            let tenants = if interface.front { &steering.prefixes[..] } else { &[] };
-            tenants.iter().copied().chain(tunnels.iter().map(|&(address, _)| Prefix::host(address)))
-        };
-        let families =
-            |port: &Interface| (port.index(), blackholes(port).map(|hole| hole.family()).collect());
-        let families = interfaces.iter().map(families).collect();
+        let tunnel_ends = tunnels.iter().map(|&(address, _)| Prefix::host(address)).collect();
         let rules = Rules::open().map_err(rules::failed)?;
-        let mut shield = Self { rules, families, on_failure, _sinks: sinks };
-        // The rules go first, because it is by them that the next start finds leftovers.
-        shield.cover(interfaces)?;
-        for port in interfaces {
-            shield.rules.set_blackholes(port.index(), blackholes(port).collect()).map_err(rules::failed)?;
+        let mut shield = Self { rules, families: BTreeMap::new(), tunnel_ends, on_failure, _sinks: sinks };
+        shield.set_prefixes(interfaces, &steering.prefixes).map(|()| shield)
+    }
+
+    pub(super) fn set_prefixes(
+        &mut self,
+        interfaces: &[Interface],
+        prefixes: &[Prefix],
+    ) -> Result<(), Error> {
+        let ends = self.tunnel_ends.clone();
+        let blackholes =
+            |port: &Interface| prefixes.iter().filter(|_| port.front).chain(&ends).copied().collect();
+        let blackholes: Vec<BTreeSet<_>> = interfaces.iter().map(blackholes).collect();
+        for (port, holes) in interfaces.iter().zip(&blackholes) {
+            self.families.insert(port.index(), holes.iter().map(Prefix::family).collect());
         }
-        Ok(shield)
+        // The rules go first, because it is by them that the next start finds leftovers.
+        self.cover(interfaces)?;
+        let set = |(port, holes): (&Interface, _)| self.rules.set_blackholes(port.index(), holes);
+        interfaces.iter().zip(blackholes).try_for_each(set).map_err(rules::failed)
     }
 
     /// Brings the rules in line with the devices that are stacked on the ports. A port that has vanished

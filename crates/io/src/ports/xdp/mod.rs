@@ -15,7 +15,7 @@ use std::time::Duration;
 use hook::Hook;
 use program::Program;
 pub(super) use socket::Socket;
-use weir_wire::Address;
+use weir_wire::{Address, Prefix};
 
 use super::claim::retry_while_busy;
 use super::interface::Interface;
@@ -75,6 +75,10 @@ pub(super) fn one_for_each_queue(interfaces: &[Interface]) -> usize {
 impl Backend {
     pub(super) fn update(&mut self, own: &[Address], interfaces: &[Interface]) -> Result<(), Error> {
         self.program.update(own, interfaces)
+    }
+
+    pub(super) fn set_prefixes(&mut self, prefixes: &[Prefix]) -> Result<(), Error> {
+        self.program.set_prefixes(prefixes)
     }
 
     pub(super) fn drops(&self) -> u64 {

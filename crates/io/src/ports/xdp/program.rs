@@ -9,12 +9,12 @@ use aya::maps::lpm_trie::Key;
 use aya::maps::{HashMap, LpmTrie, Map, MapData, MapError, XskMap};
 use aya::programs::{ProgramError, Xdp};
 use aya::{Ebpf, EbpfLoader};
-use weir_wire::{Address, Family};
+use weir_wire::{Address, Family, Prefix};
 
 use super::hook::{self, Hook};
 use crate::ports::failsafe::{Board, ProgramIds};
 use crate::ports::interface::Interface;
-use crate::ports::{Error, MAX_ENDPOINTS, MAX_OWN_ADDRESSES, Steering};
+use crate::ports::{Error, MAX_ENDPOINTS, MAX_OWN_ADDRESSES, MAX_PREFIXES, Steering};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/steer.o"));
 const PROGRAM: &str = "weir_steer";
@@ -30,6 +30,7 @@ pub(super) struct Program {
     ebpf: Ebpf,
     /// By interface index.
     slots: BTreeMap<u32, Slots>,
+    prefixes: BTreeSet<Prefix>,
 }
 
 /// A port's place on the board, and its part of the map of sockets.
@@ -51,14 +52,16 @@ impl Program {
         let ebpf = EbpfLoader::new()
             .map_max_entries("ports", interfaces.len() as u32)
             .map_max_entries("sockets", sockets)
-            .map_max_entries("prefixes", steering.prefixes.len().max(1) as u32)
+            .map_max_entries("prefixes", 2 * MAX_PREFIXES as u32)
             .map_max_entries("endpoints", 2 * MAX_ENDPOINTS as u32)
             .map_max_entries("own", MAX_OWN_ADDRESSES as u32)
             .load(OBJECT)
             .map_err(|error| failed("load the XDP program", &error))?;
-        let mut program = Self { ebpf, slots };
+        let mut program = Self { ebpf, slots, prefixes: BTreeSet::new() };
+
         program.xdp().and_then(Xdp::load).map_err(|error| failed("load the XDP program", &error))?;
-        program.add_targets(steering).map_err(map_failed)?;
+        program.set_prefixes(&steering.prefixes)?;
+        program.add_tunnels(steering).map_err(map_failed)?;
         program.update(&steering.own, interfaces)?;
         Ok(program)
     }
@@ -91,12 +94,30 @@ impl Program {
         self.set_ports(interfaces).and_then(|()| self.set_own(own)).map_err(map_failed)
     }
 
-    fn add_targets(&mut self, steering: &Steering) -> Result<(), MapError> {
-        let mut prefixes = LpmTrie::<_, Target, u8>::try_from(self.map("prefixes")?)?;
-        for prefix in &steering.prefixes {
-            let bits = BITS_BEFORE_ADDRESS + u32::from(prefix.length());
-            prefixes.insert(&Key::new(bits, target(prefix.address(), 0)), 1, 0)?;
-        }
+    /// The new ones go in first, so that an address that stays is always steered.
+    pub(super) fn set_prefixes(&mut self, wanted: &[Prefix]) -> Result<(), Error> {
+        let key = |prefix: &Prefix| {
+            Key::new(BITS_BEFORE_ADDRESS + u32::from(prefix.length()), target(prefix.address(), 0))
+        };
+        let (wanted, mut present) =
+            (BTreeSet::from_iter(wanted.iter().copied()), std::mem::take(&mut self.prefixes));
+        let changed =
+            self.map("prefixes").and_then(LpmTrie::<_, Target, u8>::try_from).and_then(|mut map| {
+                for prefix in &(&wanted - &present) {
+                    map.insert(&key(prefix), 1, 0)?;
+                    present.insert(*prefix);
+                }
+                for prefix in &(&present - &wanted) {
+                    map.remove(&key(prefix))?;
+                    present.remove(prefix);
+                }
+                Ok(())
+            });
+        self.prefixes = present;
+        changed.map_err(map_failed)
+    }
+
+    fn add_tunnels(&mut self, steering: &Steering) -> Result<(), MapError> {
         let mut endpoints = HashMap::<_, Target, u8>::try_from(self.map("endpoints")?)?;
         steering
             .tunnels()

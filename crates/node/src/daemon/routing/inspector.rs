@@ -36,7 +36,6 @@ impl Inspector {
         self.run(|routing, _, _| look(&routing.mirror, &routing.usable()))
     }
 
-    #[expect(dead_code)]
     pub(crate) fn with_ports<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Ports) -> T + Send + 'static,
@@ -45,7 +44,6 @@ impl Inspector {
     }
 
     /// Returns when the workers have routes to the new targets. The announcements follow.
-    #[expect(dead_code)]
     pub(crate) fn retarget(&self, targets: Targets) {
         self.run(|routing, shared, _| {
             routing.mirror.watch(targets.looked_up.clone());

@@ -11,10 +11,36 @@ const METHODS: [&str; 5] = ["post", "put", "get", "patch", "delete"];
 
 fn curl(rig: &Rig, method: &str, path: &str, body: &str) -> (u16, Value) {
     let options = "--silent --unix-socket /run/weir/control.sock --data-binary @- --write-out %{http_code}";
-    let line = format!("{options} -X {} http://weir{}", method.to_uppercase(), path.replace("{name}", "ids"));
+    let line = format!("{options} -X {} http://weir{path}", method.to_uppercase());
     let run = Run::of(rig.gate().command("curl"), &line, body.as_bytes());
     let (answer, status) = run.text().rsplit_once('\n').unwrap();
-    (status.parse().unwrap(), serde_json::from_str(answer).unwrap())
+    (status.parse().unwrap(), serde_json::from_str(answer).unwrap_or_else(|_| json!(answer)))
+}
+
+/// A query and a body with which an operation succeeds in its turn.
+fn request(rig: &Rig, operation: &str) -> (&'static str, Value) {
+    let query = match operation {
+        "explain" => "packet=src%20198.18.1.9%20dst%20198.18.2.9",
+        "why" => "address=198.18.0.0/15",
+        "samples" => "after=0",
+        "readPolicy" | "setPolicy" | "resetPolicy" => "tenant=six",
+        _ => "",
+    };
+    let body = match operation {
+        "addToFeed" => json!({ "items": ["198.18.9.1"], "for": "1m" }),
+        "removeFromFeed" => json!({ "items": ["198.18.9.1"] }),
+        "setLogLevel" => json!({ "level": "info" }),
+        "createToken" => json!({ "read_only": true }),
+        "addRules" => json!({ "rules": ["drop dport 1"], "first": true }),
+        "setList" | "addToList" | "removeFromList" | "exempt" | "endExemptions" => {
+            json!({ "prefixes": ["198.18.9.1"] })
+        }
+        "setMonitor" => json!({ "on": true, "for": "1m" }),
+        "setPolicy" => json!({ "lua": super::rig::POLICY }),
+        "loadProgram" => json!({ "object": rig.gate().run("base64 /run/game.o").unwrap() }),
+        _ => json!({}),
+    };
+    (query, body)
 }
 
 /// Knows the keywords that the description uses, and takes a member that it does not describe for a fault.
@@ -58,35 +84,37 @@ fn the_description_has_each_operation_that_is_served_and_no_other() {
     let _daemon = rig.start();
     rig.json("feed add ids 198.18.9.2");
     rig.json("token create other --tenant six");
+    ["rule add drop --confirm-within 1h", "list set other 198.18.9.2", "exempt 198.18.9.2"]
+        .iter()
+        .for_each(|change| drop(rig.json(change)));
+    rig.compile_program();
+    assert_eq!(rig.reaches(), [false; 2]);
     let (description, mut operations) = (rig.json("openapi"), 0);
     let fits = |value: &Value, part: &Value| {
-        conforms(value, &part["content"]["application/json"]["schema"], &description)
+        part["content"]
+            .as_object()
+            .unwrap()
+            .values()
+            .all(|kind| conforms(value, &kind["schema"], &description))
     };
     for (path, described) in description["paths"].as_object().unwrap() {
+        let target = path.replace("{name}", if path.contains("rules") { "1" } else { "ids" });
         for method in METHODS {
             let Some(operation) = described.get(method) else {
-                assert_eq!(curl(&rig, method, path, "").0, 405, "{method} {path}");
+                assert_eq!(curl(&rig, method, &target, "").0, 405, "{method} {path}");
                 continue;
             };
-            let body = match operation["operationId"].as_str().unwrap() {
-                "addToFeed" => json!({ "items": ["198.18.9.1"], "for": "1m" }),
-                "removeFromFeed" => json!({ "items": ["198.18.9.1"] }),
-                "setLogLevel" => json!({ "level": "info" }),
-                "createToken" => json!({ "read_only": true }),
-                _ => json!({}),
-            };
+            let (query, body) = request(&rig, operation["operationId"].as_str().unwrap());
             assert!(
                 operation.get("requestBody").map_or(body == json!({}), |part| fits(&body, part)),
                 "{path}"
             );
-            let query =
-                if path == "/v1/explain" { "?packet=src%20198.18.1.9%20dst%20198.18.2.9" } else { "" };
-            let (status, answer) = curl(&rig, method, &format!("{path}{query}"), &body.to_string());
+            let (status, answer) = curl(&rig, method, &format!("{target}?{query}"), &body.to_string());
             assert!(
                 status == 200 && fits(&answer, &operation["responses"]["200"]),
                 "{method} {path}: {answer}"
             );
-            let (status, answer) = curl(&rig, method, &format!("{path}?unknown=1"), &body.to_string());
+            let (status, answer) = curl(&rig, method, &format!("{target}?unknown=1"), &body.to_string());
             assert!(
                 status == 400 && fits(&answer, &operation["responses"]["default"]),
                 "{method} {path}: {answer}"
@@ -96,7 +124,7 @@ fn the_description_has_each_operation_that_is_served_and_no_other() {
         }
     }
     assert_eq!(
-        MANUAL.lines().filter(|line| line.starts_with("| `") && line.contains(" /v1/")).count(),
+        MANUAL.lines().filter(|line| line.starts_with("| `") && line.contains(" /")).count(),
         operations
     );
 }

@@ -7,35 +7,20 @@ use super::rig::{Rig, column, config};
 
 const DROP_FOUR: &str = "# The client's range\ndrop src 198.18.0.0/15\n";
 
-/// With `keys` for both tenants.
-fn configure(rig: &Rig, keys: &str) {
-    rig.write("weir.toml", &config("").replace("mark = true", keys));
-}
-
-fn explain(rig: &Rig, options: &str) -> crate::Run {
-    let [src, dst] = [&rig.front.near, &rig.back.far].map(|port| port.address.ip(Family::V4));
-    rig.ctl(&format!("{options} explain src {src} dst {dst} proto udp dport 9 --json"))
-}
-
 #[test]
 #[ignore = "needs root"]
 fn a_reload_changes_rules_and_tenants_wholly_or_not_at_all() {
     let rig = Rig::new("");
     let _daemon = rig.start();
     rig.write("edge.rules", DROP_FOUR);
-    configure(&rig, "rules = 'edge.rules'");
+    rig.configure("rules = 'edge.rules'");
     rig.json("reload");
     assert_eq!(rig.reaches(), [false, true]);
-    let found = explain(&rig, "").json();
+    let found = rig.explain("").json();
     assert_eq!(json!([found["verdict"], found["reason"], found["rule"]]), json!(["drop", "rule", 2]));
 
     // Each of these would also lift the rule.
-    let faults = [
-        ("policy.lua", "missing.lua"),
-        ("flows = 1000", "flows = 2000"),
-        ("'six'", "'seven'"),
-        ("['back']", "[]"),
-    ];
+    let faults = [("policy.lua", "missing.lua"), ("flows = 1000", "flows = 2000"), ("['back']", "[]")];
     for (sound, fault) in faults {
         rig.write("weir.toml", &config("").replace(sound, fault));
         rig.ctl("reload").refused("nothing has changed");
@@ -53,7 +38,7 @@ fn a_reload_changes_rules_and_tenants_wholly_or_not_at_all() {
 fn monitor_mode_counts_what_it_forwards_instead_of_dropping() {
     let rig = Rig::new("");
     rig.write("edge.rules", DROP_FOUR);
-    configure(&rig, "rules = 'edge.rules'\nmonitor = true");
+    rig.configure("rules = 'edge.rules'\nmonitor = true");
     let _daemon = rig.start();
     assert_eq!(rig.reaches(), [true, true]);
     let counters = rig.json("counters --tenant four");
@@ -62,7 +47,7 @@ fn monitor_mode_counts_what_it_forwards_instead_of_dropping() {
         counters["counters"],
         json!([counter("forwarded", None), counter("would_drop", Some("rule"))])
     );
-    assert_eq!(explain(&rig, "").json()["verdict"], "forward");
+    assert_eq!(rig.explain("").json()["verdict"], "forward");
 }
 
 #[test]
@@ -81,11 +66,10 @@ fn flows_outlast_a_graceful_restart_and_a_token_reaches_only_its_own() {
     let six = rig.front.near.address.ip(Family::V6);
     assert_eq!(rig.json(&format!("flows {six}"))["total"], 1);
 
-    rig.write("six.token", rig.json("token create own --tenant six")["token"].as_str().unwrap());
-    let token = "--token-file /run/six.token";
-    explain(&rig, token).refused("outside");
+    let token = &rig.token("six");
+    rig.explain(token).refused("outside");
     rig.ctl(&format!("{token} flows --tenant four")).refused("six");
     assert_eq!(rig.json(&format!("{token} flush 0.0.0.0/0"))["flows"], 0);
     assert_eq!(rig.json(&format!("{token} flush --all"))["flows"], 1);
-    assert_eq!(explain(&rig, "").json()["flow"]["state"], "granted");
+    assert_eq!(rig.explain("").json()["flow"]["state"], "granted");
 }

@@ -1,9 +1,13 @@
 mod access;
 mod bgp;
+mod code;
 mod daemon;
 mod description;
 mod feeds;
 mod gate;
 mod log;
 mod rig;
+mod rules;
 mod state;
+mod undo;
+mod visibility;

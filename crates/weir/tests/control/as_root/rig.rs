@@ -85,6 +85,33 @@ impl Rig {
         self.ctl(&format!("{line} --json")).json()
     }
 
+    /// With `keys` for both tenants.
+    pub(super) fn configure(&self, keys: &str) {
+        self.write("weir.toml", &config("").replace("mark = true", keys));
+    }
+
+    /// Of the client's datagram to tenant `Four`.
+    pub(super) fn explain(&self, options: &str) -> Run {
+        let [src, dst] = [&self.front.near, &self.back.far].map(|port| port.address.ip(Family::V4));
+        self.ctl(&format!("{options} explain src {src} dst {dst} proto udp dport 9 --json"))
+    }
+
+    /// Makes a tenant's token, and returns the options that send it.
+    pub(super) fn token(&self, tenant: &str) -> String {
+        self.write(
+            "own.token",
+            self.json(&format!("token create own --tenant {tenant}"))["token"].as_str().unwrap(),
+        );
+        "--token-file /run/own.token".into()
+    }
+
+    /// Compiles the manual's example to `/run/game.o`. It lets only its game's port through.
+    pub(super) fn compile_program(&self) {
+        self.write("weir.h", self.weir("policy header", "").text());
+        self.write("game.c", include_str!("../../../../../examples/game-server.c"));
+        self.gate().run("clang -O2 -target bpf -c /run/game.c -o /run/game.o").unwrap();
+    }
+
     /// Both of the client's addresses.
     pub(super) fn client(&self) -> String {
         Family::BOTH.map(|family| self.front.near.address.ip(family).to_string()).join(" ")
@@ -100,14 +127,19 @@ impl Rig {
 
     /// Sends each tenant more than 2 Mbit/s until its admission has engaged.
     pub(super) fn press(&self) {
-        let (client, server) = (&self.front.near, self.back.far.address);
-        let sockets = Family::BOTH.map(|family| (bind(&client.host, client.address, family), family));
         eventually("both tenants are under pressure", || {
-            for (socket, family) in sockets.iter().cycle().take(200) {
-                socket.send_to(&[0; 1000], server.socket(*family, 9)).unwrap();
-            }
+            self.burst(100);
             self.json("status")["engaged"] == json!(["Four", "six"])
         });
+    }
+
+    /// Sends each tenant so many datagrams of 1,000 bytes, to port 9.
+    pub(super) fn burst(&self, count: usize) {
+        let (client, server) = (&self.front.near, self.back.far.address);
+        let sockets = Family::BOTH.map(|family| (bind(&client.host, client.address, family), family));
+        for (socket, family) in sockets.iter().cycle().take(2 * count) {
+            socket.send_to(&[0; 1000], server.socket(*family, 9)).unwrap();
+        }
     }
 
     /// The DSCP that a datagram arrives with, if it does.

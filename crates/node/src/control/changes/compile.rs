@@ -1,0 +1,131 @@
+//! Turns entries into what the engine and the policies take.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use weir_engine::{Amendment, Plan};
+use weir_filter::Rules;
+use weir_policy::{Library, Spec};
+use weir_text::{Diagnostic, quote};
+
+use super::entries::{Entries, Key, Kind};
+use crate::config::{self, Shelf, Uploads};
+use crate::control::Tenants;
+use crate::{keys, scripts};
+
+/// The engine knows a rule by its line. No file has this many, so an added rule has its number above this.
+const ADDED: u32 = 1 << 31;
+
+/// The line in a tenant's file, or the number of an added rule.
+pub(crate) fn origin(line: Option<u32>) -> (Option<u32>, Option<u32>) {
+    (line.filter(|&line| line < ADDED), line.and_then(|line| line.checked_sub(ADDED)))
+}
+
+impl Entries {
+    pub(crate) const MAX_RULE_ID: u32 = ADDED - 1;
+
+    /// An owner's rules by number and text, in their order.
+    pub(crate) fn rules(&self, owner: &str) -> Vec<(u32, &str)> {
+        let all = self
+            .of(Kind::Rule, Some(owner))
+            .map(|(key, entry)| (entry.rule(), key.name.parse().unwrap_or(0)));
+        let mut all: Vec<_> = all.collect();
+        all.sort_unstable();
+        all.into_iter().map(|((_, text), id)| (id, text)).collect()
+    }
+
+    /// Reads a rule on each line. No text from the API can name a file.
+    pub(crate) fn parse_rules(&self, owner: &str, text: &str) -> Result<Rules, Diagnostic> {
+        let mut read = |name: &str| {
+            let key = Kind::List.key(owner, name.to_ascii_lowercase());
+            let list = self.get(&key).ok_or_else(|| no_such_list(owner))?;
+            Ok((quote(&key.name), list.value.as_bytes().to_vec()))
+        };
+        Rules::parse("", text, &mut read)
+    }
+
+    /// Brings the plan in line with the entries of these keys' kinds and owners. Those of a tenant that is not
+    /// configured wait for it.
+    pub(crate) fn amend<'a>(
+        &self,
+        plan: &mut Plan,
+        tenants: &Tenants,
+        touched: impl Iterator<Item = &'a Key>,
+    ) -> Result<(), String> {
+        let kind = |key: &Key| if key.kind == Kind::List { Kind::Rule } else { key.kind };
+        for (kind, owner) in touched.map(|key| (kind(key), key.owner.as_str())).collect::<BTreeSet<_>>() {
+            let tenant = tenants.find(owner);
+            let index = tenant.map(|tenant| tenant.index);
+            let mut amend = |amendment| plan.amend(amendment, &mut keys::random);
+            match (kind, tenant) {
+                (_, None) if !owner.is_empty() => {}
+                (Kind::Rule, _) => amend(Amendment::Rules(index, &self.compile_rules(owner)?)),
+                (Kind::Exemption, _) => {
+                    let prefixes = self.of(kind, Some(owner)).filter_map(|(key, _)| key.name.parse().ok());
+                    amend(Amendment::Exempt(index, &prefixes.collect::<Vec<_>>()));
+                }
+                (Kind::Monitor, Some(tenant)) => {
+                    let set = self.get(&kind.key(owner, "")).map(|entry| &*entry.value == "on");
+                    amend(Amendment::Monitor(tenant.index, set.unwrap_or(tenant.monitors)));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a change of this key needs the configuration to be loaded again.
+    pub(super) fn is_loaded_with_configuration(&self, key: &Key) -> bool {
+        match key.kind {
+            Kind::Policy | Kind::Program => true,
+            Kind::List => self.get(&Kind::Policy.key(&key.owner, "")).is_some(),
+            Kind::Rule | Kind::Exemption | Kind::Monitor => false,
+        }
+    }
+
+    pub(crate) fn uploads(&self) -> Uploads {
+        let policies =
+            self.of(Kind::Policy, None).map(|(key, entry)| (key.owner.clone(), entry.value.clone()));
+        let programs = self.of(Kind::Program, None);
+        let programs = programs.map(|(key, entry)| {
+            (key.name.clone(), BASE64_STANDARD.decode(&*entry.value).unwrap_or_default())
+        });
+        Uploads { policies: policies.collect(), programs: programs.collect() }
+    }
+
+    /// An uploaded policy reads its tenant's stored lists, and any other the files in its folder.
+    pub(crate) fn library(&self, shelf: &Arc<Shelf>, spec: &Spec) -> Library {
+        let Some(owner) = scripts::uploader(&spec.file).map(String::from) else {
+            let (shelf, folder) = (shelf.clone(), spec.folder().to_owned());
+            return Arc::new(move |name, room| {
+                let path = folder.join(name);
+                shelf.get(&path, config::Kind::List, || weir_policy::read_file(&path, room))
+            });
+        };
+        let lists =
+            self.of(Kind::List, Some(&owner)).map(|(key, entry)| (key.name.clone(), entry.value.clone()));
+        let lists: BTreeMap<_, _> = lists.collect();
+        Arc::new(move |name, _| {
+            let list = lists.get(&name.to_ascii_lowercase()).ok_or_else(|| no_such_list(&owner))?;
+            Ok(Arc::new(list.as_bytes().to_vec()))
+        })
+    }
+
+    fn compile_rules(&self, owner: &str) -> Result<Rules, String> {
+        let (ids, texts): (Vec<_>, Vec<_>) = self.rules(owner).into_iter().unzip();
+        let id = |line: u32| ids.get(line as usize - 1).copied().unwrap_or(0);
+        let rules = self.parse_rules(owner, &texts.join("\n")).map_err(|fault| match fault.line {
+            Some(line) if fault.file.is_empty() => format!("rule {}: {}", id(line), fault.cause),
+            _ => fault.to_string(),
+        });
+        Ok(rules?.renumbered(|line| ADDED | id(line)))
+    }
+}
+
+fn no_such_list(owner: &str) -> String {
+    match owner {
+        "" => "the node has no stored list of this name".into(),
+        _ => format!("tenant `{owner}` has no stored list of this name"),
+    }
+}

@@ -1,0 +1,337 @@
+//! Changes to rules, lists, exemptions, policies and the configuration. They take turns. Each is compiled beside
+//! what runs, stored with what would undo it, and only then given to the workers.
+
+mod compile;
+mod entries;
+mod journal;
+mod start;
+mod undo;
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub(crate) use compile::origin;
+pub(super) use entries::{Edits, Entries, Entry, Key, Kind};
+use journal::{Journal, Step};
+use parking_lot::{Mutex, MutexGuard};
+use weir_control::store::{Edit, Note, now_ms};
+use weir_control::{Caller, Refusal, api};
+use weir_engine::Plan;
+
+use super::reload::{self, Loaded};
+use super::{Control, input};
+use crate::config::Shelf;
+
+/// The records' keys are those of the entries, `undo/NUMBER` for the journal, and this one.
+const KIND: &str = "change";
+const NEXT_RULE: &str = "next-rule";
+const MAX_TIME_TO_CONFIRM: Duration = Duration::from_secs(86_400);
+/// A tenant's tokens can keep others waiting for a tenth of the time, after a burst of a tenth of the credit.
+const TIME_SHARES: u32 = 10;
+const CREDIT: Duration = Duration::from_secs(100);
+
+pub(super) struct Changes {
+    state: Mutex<State>,
+    /// Under a lock of its own, so that a slow change does not hold up the status or the metrics.
+    pub notices: Mutex<Notices>,
+}
+
+#[derive(Default)]
+pub(super) struct Notices {
+    /// Stored entries that are not in force, with the cause.
+    pub left_out: Vec<(Key, String)>,
+    /// Changes that did not undo themselves.
+    pub stuck: Vec<(u64, String)>,
+    pub pending: usize,
+    /// By the added rules' numbers, what they had matched when their owner's rules were last compiled.
+    pub earlier_hits: HashMap<u32, u64>,
+    /// The files in use.
+    pub shelf: Arc<Shelf>,
+}
+
+#[derive(Default)]
+struct State {
+    entries: Entries,
+    journal: Journal,
+    next_rule: u32,
+    /// What has taken effect though the disk refused it. It goes with the next change that is stored.
+    unstored: Vec<Edit>,
+    /// By tenant, until when its tokens have used their share of the time.
+    spent: HashMap<String, Instant>,
+}
+
+/// The right to make changes.
+pub(super) struct Turn<'a> {
+    control: &'a Control,
+    by: &'a Caller,
+    state: MutexGuard<'a, State>,
+    began: Instant,
+}
+
+pub(super) struct Proposal<'a> {
+    pub tenant: Option<&'a str>,
+    pub action: &'a str,
+    pub detail: String,
+    pub confirm_within: Option<&'a str>,
+    pub edits: Edits,
+}
+
+/// The files that the configuration is read from.
+enum Files {
+    /// It is not read again unless an entry needs that.
+    Same,
+    Kept(Arc<Shelf>),
+    Disk,
+}
+
+/// A change that has been made to the entries, and is ready for the workers.
+struct Prepared {
+    undo: Edits,
+    plan: Plan,
+    loaded: Option<Loaded>,
+}
+
+impl Changes {
+    pub(super) fn turn<'a>(&'a self, control: &'a Control, by: &'a Caller) -> Result<Turn<'a>, Refusal> {
+        let (state, began) = (self.state.lock(), Instant::now());
+        let spent = by.own_tenant().and_then(|tenant| state.spent.get(tenant));
+        match spent.and_then(|spent| spent.checked_duration_since(began + CREDIT)) {
+            Some(wait) => Err(Refusal::too_many(format!(
+                "this tenant's changes have taken their share of the daemon's time: try again in {} s",
+                wait.as_secs() + 1
+            ))),
+            None => Ok(Turn { control, by, state, began }),
+        }
+    }
+
+    pub(super) fn read<T>(&self, look: impl FnOnce(&Entries) -> T) -> T {
+        look(&self.state.lock().entries)
+    }
+
+    pub(super) fn problems(&self) -> Vec<String> {
+        let notices = self.notices.lock();
+        let left_out =
+            notices.left_out.iter().map(|(key, cause)| format!("the stored {key} is not in force: {cause}"));
+        let stuck = notices
+            .stuck
+            .iter()
+            .map(|(number, cause)| format!("change {number} cannot undo itself: {cause}"));
+        left_out.chain(stuck).collect()
+    }
+}
+
+impl Turn<'_> {
+    pub(super) fn entries(&self) -> &Entries {
+        &self.state.entries
+    }
+
+    /// The numbers for new rules.
+    pub(super) fn rule_ids(&self, count: usize) -> Result<Vec<u32>, Refusal> {
+        let ids: Vec<_> = (self.state.next_rule..=Entries::MAX_RULE_ID).take(count).collect();
+        Some(ids)
+            .filter(|ids| ids.len() == count)
+            .ok_or_else(|| Refusal::conflict("the rules' numbers are used up"))
+    }
+
+    pub(super) fn make(&mut self, proposal: Proposal) -> Result<api::Changed, Refusal> {
+        self.make_from(Files::Same, proposal)
+    }
+
+    /// Reads the configuration again. That needs nothing stored, so it works on a full disk.
+    pub(super) fn reload(&mut self, confirm_within: Option<&str>) -> Result<api::Changed, Refusal> {
+        let detail = self.control.node.start.config.display().to_string();
+        let edits = Edits::new();
+        self.make_from(
+            Files::Disk,
+            Proposal { tenant: None, action: "reload", detail, confirm_within, edits },
+        )
+    }
+
+    /// Takes these lists from the disk, and every other file as it was.
+    pub(super) fn reload_lists(&mut self, lists: &[PathBuf]) -> Result<(), Refusal> {
+        let prepared = self.prepare(Files::Kept(self.shelf().reopened(lists)), Edits::new())?;
+        self.install(prepared);
+        let detail = input::summary(lists.iter().map(|list| list.display()));
+        tracing::info!("read again: {detail}");
+        self.store_anyway(Note { by: self.by, tenant: None, action: "list reload", detail }, Vec::new());
+        Ok(())
+    }
+
+    fn make_from(&mut self, files: Files, proposal: Proposal) -> Result<api::Changed, Refusal> {
+        let Proposal { tenant, action, mut detail, confirm_within, edits } = proposal;
+        let within = confirm_within.map(|text| input::duration(text, MAX_TIME_TO_CONFIRM)).transpose()?;
+        let (what, is_reload, by_token) =
+            (format!("{action} {detail}"), matches!(files, Files::Disk), self.by.scope.is_some());
+        self.check_undo_is_safe(&edits, is_reload, within.is_some())?;
+        let ids = edits.iter().filter(|(key, entry)| key.kind == Kind::Rule && entry.is_some());
+        let mut ids: Vec<u32> = ids.filter_map(|(key, _)| key.name.parse().ok()).collect();
+        ids.sort_unstable();
+        let next_rule = ids.last().map_or(self.state.next_rule, |last| last + 1);
+
+        let prepared = self.prepare(files, edits)?;
+        let step = Step {
+            tenant: tenant.map(String::from),
+            by_token,
+            what,
+            undo: prepared.undo.clone(),
+            deadline_ms: within.map(|within| now_ms() + within.as_millis() as u64),
+            files: is_reload.then(|| self.shelf()),
+        };
+        let Some(forgotten) = self.state.journal.to_forget(&step) else {
+            self.state.entries.swap(prepared.undo);
+            return Err(Refusal::conflict("too much waits for confirmation already"));
+        };
+        detail
+            .extend(confirm_within.map(|text| format!(", to be confirmed within {}", input::compact(text))));
+        let (note, mut records) =
+            (Note { by: self.by, tenant, action, detail }, self.records(&prepared.undo));
+        records.extend(forgotten.iter().map(|&number| forget(number)));
+        records.push(Edit::Put { key: NEXT_RULE.into(), value: next_rule.to_string(), expires_ms: None });
+        let change = match is_reload {
+            true => self.store_anyway(note, records),
+            false => self
+                .store(&note, records, Some(&step))
+                .inspect_err(|_| drop(self.state.entries.swap(step.undo.clone())))?,
+        };
+        forgotten.iter().for_each(|number| drop(self.state.journal.steps.remove(number)));
+        self.state.journal.steps.insert(change, step);
+        self.state.next_rule = next_rule;
+        let warnings = self.install(prepared);
+        Ok(api::Changed { change, ids, undo_in_ms: within.map(|within| within.as_millis() as u64), warnings })
+    }
+
+    /// After an error the entries are as they were.
+    fn prepare(&mut self, files: Files, edits: Edits) -> Result<Prepared, Refusal> {
+        let (node, is_token) = (&self.control.node, self.by.scope.is_some());
+        let undo = self.state.entries.swap(edits);
+        let entries = &self.state.entries;
+        let restart = matches!(files, Files::Disk);
+        let shelf = match files {
+            Files::Same if !undo.keys().any(|key| entries.is_loaded_with_configuration(key)) => None,
+            Files::Same => Some(self.shelf().reopened(&[])),
+            Files::Kept(shelf) => Some(shelf),
+            Files::Disk => Some(Arc::default()),
+        };
+        let built = entries.check_room(&undo, is_token).and_then(|()| {
+            let Some(shelf) = shelf else {
+                let mut plan = Plan::clone(&node.shared.plan.load());
+                entries.amend(&mut plan, &node.tenants(), undo.keys()).map_err(Refusal::conflict)?;
+                return Ok((plan, None));
+            };
+            let notices = self.control.changes.notices.lock();
+            let left_out =
+                notices.left_out.iter().map(|(key, _)| key.clone()).filter(|key| !undo.contains_key(key));
+            let left_out: BTreeSet<_> = left_out.collect();
+            drop(notices);
+            let loaded = reload::load(node, (entries, &left_out), shelf, restart);
+            let (mut plan, loaded) = loaded.map_err(|cause| reload::refusal(self.by, &cause))?;
+            // New settings replace monitor mode, and a tenant that is new to the plan has nothing yet.
+            let running = node.tenants();
+            let is_new = |owner: &str| !owner.is_empty() && running.find(owner).is_none();
+            let new = loaded.tenants.all.iter().filter(|tenant| is_new(&tenant.name));
+            let new: Vec<_> = new
+                .flat_map(|tenant| [Kind::Rule, Kind::Exemption].map(|kind| kind.key(&tenant.name, "")))
+                .collect();
+            let monitors = entries.of(Kind::Monitor, None).map(|(key, _)| key);
+            entries
+                .amend(&mut plan, &loaded.tenants, undo.keys().chain(monitors).chain(&new))
+                .map_err(Refusal::conflict)?;
+            Ok((plan, Some(loaded)))
+        });
+        match built {
+            Ok((plan, loaded)) => Ok(Prepared { undo, plan, loaded }),
+            Err(refusal) => {
+                self.state.entries.swap(undo);
+                Err(refusal)
+            }
+        }
+    }
+
+    /// Returns the configuration's warnings, if it was read from the disk.
+    fn install(&mut self, Prepared { undo, plan, loaded }: Prepared) -> Vec<String> {
+        let (node, notices) = (&self.control.node, &self.control.changes.notices);
+        let (retired, tenants) = (node.shared.plan.load_full(), node.tenants());
+        let mut warnings = Vec::new();
+        match loaded {
+            Some(loaded) => {
+                notices.lock().shelf = loaded.shelf.clone();
+                warnings = reload::install(self.control, plan, loaded);
+            }
+            None => node.shared.publish(plan),
+        }
+        let (plan, mut notices) = (node.shared.plan.load(), notices.lock());
+        for owner in tenants.all.iter().map(|tenant| Some(tenant.index)).chain([None]) {
+            let is_replaced = |book: &&_| plan.added_rules(owner).is_none_or(|now| !Arc::ptr_eq(book, now));
+            for (line, packets) in
+                retired.added_rules(owner).filter(is_replaced).iter().flat_map(|book| book.hits())
+            {
+                *notices.earlier_hits.entry(origin(Some(line)).1.unwrap_or(0)).or_default() += packets;
+            }
+        }
+        for key in undo.keys().filter(|key| key.kind == Kind::Rule && self.state.entries.get(key).is_none()) {
+            notices.earlier_hits.remove(&key.name.parse().unwrap_or(0));
+        }
+        notices.left_out.retain(|(left, _)| {
+            !undo.keys().any(|key| {
+                (key.kind, &key.owner) == (left.kind, &left.owner) && (left.name.is_empty() || key == left)
+            })
+        });
+        warnings
+    }
+
+    fn shelf(&self) -> Arc<Shelf> {
+        self.control.changes.notices.lock().shelf.clone()
+    }
+
+    /// What these keys hold now.
+    fn records(&self, touched: &Edits) -> Vec<Edit> {
+        let record = |key: &Key| match self.state.entries.get(key) {
+            Some(Entry { value, expires_ms }) => {
+                Edit::Put { key: key.to_string(), value: value.to_string(), expires_ms: *expires_ms }
+            }
+            None => Edit::Delete { key: key.to_string() },
+        };
+        touched.keys().map(record).collect()
+    }
+
+    /// Returns the change's number.
+    fn store(&mut self, note: &Note, records: Vec<Edit>, step: Option<&Step>) -> Result<u64, Refusal> {
+        let earlier = self.state.unstored.iter().cloned();
+        let all = |number| {
+            earlier.chain(records).chain(step.map(|step| remember(number, step))).collect::<Vec<_>>()
+        };
+        self.control.store.commit_numbered(note, KIND, all).inspect(|_| self.state.unstored.clear())
+    }
+
+    /// For what must take effect whatever the disk says.
+    fn store_anyway(&mut self, note: Note, records: Vec<Edit>) -> u64 {
+        self.store(&note, records.clone(), None).unwrap_or_else(|_| {
+            self.state.unstored.retain(|earlier| records.iter().all(|record| record.key() != earlier.key()));
+            self.state.unstored.extend(records);
+            self.control.store.note_unstored(&note)
+        })
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        if let Some(tenant) = self.by.own_tenant() {
+            let spent = self.state.spent.entry(tenant.into()).or_insert(self.began);
+            *spent = self.began.max(*spent) + self.began.elapsed() * TIME_SHARES;
+        }
+        let (journal, mut notices) = (&self.state.journal, self.control.changes.notices.lock());
+        notices.pending = journal.pending().count();
+        notices.stuck.retain(|(stuck, _)| journal.pending().any(|(number, _)| number == *stuck));
+    }
+}
+
+fn remember(number: u64, step: &Step) -> Edit {
+    let value = serde_json::to_string(step).unwrap_or_default();
+    Edit::Put { key: format!("undo/{number}"), value, expires_ms: None }
+}
+
+fn forget(number: u64) -> Edit {
+    Edit::Delete { key: format!("undo/{number}") }
+}

@@ -1,0 +1,194 @@
+//! Rolling back, confirming, and what ends by itself.
+
+use weir_control::store::{Note, now_ms};
+use weir_control::{Caller, Refusal, api};
+
+use super::entries::{Edits, Key, Kind};
+use super::journal::Step;
+use super::{Changes, Files, KIND, Turn, forget, remember};
+use crate::control::Control;
+
+impl Changes {
+    /// A token sees the changes that its tenant's tokens made, and a read-only one for the node sees all.
+    pub(in crate::control) fn undoable(&self, by: &Caller, tenant: Option<&str>) -> Vec<api::Undoable> {
+        let (state, now) = (self.state.lock(), now_ms());
+        let shown =
+            state.journal.steps.iter().rev().filter(|(_, step)| step.is_of(tenant) && may_undo(by, step));
+        let mut shown: Vec<_> =
+            shown.take(api::PAGE).map(|(&number, step)| step.describe(number, now)).collect();
+        shown.reverse();
+        shown
+    }
+
+    /// Ends what has expired, and undoes what was not confirmed in time.
+    pub(in crate::control) fn tend(&self, control: &Control) {
+        let timer = Caller::operator("timeout");
+        let Ok(mut turn) = self.turn(control, &timer) else { return };
+        let expired = turn.state.entries.expired(now_ms());
+        if !expired.is_empty() {
+            turn.expire(expired);
+        }
+        let due = turn.state.journal.pending().rev().filter(|(_, step)| step.deadline_ms <= Some(now_ms()));
+        for number in due.map(|(number, _)| number).collect::<Vec<_>>() {
+            if self.notices.lock().stuck.iter().any(|(stuck, _)| *stuck == number) {
+                continue;
+            }
+            match turn.undo(number, true) {
+                Ok(undone) => {
+                    tracing::warn!("change {number} was not confirmed, and is undone: {}", undone.what)
+                }
+                Err(cause) => {
+                    tracing::error!("change {number} was not confirmed, and cannot be undone: {cause}");
+                    self.notices.lock().stuck.push((number, cause.error));
+                }
+            }
+        }
+    }
+}
+
+impl Turn<'_> {
+    pub(in crate::control) fn roll_back(
+        &mut self,
+        tenant: Option<&str>,
+        change: Option<u64>,
+    ) -> Result<api::Undoable, Refusal> {
+        let number =
+            self.choose(tenant, change).last().map(|(number, _)| number).ok_or_else(|| match change {
+                Some(number) => {
+                    Refusal::not_found(format!("change {number} is not among those that can be rolled back"))
+                }
+                None => Refusal::not_found("there is no change to roll back"),
+            })?;
+        if let Some(later) = self.state.journal.covering(number) {
+            return Err(Refusal::conflict(format!(
+                "change {later} has changed the same thing since: roll that back first"
+            )));
+        }
+        let step = &self.state.journal.steps[&number];
+        let (is_reload, undo) = (step.files.is_some(), step.undo.clone());
+        self.check_others_can_undo(&undo, is_reload, Some(number))?;
+        self.undo(number, is_reload)
+    }
+
+    pub(in crate::control) fn confirm(
+        &mut self,
+        tenant: Option<&str>,
+        change: Option<u64>,
+    ) -> Result<Vec<api::Undoable>, Refusal> {
+        let waiting = self.choose(tenant, change).filter(|(_, step)| step.deadline_ms.is_some());
+        let kept: Vec<_> =
+            waiting.map(|(number, step)| (number, Step { deadline_ms: None, ..step.clone() })).collect();
+        let Some((_, first)) = kept.first() else {
+            return Err(Refusal::not_found(
+                "no such change waits for confirmation: the history shows if it was undone",
+            ));
+        };
+        let stored = kept.iter().filter(|(_, step)| step.files.is_none());
+        let records: Vec<_> = stored.map(|(number, step)| remember(*number, step)).collect();
+        let tenant =
+            first.tenant.as_deref().filter(|&name| kept.iter().all(|(_, step)| step.is_of(Some(name))));
+        let detail = kept.iter().map(|(number, _)| number.to_string()).collect::<Vec<_>>().join(", ");
+        let note = Note { by: self.by, tenant, action: "confirm", detail };
+        if records.is_empty() {
+            self.store_anyway(note, records);
+        } else {
+            self.store(&note, records, None)?;
+        }
+        let described = kept.iter().map(|(number, step)| step.describe(*number, 0)).collect();
+        self.state.journal.steps.extend(kept);
+        Ok(described)
+    }
+
+    /// Refuses what could keep this change or an earlier one from undoing itself.
+    pub(super) fn check_undo_is_safe(
+        &self,
+        edits: &Edits,
+        is_reload: bool,
+        is_pending: bool,
+    ) -> Result<(), Refusal> {
+        if is_pending && edits.keys().any(|key| can_be_named(key) && self.entries().get(key).is_none()) {
+            return Err(Refusal::invalid(
+                "a new list or program has no effect until it is named, and needs no confirmation",
+            ));
+        }
+        self.check_others_can_undo(edits, is_reload, None)
+    }
+
+    fn check_others_can_undo(&self, edits: &Edits, is_reload: bool, own: Option<u64>) -> Result<(), Refusal> {
+        let is_code = |key: &Key| matches!(key.kind, Kind::Policy | Kind::Program);
+        let removed: Vec<_> = edits
+            .iter()
+            .filter(|(key, entry)| can_be_named(key) && entry.is_none())
+            .map(|(key, _)| key)
+            .collect();
+        let needs = |step: &Step, gone: &Key| {
+            step.undo.keys().any(|key| key.owner == gone.owner || gone.kind == Kind::Program)
+        };
+        let is_in_the_way = |&(number, step): &(u64, &Step)| {
+            Some(number) != own
+                && (edits.keys().any(|key| step.undo.contains_key(key))
+                    || (step.files.is_some() && (is_reload || edits.keys().any(is_code)))
+                    || removed.iter().any(|gone| needs(step, gone)))
+        };
+        match self.state.journal.pending().find(is_in_the_way) {
+            Some((number, _)) => Err(Refusal::conflict(format!(
+                "change {number} waits for confirmation, and this could keep it from undoing itself: confirm it or roll it back first"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Without a number, only the changes that were made in the caller's way: with a token or without.
+    fn choose(&self, tenant: Option<&str>, change: Option<u64>) -> impl Iterator<Item = (u64, &Step)> {
+        let steps = self.state.journal.steps.iter().map(|(&number, step)| (number, step));
+        steps.filter(move |&(number, step)| {
+            let is_meant = change.map_or(step.by_token == self.by.scope.is_some(), |meant| meant == number);
+            is_meant && step.is_of(tenant) && may_undo(self.by, step)
+        })
+    }
+
+    fn undo(&mut self, number: u64, even_unstored: bool) -> Result<api::Undoable, Refusal> {
+        let (step, now) = (self.state.journal.steps[&number].clone(), now_ms());
+        let mut edits = step.undo.clone();
+        edits.values_mut().for_each(|entry| drop(entry.take_if(|entry| entry.left_ms(now) == Some(0))));
+        let prepared = self.prepare(
+            step.files.as_ref().map_or(Files::Same, |files| Files::Kept(files.reopened(&[]))),
+            edits,
+        )?;
+        let mut records = self.records(&prepared.undo);
+        records.push(forget(number));
+        let detail = format!("{number}: {}", step.what);
+        let note = Note { by: self.by, tenant: step.tenant.as_deref(), action: "rollback", detail };
+        if even_unstored {
+            self.store_anyway(note, records);
+        } else if let Err(refusal) = self.store(&note, records, None) {
+            self.state.entries.swap(prepared.undo);
+            return Err(refusal);
+        }
+        self.state.journal.steps.remove(&number);
+        self.install(prepared);
+        Ok(Step { deadline_ms: None, ..step }.describe(number, now))
+    }
+
+    /// An owner whose rules do not compile keeps no other's from expiring.
+    fn expire(&mut self, expired: Edits) {
+        let keys: Vec<_> = expired.keys().cloned().collect();
+        self.control.store.forget_expired(KIND, keys.iter().map(Key::to_string));
+        let (node, undo) = (&self.control.node, self.state.entries.swap(expired));
+        let mut plan = weir_engine::Plan::clone(&node.shared.plan.load());
+        for same in keys.chunk_by(|a, b| (a.kind, &a.owner) == (b.kind, &b.owner)) {
+            if let Err(cause) = self.state.entries.amend(&mut plan, &node.tenants(), same.iter()) {
+                tracing::error!("cannot end what has expired: {cause}");
+            }
+        }
+        self.install(super::Prepared { undo, plan, loaded: None });
+    }
+}
+
+fn can_be_named(key: &Key) -> bool {
+    matches!(key.kind, Kind::List | Kind::Program)
+}
+
+fn may_undo(by: &Caller, step: &Step) -> bool {
+    step.by_token || by.own_tenant().is_none()
+}

@@ -1,0 +1,219 @@
+//! Rules, lists, exemptions and monitor mode, changed while the gate runs.
+
+use serde_json::json;
+use weir_lab::Family;
+
+use super::rig::{CLIENTS, Rig, SERVERS, column, config, eventually};
+
+#[test]
+#[ignore = "needs root"]
+fn added_rules_apply_in_order_count_their_packets_and_outlast_reloads_and_kills() {
+    let rig = Rig::new("");
+    rig.write("edge.rules", "drop proto udp");
+    rig.configure("rules = 'edge.rules'");
+    let daemon = rig.start();
+    for (rule, expected) in [
+        ("allow proto udp --tenant four", [true, false]),
+        ("allow+proto+udp drop+proto+tcp --tenant SIX --for 1h", [true, true]),
+        ("drop length 1-999 --tenant four --first", [false, true]),
+        ("drop src ::/0", [false, false]),
+    ] {
+        rig.json(&format!("rule add {rule}"));
+        assert_eq!(rig.reaches(), expected, "{rule}");
+    }
+    rig.json("reload");
+    let rules = rig.json("rule list")["rules"].take();
+    assert_eq!(
+        json!([column(&rules, "id"), column(&rules, "packets")]),
+        json!([[5, 4, 1, 2, 3], [1, 2, 2, 2, 0]])
+    );
+    assert_eq!(rig.explain("").json()["added_rule"], 4);
+    let hidden = rig.ctl("rule add drop proto udp dport 9 --tenant four");
+    assert!(hidden.stderr.contains("rule 6: this rule can never match: rule 1 takes"), "{hidden:?}");
+    rig.json("rule remove 6");
+
+    drop(daemon);
+    let _daemon = rig.start();
+    assert_eq!(rig.reaches(), [false, false]);
+    rig.ctl("rule remove 4 5").refused("different owners");
+    assert_eq!([4, 5].map(|id| rig.json(&format!("rule remove {id}"))["ids"].take()), [json!([]), json!([])]);
+    assert_eq!(rig.reaches(), [true, true]);
+    assert_eq!(rig.ctl("rule add drop --for 200ms").text().split(" (").next(), Some("Added rule 7"));
+    eventually("the rule expires", || rig.json("rule list")["total"] == 3);
+    assert_eq!(rig.reaches(), [true, true]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_change_with_one_fault_names_it_and_changes_nothing() {
+    let rig = Rig::new("");
+    let _daemon = rig.start();
+    rig.write("new.rules", "\u{feff}# Both\r\n\r\nDROP proto udp\r\ndrop dport 70000\r\n");
+    for (line, cause) in [
+        ("rule add --file /run/new.rules", "/run/new.rules:4: "),
+        ("rule add drop+proto+udp #+nothing", "item 2: this holds no rule"),
+        ("rule add drop src @/run/policy.lua", "no stored list of this name"),
+        ("rule add drop --for 2years", "is not a duration"),
+        ("rule add drop --confirm-within 2d", "not from 1ms to 1d"),
+        ("rule add drop --tenant seven", "there is no tenant"),
+        ("rule remove 1", "there is no added rule 1"),
+        ("list set ../x 198.18.9.1", "is not 1 to 63 letters"),
+        ("list add bad 198.18.9.1 198.18.9.300", "item 2: "),
+        ("list remove bad 198.18.9.1", "has no stored list"),
+        ("exempt 198.18.9.1 --end", "has no exemption"),
+        ("rollback", "there is no change to roll back"),
+    ] {
+        rig.ctl(line).refused(cause);
+    }
+    rig.weir("ctl rule add -", &"drop dport 1\n".repeat(10_001)).refused("1 to 10000 rules");
+    assert_eq!((rig.reaches(), rig.json("history")), ([true; 2], json!({ "changes": [] })));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_rule_follows_its_stored_list() {
+    let rig = Rig::new("");
+    let (_daemon, [four, six]) = (rig.start(), Family::BOTH.map(|family| CLIENTS.prefix(family)));
+    rig.write("drop.txt", &format!("; Published\r\n{four} ; SBL1\r\n"));
+    rig.json("list set Bad --file /run/drop.txt");
+    rig.ctl("rule add drop src @bad --tenant six").refused("tenant `six` has no stored list");
+    for (change, expected) in [
+        ("rule add drop src @BAD".into(), [false, true]),
+        (format!("list add bad {six}"), [false, false]),
+        (format!("list remove bad {four}"), [true, false]),
+    ] {
+        rig.json(&change);
+        assert_eq!(rig.reaches(), expected, "{change}");
+    }
+    assert_eq!(rig.ctl("list show bad").text(), format!("{six}\n"));
+    rig.ctl("list delete bad").refused("the list stays: rule 1: ");
+    rig.json("rule remove 1");
+    rig.json("list delete bad");
+    assert_eq!(rig.json("list show")["lists"], json!([]));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn list_files_are_read_again_when_they_change_and_nothing_else_is() {
+    let rig = Rig::new("");
+    let [four, six] = Family::BOTH.map(|family| CLIENTS.prefix(family));
+    rig.write("edge.rules", "drop src @rules.txt");
+    rig.write(
+        "policy.lua",
+        &super::rig::POLICY
+            .replace("weir.feed 'ids'", "weir.prefixes '@policy.txt'")
+            .replace("matches(packet)", "lookup(packet.src)"),
+    );
+    ["rules.txt", "policy.txt"].iter().for_each(|list| rig.write(list, "198.18.99.1"));
+    rig.configure("rules = 'edge.rules'");
+    let _daemon = rig.start();
+    rig.write("edge.rules", "drop");
+    rig.write("weir.toml", "half edited");
+
+    rig.write("rules.txt", &four);
+    eventually("the rule's list counts", || rig.reaches() == [false, true]);
+    rig.write("rules.txt", "198.18.99.1\n<html>");
+    rig.write("policy.txt", &six);
+    eventually("a broken list holds up no other", || rig.reaches() == [false, false]);
+    eventually("it is reported", || rig.ctl("status").stdout.contains("/run/rules.txt:2: "));
+    rig.write("rules.txt", "");
+    eventually("the mended list counts", || {
+        rig.reaches() == [true, false] && rig.ctl("status").status == Some(0)
+    });
+    assert_eq!(column(&rig.json("list show")["files"], "file"), ["/run/policy.txt", "/run/rules.txt"]);
+    assert_eq!(column(&rig.json("history")["changes"], "by"), ["changed file"; 3]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn exemptions_and_monitor_mode_let_packets_pass_for_a_while() {
+    let rig = Rig::new("");
+    rig.write("policy.lua", "function decide() return weir.decline { lifetime = '1h' } end");
+    let (_daemon, client) = (rig.start(), rig.client());
+    for (change, expected) in [
+        (format!("exempt {client} --tenant six"), [false, true]),
+        (format!("exempt {} --for 1d", SERVERS.prefix(Family::V4)), [true, true]),
+        (format!("exempt {client} --tenant six --end"), [true, false]),
+        ("monitor ON --tenant six".into(), [true, true]),
+        ("reload".into(), [true, true]),
+        ("monitor reset".into(), [true, false]),
+    ] {
+        rig.json(&change);
+        assert_eq!(rig.reaches(), expected, "{change}");
+    }
+    assert!(rig.explain("").text().contains("is exempt"));
+    rig.json(&format!("exempt {} --for 200ms", SERVERS.prefix(Family::V4)));
+    rig.json("monitor on --for 200ms");
+    eventually("both end", || rig.reaches() == [false; 2] && rig.json("exempt")["total"] == 0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_tenants_token_changes_and_sees_only_its_own() {
+    let rig = Rig::new("");
+    let _daemon = rig.start();
+    let token = rig.token("six");
+    for change in [
+        "rule add drop dport 1",
+        "rule add drop dport 2 --tenant four",
+        "list set secret 198.18.9.1",
+        "exempt 198.18.9.1",
+        "monitor off --tenant six",
+    ] {
+        rig.json(change);
+    }
+    for (line, cause) in [
+        ("rule add drop --tenant four", "only for tenant"),
+        ("rule add drop dst 198.18.2.2", "outside the prefixes"),
+        ("rule add drop src @secret", "no stored list"),
+        ("rule remove 1", "there is no added rule 1"),
+        ("rule remove 2", "there is no added rule 2"),
+        ("list show secret", "no stored list"),
+        ("exempt 198.18.9.1 --end", "no exemption"),
+        ("monitor on", "no token may"),
+        ("program remove web", "no token may"),
+        ("policy reset --tenant four", "only for tenant"),
+        ("rollback", "no change"),
+        ("rollback 6", "not among"),
+    ] {
+        rig.ctl(&format!("{token} {line}")).refused(cause);
+    }
+    for line in ["rule list", "list show", "exempt", "rollback --list", "policy list"] {
+        let shown = rig.json(&format!("{token} {line}")).to_string();
+        assert!(
+            !["Four", "secret", "198.18", "dport", "monitor", "/run"].iter().any(|word| shown.contains(word)),
+            "{shown}"
+        );
+    }
+    rig.json(&format!("{token} rule add drop"));
+    assert_eq!(rig.reaches(), [true, false]);
+    rig.json("rule add drop proto udp");
+    rig.json(&format!("{token} exempt ::/0 0.0.0.0/0"));
+    assert_eq!(rig.reaches(), [false, false], "the operator's rules come first");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_reload_adds_and_removes_tenants() {
+    for io in ["af_xdp", "af_packet"] {
+        let (rig, both) = (Rig::new(""), config("").replace("[network]", &format!("[network]\nio = '{io}'")));
+        let tenants: Vec<_> = both.split("[[tenant]]").collect();
+        let only = |tenant: usize| [tenants[0], tenants[tenant]].join("[[tenant]]");
+        rig.write("weir.toml", &only(1));
+        let _daemon = rig.start();
+        rig.json("rule add drop proto udp");
+        assert_eq!(rig.reaches(), [false, true]);
+        for (text, expected) in
+            [(both.clone(), [false, false]), (only(2), [true, false]), (only(1), [false, true])]
+        {
+            rig.write("weir.toml", &text);
+            rig.json("reload");
+            eventually("only tenants' packets meet the rule", || rig.reaches() == expected);
+        }
+        rig.json("rollback");
+        assert_eq!(column(&rig.json("tenants")["tenants"], "name"), ["six"]);
+        rig.json("rule remove 1");
+        eventually("the tenant that came back is served", || rig.reaches() == [true; 2]);
+        assert_eq!(column(&rig.json("counters")["counters"], "outcome"), ["forwarded", "dropped"]);
+    }
+}
