@@ -66,6 +66,9 @@ find_missing() {
         program tshark tshark
         # Debian 13 has taken it out of the server's package.
         have promtool || if apt-cache show promtool &>/dev/null; then packages+=(promtool); else packages+=(prometheus); fi
+        program swtpm swtpm
+        program swtpm_setup swtpm-tools
+        program tpm2_quote tpm2-tools
         ;;
     *) fail "usage: $0 [build] [deb] [lab] [lint] [test]" ;;
     esac

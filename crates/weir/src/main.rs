@@ -1,6 +1,7 @@
 //! The command line.
 #![forbid(unsafe_code)]
 
+mod attest;
 mod bench;
 mod configure;
 mod ctl;
@@ -84,6 +85,9 @@ enum Command {
     /// Try out policies and write programs
     #[command(subcommand)]
     Policy(policy::Args),
+    /// Make and verify evidence of what a machine runs
+    #[command(subcommand)]
+    Attest(attest::Args),
     #[command(name = weir_node::scripts::SUBCOMMAND, hide = true)]
     PolicyProcess,
     #[command(name = weir_node::config::GUARDIAN_SUBCOMMAND, hide = true)]
@@ -119,6 +123,7 @@ fn main() -> ExitCode {
         Command::Capture(args) => ctl::capture::run(args, json),
         Command::Replay(args) => replay::run(&args, json),
         Command::Policy(args) => policy::run(args, json),
+        Command::Attest(args) => attest::run(args, json),
         Command::PolicyProcess => Ok(weir_node::scripts::serve()),
         Command::GuardianProcess(log) => {
             with_log(log, |_, _| Ok(weir_io::ports::guard().map(|()| ExitCode::SUCCESS)?))

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -52,6 +52,12 @@ impl Desk {
 
     pub(crate) fn weir_with_stdin(&self, line: &str, name: &str) -> Run {
         self.run(line.split_whitespace(), File::open(self.path(name)).unwrap().into())
+    }
+
+    /// Leaves it running, with its output in a pipe.
+    pub(crate) fn spawn(&self, line: &str) -> Child {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_weir"));
+        command.args(line.split_whitespace()).current_dir(&self.0).stdout(Stdio::piped()).spawn().unwrap()
     }
 
     /// Replays, and checks that the verdicts are numbered in order and add up to the totals.

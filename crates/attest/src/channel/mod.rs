@@ -1,0 +1,130 @@
+//! The attested channel: TLS 1.3 between raw public keys, which either end may have to back with fresh evidence.
+//!
+//! No byte of the application's passes until all evidence that was asked for has been accepted.
+
+mod exchange;
+mod tls;
+
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use crate::files::Version;
+use crate::{Appraisal, Attester, Base64, Context, Error, Evidence, Key, Policy, Reason, Role};
+use tls::Tls;
+
+/// One end's part in any number of channels.
+#[derive(Clone, Copy)]
+pub struct Endpoint<'a> {
+    pub key: &'a Key,
+    /// What this end shows if it is asked.
+    pub shows: Option<(&'a Attester, Role)>,
+    /// What it asks of the other.
+    pub demands: Option<(&'a Policy, Role, &'a Context)>,
+    /// For the handshake and the attestation together, however slowly the peer sends.
+    pub patience: Duration,
+}
+
+/// Reads and writes block, within whatever timeouts are set on [`Channel::socket`].
+pub struct Channel {
+    tls: Tls,
+    peer: Peer,
+}
+
+#[derive(Clone, Debug)]
+pub struct Peer {
+    /// The DER SubjectPublicKeyInfo whose private key the peer has.
+    pub key: Base64,
+    /// Present whenever this end made demands.
+    pub attested: Option<(Appraisal, Evidence)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Hello {
+    version: Version,
+    demands: bool,
+    shows: bool,
+}
+
+impl<'a> Endpoint<'a> {
+    /// It neither shows nor demands anything yet.
+    pub fn new(key: &'a Key) -> Self {
+        Self { key, shows: None, demands: None, patience: Duration::from_secs(30) }
+    }
+
+    pub fn connect(&self, socket: TcpStream) -> Result<Channel, Error> {
+        self.open(socket, false)
+    }
+
+    pub fn accept(&self, socket: TcpStream) -> Result<Channel, Error> {
+        self.open(socket, true)
+    }
+
+    /// The server proves itself first, so a client shows its TPM only to a server that it has accepted.
+    fn open(&self, socket: TcpStream, is_server: bool) -> Result<Channel, Error> {
+        let mut tls = Tls::open(socket, self.key, is_server, Instant::now() + self.patience)?;
+        let hello = Hello { version: Version, demands: self.demands.is_some(), shows: self.shows.is_some() };
+        exchange::send(&mut tls, &hello)?;
+        let theirs: Hello = crate::files::document(&exchange::receive_bytes(&mut tls)?)?;
+        Reason::NoEvidence.unless(theirs.shows || !hello.demands, "the peer has no evidence to show")?;
+        Reason::NoEvidence.unless(hello.shows || !theirs.demands, "the peer demands evidence of this end")?;
+
+        let mut peer = Peer { key: tls.peer_key()?, attested: None };
+        for is_own_turn in [is_server, !is_server] {
+            match (is_own_turn, self.shows, self.demands) {
+                (true, Some((attester, role)), _) if theirs.demands => {
+                    exchange::prove(&mut tls, attester, role, self.key.public())?;
+                }
+                (false, _, Some((policy, role, context))) => {
+                    peer.attested = Some(exchange::appraise(&mut tls, policy, role, context)?);
+                }
+                _ => {}
+            }
+        }
+        tls.end_deadline().map_err(Error::Channel)?;
+        Ok(Channel { tls, peer })
+    }
+}
+
+impl Channel {
+    pub fn peer(&self) -> &Peer {
+        &self.peer
+    }
+
+    /// For addresses and timeouts.
+    pub fn socket(&self) -> &TcpStream {
+        self.tls.socket()
+    }
+
+    /// Sends a message of JSON, of at most [`crate::files::MAX_BYTES`].
+    pub fn send(&mut self, message: &impl Serialize) -> Result<(), Error> {
+        exchange::send(&mut self.tls, message)
+    }
+
+    pub fn receive<T: serde::de::DeserializeOwned>(&mut self) -> Result<T, Error> {
+        exchange::receive(&mut self.tls)
+    }
+
+    /// Without this, the peer's read ends in an error, as it would if the channel had been cut.
+    pub fn close(mut self) -> io::Result<()> {
+        self.tls.close()
+    }
+}
+
+impl Read for Channel {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.tls.read(buffer)
+    }
+}
+
+impl Write for Channel {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.tls.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.tls.flush()
+    }
+}

@@ -1,0 +1,92 @@
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+use weir_text::Diagnostic;
+
+use crate::names::named;
+
+named! {
+    /// Why evidence, a credential or a sealed secret was refused.
+    Reason {
+        Truncated = "truncated",
+        Oversized = "oversized",
+        Malformed = "malformed",
+        Unsupported = "unsupported",
+        WrongKind = "wrong_kind",
+        MissingCollateral = "missing_collateral",
+        WrongCollateral = "wrong_collateral",
+        NoQuote = "no_quote",
+        BadSignature = "bad_signature",
+        UnknownRoot = "unknown_root",
+        BadCertificate = "bad_certificate",
+        Expired = "expired",
+        NotYetValid = "not_yet_valid",
+        Revoked = "revoked",
+        UnfitKey = "unfit_key",
+        LogMismatch = "log_mismatch",
+        Debug = "debug",
+        UnsafeGuest = "unsafe_guest",
+        NeedsHardening = "needs_hardening",
+        OutdatedPlatform = "outdated_platform",
+        AlteredClaim = "altered_claim",
+        WrongRole = "wrong_role",
+        WrongKey = "wrong_key",
+        StaleNonce = "stale_nonce",
+        UnknownMeasurement = "unknown_measurement",
+        UnknownFirmware = "unknown_firmware",
+        ForeignBoot = "foreign_boot",
+        AddedCommandLine = "added_command_line",
+        Simulated = "simulated",
+        LevelTooLow = "level_too_low",
+        NoEvidence = "no_evidence",
+        OtherTpm = "other_tpm",
+        StateChanged = "state_changed",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{reason}: {detail}")]
+pub struct Refusal {
+    pub reason: Reason,
+    pub detail: String,
+}
+
+/// A failure of something that involves a device, a file or a peer.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("the peer refused: {0}")]
+    RefusedByPeer(Refusal),
+    #[error(transparent)]
+    File(#[from] Diagnostic),
+    #[error("the TPM answered {command} with error {code:#x}")]
+    Tpm { command: &'static str, code: u32 },
+    #[error("the channel failed: {0}")]
+    Channel(std::io::Error),
+}
+
+impl Reason {
+    /// The input could not be read as what it should be, so nothing was judged.
+    pub fn is_bad_input(self) -> bool {
+        use Reason::*;
+        matches!(self, Truncated | Oversized | Malformed | Unsupported | WrongKind | MissingCollateral)
+    }
+
+    pub fn because(self, detail: impl Display) -> Refusal {
+        // Details quote certificates, parsers and peers.
+        let detail = detail.to_string().chars().filter(|c| !c.is_control()).take(600).collect();
+        Refusal { reason: self, detail }
+    }
+
+    pub(crate) fn unless(self, holds: bool, detail: impl Display) -> Result<(), Refusal> {
+        if holds { Ok(()) } else { Err(self.because(detail)) }
+    }
+}
+
+impl Refusal {
+    /// Names the file or part that is at fault.
+    pub fn of(self, part: impl Display) -> Self {
+        self.reason.because(format_args!("{part}: {}", self.detail))
+    }
+}
