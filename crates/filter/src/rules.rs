@@ -7,6 +7,7 @@ use crate::{Match, Share};
 pub struct Rules {
     pub(crate) file: String,
     pub(crate) rules: Vec<Rule>,
+    pub(crate) digest: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -44,7 +45,12 @@ impl Rules {
     /// Gives every rule the line that `line` makes of its own.
     pub fn renumbered(mut self, line: impl Fn(u32) -> u32) -> Self {
         self.rules.iter_mut().for_each(|rule| rule.line = line(rule.line));
-        self
+        Self { digest: None, ..self }
+    }
+
+    /// Of the text and the lists that these were read from, unless they have been changed since.
+    pub fn digest(&self) -> Option<u64> {
+        self.digest
     }
 
     pub fn rules(&self) -> &[Rule] {

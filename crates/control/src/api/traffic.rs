@@ -60,7 +60,7 @@ pub struct Cause {
     /// Since 1970, in UTC.
     pub first_ms: u64,
     pub last_ms: u64,
-    /// An estimate, which is too low for times in which many flows were dropped.
+    /// An estimate. For a source it is too low if many flows were dropped at the time.
     pub packets: u64,
     /// Up to five flows, as `weir ctl explain` takes them.
     pub examples: Vec<String>,

@@ -8,7 +8,7 @@ use redb::backends::InMemoryBackend;
 use redb::{Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition, WriteTransaction};
 
 use super::file::StateFile;
-use super::{Edit, MAX_HISTORY, Record};
+use super::{Edit, Record};
 use crate::api::Change;
 
 const VERSION: u64 = 1;
@@ -66,7 +66,7 @@ pub(super) fn read_copy(file: &StateFile) -> Result<Contents> {
 
 pub(super) fn write(
     database: &Database,
-    change: &Change,
+    (change, forgotten): (&Change, Option<u64>),
     expired: &[(String, String)],
     kind: &str,
     edits: &[Edit],
@@ -87,7 +87,7 @@ pub(super) fn write(
         }
         let mut history = transaction.open_table(HISTORY)?;
         history.insert(change.number, serde_json::to_string(change)?.as_str())?;
-        history.retain_in(..=change.number.saturating_sub(MAX_HISTORY as u64), |_, _| false)?;
+        forgotten.map(|number| history.remove(number).map(drop)).transpose()?;
     }
     Ok(transaction.commit()?)
 }

@@ -5,7 +5,7 @@
 mod database;
 mod file;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -19,7 +19,7 @@ use crate::{Caller, Refusal};
 use database::Contents;
 use file::StateFile;
 
-/// Older changes leave the history.
+/// Beyond this, the oldest change of whoever has most leaves the history.
 pub const MAX_HISTORY: usize = 10_000;
 
 pub struct Store {
@@ -123,10 +123,11 @@ impl Store {
         edits: impl FnOnce(u64) -> E,
     ) -> Result<u64, Refusal> {
         let mut disk = self.disk.lock();
-        let change = self.next_change(note);
+        let (change, forgotten) = (self.next_change(note), self.to_forget());
         let (edits, expired) = (edits(change.number), std::mem::take(&mut *self.expired.lock()));
-        let written =
-            disk.write(&self.path, |open| database::write(open, &change, &expired, kind, edits.as_ref()));
+        let written = disk.write(&self.path, |open| {
+            database::write(open, (&change, forgotten), &expired, kind, edits.as_ref())
+        });
         let before = std::mem::replace(&mut *self.problem.lock(), written.clone().err());
         if let Err(cause) = written {
             self.expired.lock().extend(expired);
@@ -145,7 +146,7 @@ impl Store {
             ));
         }
         tracing::debug!(by = change.by, tenant = change.tenant, "{}: {}", change.action, change.detail);
-        Ok(self.remember(change))
+        Ok(self.remember(change, forgotten))
     }
 
     /// For a change that has been made and has nothing to store.
@@ -160,7 +161,7 @@ impl Store {
     pub fn note_unstored(&self, note: &Note) -> u64 {
         tracing::warn!("not in the stored history: {} by {}: {}", note.action, note.by.name, note.detail);
         let _turn = self.disk.lock();
-        self.remember(self.next_change(note))
+        self.remember(self.next_change(note), self.to_forget())
     }
 
     /// The caller does not put these keys at the same time.
@@ -190,10 +191,20 @@ impl Store {
         }
     }
 
-    fn remember(&self, change: Change) -> u64 {
+    /// Each tenant's tokens count apart from all other callers, so that none can push another's changes out.
+    fn to_forget(&self) -> Option<u64> {
+        let (history, mut owners) = (self.history.lock(), HashMap::new());
+        for change in history.iter().take_while(|_| history.len() >= MAX_HISTORY) {
+            let owner = change.tenant.as_ref().filter(|_| change.by.starts_with("token "));
+            owners.entry(owner).or_insert((0, change.number)).0 += 1;
+        }
+        owners.into_values().max().map(|(_, oldest)| oldest)
+    }
+
+    fn remember(&self, change: Change, forgotten: Option<u64>) -> u64 {
         let (mut history, number) = (self.history.lock(), change.number);
-        if history.len() >= MAX_HISTORY {
-            history.pop_front();
+        if let Some(place) = history.iter().position(|old| Some(old.number) == forgotten) {
+            history.remove(place);
         }
         history.push_back(change);
         number

@@ -71,14 +71,19 @@ fn records_come_back_with_their_expiry_until_it_has_passed() {
 }
 
 #[test]
-fn the_history_keeps_the_latest_changes() {
+fn the_history_keeps_the_latest_changes_and_a_token_pushes_out_only_its_own() {
     // In memory, because each change waits for the disk.
     let folder = TempDir::new_in("/dev/shm").unwrap();
     let path = folder.path().join("state");
     let numbers =
         |store: Store| store.history(None, usize::MAX).iter().map(|change| change.number).collect::<Vec<_>>();
-    let (store, expected) = (open(&path).0, Vec::from_iter(6..=MAX_HISTORY as u64 + 5));
-    (0..MAX_HISTORY + 5).for_each(|_| commit(&store, &[]).unwrap());
+    let (store, expected) =
+        (open(&path).0, Vec::from_iter([1].into_iter().chain(7..=MAX_HISTORY as u64 + 5)));
+    commit(&store, &[]).unwrap();
+    let by = weir_control::Caller { name: "token busy from ::1".into(), scope: Some(Default::default()) };
+    (1..MAX_HISTORY + 5).for_each(|_| {
+        store.note(Note { by: &by, tenant: Some("a"), action: "feed add", detail: String::new() })
+    });
     assert!(numbers(store) == expected && numbers(open(&path).0) == expected);
 }
 

@@ -93,9 +93,12 @@ impl Plan {
                 let prefixes = if prefix.is_some() { prefix.as_slice() } else { &settings.prefixes };
                 destinations.extend(prefixes.iter().map(|&prefix| (prefix, index)));
             }
-            let added = self.tenants.get(tenant as usize).map(|earlier| earlier.layers[0].clone());
-            let settled =
-                Tenant::new(settings, (&self.tunnels, self.workers), added.unwrap_or_default(), random);
+            let settled = Tenant::new(
+                settings,
+                (&self.tunnels, self.workers),
+                self.tenants.get(tenant as usize),
+                random,
+            );
             put(&mut self.tenants, tenant, settled);
         }
         self.destinations = Arc::new(PrefixMap::new(destinations.into_iter().chain(ends)));

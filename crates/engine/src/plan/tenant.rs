@@ -31,6 +31,7 @@ pub(crate) struct Tenant {
     pub(crate) grantors: Arc<Grantors>,
 
     pub(super) filter_key: [u8; 16],
+    rules_digest: Option<u64>,
     source_mask: u128,
 }
 
@@ -38,11 +39,19 @@ impl Tenant {
     pub(super) fn new(
         settings: TenantSettings,
         (tunnels, workers): (&[TunnelSettings], usize),
-        added: Layer,
+        earlier: Option<&Self>,
         random: &mut impl FnMut() -> u64,
     ) -> Self {
         let rate = settings.proof.map(|proof| proof.challenges_per_second).filter(|&rate| rate > 0);
-        let rules = Rulebook::new(&settings.rules, settings.filter_key, workers, random);
+        let (digest, key) = (settings.rules.digest(), settings.filter_key);
+        // Rules that are as they were keep their buckets and their counts.
+        let rules = match earlier
+            .filter(|earlier| digest.is_some() && (earlier.rules_digest, earlier.filter_key) == (digest, key))
+        {
+            Some(earlier) => earlier.layers[1].rules.clone(),
+            None => Rulebook::new(&settings.rules, key, workers, random),
+        };
+        let added = earlier.map(|earlier| earlier.layers[0].clone()).unwrap_or_default();
         Self {
             name: settings.name.into(),
             is_present: true,
@@ -58,7 +67,8 @@ impl Tenant {
             delivery: settings.delivery,
             grantors: Arc::new(Grantors::new(&settings.grantors, tunnels)),
 
-            filter_key: settings.filter_key,
+            filter_key: key,
+            rules_digest: digest,
             source_mask: !u128::MAX.unbounded_shr(settings.ipv6_source_length.into()),
         }
     }

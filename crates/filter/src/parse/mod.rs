@@ -6,6 +6,7 @@ mod values;
 mod words;
 
 use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use weir_text::{Diagnostic, quote, units};
@@ -55,7 +56,8 @@ impl Rules {
                 MatchError::List(diagnostic) => diagnostic,
             })?);
         }
-        Ok(Self { file: file.into(), rules })
+        text.hash(&mut parser.digest);
+        Ok(Self { file: file.into(), rules, digest: Some(parser.digest.finish()) })
     }
 }
 
@@ -78,6 +80,7 @@ struct Parser<'a> {
     by_shown_name: HashMap<String, Arc<List>>,
     prefixes_left: usize,
     values_left: usize,
+    digest: DefaultHasher,
 }
 
 impl<'a> Parser<'a> {
@@ -88,6 +91,7 @@ impl<'a> Parser<'a> {
             by_shown_name: HashMap::new(),
             prefixes_left: MAX_PREFIXES,
             values_left: MAX_VALUES,
+            digest: DefaultHasher::new(),
         }
     }
 
@@ -162,6 +166,7 @@ impl<'a> Parser<'a> {
         }
         let (name, bytes) = (self.read)(written)
             .map_err(|cause| format!("cannot read the list {}: {cause}", quote(written)))?;
+        bytes.hash(&mut self.digest);
         if !self.by_shown_name.contains_key(&name) {
             let prefixes = list::parse(&name, &weir_text::decode(bytes), self.prefixes_left)?;
             self.prefixes_left -= prefixes.len();

@@ -82,7 +82,7 @@ fn tcp(source: &Source, written: &Written, purpose: Purpose) -> Checked<Option<(
             source.error(listen, "TCP is served only with TLS: add `certificate_file` and `key_file`")
         );
     };
-    if purpose == Purpose::Replay {
+    if purpose == Purpose::Replay || !source.is_first_reading() {
         return Ok(None);
     }
     let identity = Identity::read(&source.path(certificate), &source.path(key));

@@ -164,6 +164,10 @@ impl Config {
 }
 
 impl Uploads {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.policies.is_empty() && self.programs.is_empty()
+    }
+
     /// Names an uploaded program in diagnostics.
     pub(crate) fn program_file(name: &str) -> String {
         format!("(program {name})")

@@ -52,6 +52,10 @@ impl Shelf {
         Arc::new(Self { earlier, read: Mutex::default() })
     }
 
+    pub(super) fn is_new(&self) -> bool {
+        self.earlier.is_empty()
+    }
+
     pub(crate) fn get(
         &self,
         path: &Path,

@@ -78,6 +78,11 @@ impl<'a> Source<'a> {
         path
     }
 
+    /// False if a daemon has loaded these files before.
+    pub(super) fn is_first_reading(&self) -> bool {
+        self.shelf.is_new()
+    }
+
     pub(super) fn read(&self, path: &Path, max_bytes: u64) -> Result<Vec<u8>, String> {
         self.shelf.read(path, Kind::Other, max_bytes)
     }

@@ -1,3 +1,5 @@
+use std::sync::LazyLock;
+
 use weir_engine::{Capacity, Delivery, Enforcement, Proof, Role, Shares, TenantSettings, Trigger};
 use weir_filter::Rules;
 use weir_text::{quote, units};
@@ -120,14 +122,17 @@ fn rules(source: &Source, tenant: &schema::Tenant, prefixes: &[Prefix]) -> Check
         let path = source.path(name);
         let text =
             source.read_text(&path, files::MAX_LARGE_BYTES).map_err(|cause| source.error(name, cause))?;
-        Rules::parse(&path.display().to_string(), &text, &mut source.lists_beside(&path))
-            .inspect(|rules| source.warn(rules.warnings(prefixes)))
+        Rules::parse(&path.display().to_string(), &text, &mut source.lists_beside(&path)).inspect(|rules| {
+            source.warn(source.is_first_reading().then(|| rules.warnings(prefixes)).into_iter().flatten())
+        })
     })
 }
 
 /// Without a key file, a live gate draws a key and a replay uses zeros, so that it can be repeated.
 fn filter_key(source: &Source, tenant: &schema::Tenant, purpose: Purpose) -> Checked<keys::Secret> {
-    let default = if purpose == Purpose::Live { keys::random_secret() } else { keys::Secret::default() };
+    // A new key would drop other connections, so the one that was drawn lasts through reloads.
+    static DRAWN: LazyLock<keys::Secret> = LazyLock::new(keys::random_secret);
+    let default = if purpose == Purpose::Live { *DRAWN } else { keys::Secret::default() };
     or(&tenant.rules_key_file, default, |name| read_key(source, name))
 }
 

@@ -35,10 +35,10 @@ use tracing::level_filters::LevelFilter;
 use weir_control::store::Store;
 use weir_control::{Caller, Routes, Server, Socket, Tokens, api};
 use weir_engine::{Plan, Vouched};
-use weir_policy::{Host, SharedLedger};
+use weir_policy::SharedLedger;
 
 use crate::config::Config;
-use crate::daemon::{Inspector, Policies, Shared};
+use crate::daemon::{Inspector, Policies, Shared, Starter};
 use crate::watch::Watch;
 use changes::Changes;
 pub(crate) use changes::origin;
@@ -87,7 +87,7 @@ pub(crate) struct Control {
 
 impl Claim {
     /// Also returns the configuration with what was uploaded, and its running policies.
-    pub(crate) fn new(mut whole: Config) -> Result<(Self, Config, Vec<Host>)> {
+    pub(crate) fn new(mut whole: Config) -> Result<(Self, Config, Vec<Starter>)> {
         let config = &mut whole.control;
         let (store, records) = Store::open(&std::path::absolute(&config.state)?)?;
         store.problem().inspect(|problem| tracing::error!("{problem}"));
@@ -209,6 +209,7 @@ impl Control {
     }
 
     pub(crate) fn tend_changes(&self) -> Result<()> {
+        self.changes.take_up_policies(self);
         self.repeat(|| self.changes.tend(self))
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Error, Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use weir_control::{Caller, Refusal, api};
 use weir_engine::{NeedsRestart, Plan, TunnelSettings};
 use weir_text::Diagnostic;
@@ -13,7 +13,7 @@ use weir_wire::Prefix;
 use super::changes::{Entries, Key, Kind};
 use super::tenants::overlap;
 use super::{Control, Node, Tenants};
-use crate::config::{Config, Network, Purpose, Shelf};
+use crate::config::{Config, Network, Purpose, Shelf, Uploads};
 use crate::daemon::{Succession, Targets};
 use crate::{keys, scripts};
 
@@ -61,6 +61,11 @@ pub(super) fn load(
     uploads.policies.retain(|owner, _| !left_out.contains(&Kind::Policy.key(owner, "")));
     uploads.programs.retain(|name, _| !left_out.contains(&Kind::Program.key("", name)));
     let mut config = Config::load_from(&node.start.config, Purpose::Live, shelf.clone(), &uploads)?;
+    if fresh && !uploads.is_empty() {
+        let plain =
+            Config::load_from(&node.start.config, Purpose::Live, shelf.reopened(&[]), &Uploads::default());
+        plain.context("the next start needs a configuration that loads without what was uploaded")?;
+    }
     ensure!(config.network == node.start.network, NeedsRestart("[network] or [bgp]"));
     for (tunnel, running) in config.settings.tunnels.iter_mut().zip(&node.start.tunnels) {
         tunnel.gate = tunnel.gate.or(running.gate);

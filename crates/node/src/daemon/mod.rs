@@ -18,7 +18,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow, ensure};
 use arc_swap::ArcSwap;
 pub(crate) use log::log_change;
-pub(crate) use policies::{Policies, Succession};
+pub(crate) use policies::{Policies, Starter, Succession};
 use routing::Routing;
 pub(crate) use routing::own_addresses;
 pub(crate) use routing::{Inspector, Targets};

@@ -1,10 +1,10 @@
 //! A thread for each Lua policy, so that no worker ever waits for one, and the reload of policies and programs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use parking_lot::{FairMutex, Mutex, RwLock};
@@ -19,6 +19,10 @@ use crate::scripts::{self, Script};
 const OPEN_QUESTIONS: usize = 1024;
 /// For policies beyond those that a daemon starts with.
 const SPARE_SEATS: usize = 16;
+
+/// A change waits for the batch in hand, so a slow policy gets smaller ones, and a tenant's never a large one.
+const BATCH_TIME: Duration = Duration::from_millis(50);
+const UPLOADED_BATCH: usize = 64;
 
 const IDLE_PERIOD: Duration = Duration::from_millis(100);
 /// Questions that wait are decided between two such slices of a change to the feeds.
@@ -53,10 +57,25 @@ pub(super) struct Asker {
 struct Seat {
     /// Fair, so that neither a flood of questions nor a large change keeps the other out.
     script: FairMutex<Option<Script>>,
-    /// What runs there, and the feeds that it reads.
-    holder: RwLock<Option<(Identity, Vec<String>)>>,
+    holder: RwLock<Option<Holder>>,
     questions: Mutex<Receiver<Question>>,
+    /// False until the first policy has loaded there, or has failed to. Questions wait meanwhile.
+    is_open: AtomicBool,
     has_thread: AtomicBool,
+}
+
+struct Holder {
+    file: PathBuf,
+    /// `None` while the seat is only kept for it.
+    running: Option<Identity>,
+    feeds_read: Vec<String>,
+}
+
+/// A policy at a daemon's start.
+pub(crate) enum Starter {
+    Running(Box<Host>),
+    /// It loads once packets flow, so that no tenant's upload can delay that.
+    Later(PathBuf),
 }
 
 impl Policies {
@@ -66,16 +85,23 @@ impl Policies {
     }
 
     /// Also returns each worker's end.
-    pub(super) fn start(hosts: Vec<Host>, workers: usize, ledger: &SharedLedger) -> (Self, Vec<Asker>) {
+    pub(super) fn start(hosts: Vec<Starter>, workers: usize, ledger: &SharedLedger) -> (Self, Vec<Asker>) {
         // A daemon without a policy gives up the capabilities that it takes to confine one.
         let count = if hosts.is_empty() { 0 } else { (hosts.len() + SPARE_SEATS).min(MAX_SCRIPTS + 1) };
         let seats = (0..count).map(|_| {
             let (sender, questions) = mpsc::sync_channel(OPEN_QUESTIONS * workers);
-            let (script, holder) = Default::default();
-            (Seat { script, holder, questions: questions.into(), has_thread: false.into() }, (sender, 0))
+            let (script, holder, is_open, has_thread) = Default::default();
+            (Seat { script, holder, questions: questions.into(), is_open, has_thread }, (sender, 0))
         });
         let ((seats, senders), room): ((Vec<_>, Vec<_>), _) = (seats.unzip(), Self::held_frames(hosts.len()));
-        seats.iter().zip(hosts).for_each(|(seat, host)| seat.give_to(host, ledger));
+        for (seat, starter) in seats.iter().zip(hosts) {
+            match starter {
+                Starter::Running(host) => seat.give_to(*host, ledger),
+                Starter::Later(file) => {
+                    *seat.holder.write() = Some(Holder { file, running: None, feeds_read: Vec::new() })
+                }
+            }
+        }
         let ends = (0..workers).map(|worker| {
             let (sender, answers) = mpsc::sync_channel(room);
             (sender, Asker { worker, questions: senders.clone(), room, answers })
@@ -89,27 +115,43 @@ impl Policies {
     }
 
     pub(crate) fn file(&self, seat: usize) -> Option<PathBuf> {
-        self.seats[seat].holder.read().as_ref().map(|(identity, _)| identity.file().into())
+        self.seats[seat].holder.read().as_ref().map(|holder| holder.file.clone())
+    }
+
+    pub(crate) fn is_kept_for(&self, seat: usize, file: &Path) -> bool {
+        self.seats[seat]
+            .holder
+            .read()
+            .as_ref()
+            .is_some_and(|holder| holder.running.is_none() && holder.file == file)
+    }
+
+    /// For a policy whose seat was kept. The ledger must not change meanwhile.
+    pub(crate) fn seat(&self, seat: usize, host: Host, ledger: &SharedLedger) {
+        self.seats[seat].give_to(host, ledger);
     }
 
     /// The seats that are taken for the first time. The caller starts a thread that serves each.
     pub(super) fn newly_taken(&self) -> impl Iterator<Item = usize> {
-        let is_new = |seat: &Seat| seat.holder.read().is_some() && !seat.has_thread.swap(true, Relaxed);
+        let is_new = |seat: &Seat| seat.is_open.load(Relaxed) && !seat.has_thread.swap(true, Relaxed);
         (0..self.seats.len()).filter(move |&seat| is_new(&self.seats[seat]))
     }
 
     pub(super) fn serve(&self, shared: &Shared, seat: usize) -> Result<()> {
         let Seat { script, questions, .. } = &self.seats[seat];
-        let questions = questions.lock();
+        let (questions, mut size) = (questions.lock(), MAX_BATCH);
         while !shared.stopping() {
             let first = questions.recv_timeout(IDLE_PERIOD).ok();
-            let batch: Vec<_> = first.into_iter().chain(questions.try_iter()).take(MAX_BATCH).collect();
+            size = size.min(if self.uploader(seat).is_some() { UPLOADED_BATCH } else { MAX_BATCH });
+            let (batch, began): (Vec<_>, _) =
+                (first.into_iter().chain(questions.try_iter()).take(size).collect(), Instant::now());
             // Loaded afterwards, so that it knows every tenant that the questions are for.
             let plan = shared.plan.load_full();
             let answers = match &mut *script.lock() {
                 Some(script) => script.answer(&plan, shared.now(), batch.into_iter()),
                 None => batch.into_iter().map(unanswered).collect(),
             };
+            size = if began.elapsed() > BATCH_TIME { size.div_ceil(8) } else { size * 2 };
             self.deliver(shared, answers.into_iter());
         }
         Ok(())
@@ -129,7 +171,7 @@ impl Policies {
             .holder
             .read()
             .as_ref()
-            .is_some_and(|(_, feeds)| feeds.iter().any(|name| name == feed))
+            .is_some_and(|holder| holder.feeds_read.iter().any(|name| name == feed))
     }
 
     pub(crate) fn update_feeds(&self, updates: &[FeedUpdate]) {
@@ -139,7 +181,14 @@ impl Policies {
         });
         for slice in slices {
             for (index, seat) in self.seats.iter().enumerate() {
-                if slice.iter().any(|update| self.reads(index, &update.feed.name)) {
+                let uploader = self.uploader(index);
+                let is_anothers = |update: &FeedUpdate| {
+                    uploader
+                        .as_ref()
+                        .zip(update.feed.tenant.as_ref())
+                        .is_some_and(|(own, other)| !own.eq_ignore_ascii_case(other))
+                };
+                if slice.iter().any(|update| self.reads(index, &update.feed.name) && !is_anothers(update)) {
                     seat.script.lock().iter_mut().for_each(|script| script.host.update_feeds(slice));
                 }
             }
@@ -172,7 +221,8 @@ impl Policies {
                     .holder
                     .read()
                     .as_ref()
-                    .is_some_and(|(identity, _)| identity.is(&spec, &library))
+                    .and_then(|holder| holder.running.as_ref())
+                    .is_some_and(|identity| identity.serves(&spec, &library))
             };
             if restarts || !runs() {
                 next.hosts.push((seat, scripts::start_from(spec, library)?));
@@ -194,10 +244,16 @@ impl Policies {
         next.hosts.into_iter().for_each(|(seat, host)| self.seats[seat].give_to(host, ledger));
         publish();
         for (_, seat) in self.seats.iter().enumerate().filter(|(index, _)| !next.seats.contains(index)) {
-            *seat.holder.write() = None;
+            if seat.holder.write().take().is_some() {
+                seat.is_open.store(true, Relaxed);
+            }
             let gone = seat.script.lock().take();
             self.deliver(shared, gone.into_iter().flat_map(|mut script| script.abandon()).map(unanswered));
         }
+    }
+
+    fn uploader(&self, seat: usize) -> Option<String> {
+        scripts::uploader(&self.seats[seat].holder.read().as_ref()?.file).map(String::from)
     }
 
     fn deliver(&self, shared: &Shared, answers: impl Iterator<Item = Answer>) {
@@ -213,8 +269,11 @@ impl Policies {
 impl Seat {
     fn give_to(&self, mut host: Host, ledger: &SharedLedger) {
         host.follow(ledger);
-        *self.holder.write() = Some((host.identity(), host.feeds_read().to_vec()));
+        let (identity, feeds_read) = (host.identity(), host.feeds_read().to_vec());
+        *self.holder.write() =
+            Some(Holder { file: identity.file().into(), running: Some(identity), feeds_read });
         let mut script = self.script.lock();
+        self.is_open.store(true, Relaxed);
         let Some(running) = &mut *script else { return *script = Some(Script::new(host)) };
         std::mem::swap(&mut running.host, &mut host);
         // The old process ends after this, so that no decision waits for that.

@@ -93,7 +93,8 @@ impl DropLog {
         warnings.truncate(10);
         if is_thinned {
             warnings.push(
-                "at times more flows were dropped than the record has room for, so some are missing".into(),
+                "at times more flows were dropped than the record has room for, so sources are missing"
+                    .into(),
             );
         }
         let mut causes: Vec<api::Cause> = causes.into_values().collect();
@@ -119,7 +120,7 @@ impl DropLog {
             example: (headers.proto, sport, dport),
             seconds: (second, second),
             samples: 1,
-            weight: sample.weight.unwrap_or(0),
+            weight: sample.weight.unwrap_or(0).into(),
         });
         open.is_dirty = true;
     }
@@ -222,8 +223,8 @@ fn tell(causes: &mut HashMap<Identity, api::Cause>, start: u64, record: &Record)
             }
         });
     (cause.first_ms, cause.last_ms) = (cause.first_ms.min(first_ms), cause.last_ms.max(last_ms));
-    cause.packets += u64::from(record.weight.max(record.samples.into()));
-    if cause.examples.len() < MAX_EXAMPLES {
+    cause.packets += record.weight.max(record.samples.into());
+    if cause.examples.len() < MAX_EXAMPLES && !identity.is_total() {
         let (flow, (proto, sport, dport)) =
             (format!("src {} dst {} ", identity.src, identity.dst), record.example);
         let ports =

@@ -10,6 +10,8 @@ pub(super) const SECONDS: u64 = 600;
 pub(super) const MAX_FILE_BYTES: u64 = 1 << 20;
 
 const MAX_RECORDS: usize = 4096;
+/// Of those, the ones that sum up a destination's records that had to go.
+const MAX_TOTALS: usize = 1024;
 /// So many records are looked at to find one that can go.
 const CANDIDATES: usize = 8;
 const MAGIC: &[u8] = b"weir drops";
@@ -22,6 +24,7 @@ pub(super) struct Slice {
     places: HashMap<Identity, usize>,
     /// How many records each tenant has for each reason.
     shares: HashMap<(Arc<str>, Reason), usize>,
+    totals: usize,
     random: fastrand::Rng,
 }
 
@@ -44,7 +47,7 @@ pub(super) struct Record {
     pub seconds: (u16, u16),
     pub samples: u16,
     /// What those that were drawn at random stand for.
-    pub weight: u32,
+    pub weight: u64,
 }
 
 impl Default for Slice {
@@ -55,6 +58,7 @@ impl Default for Slice {
             is_thinned: false,
             places: HashMap::new(),
             shares: HashMap::new(),
+            totals: 0,
             random,
         }
     }
@@ -71,14 +75,19 @@ impl Slice {
             known.weight = known.weight.saturating_add(new.weight);
             return;
         }
-        if self.records.len() >= MAX_RECORDS {
+        while self.records.len() >= MAX_RECORDS {
             let candidates = [(); CANDIDATES].map(|()| self.random.usize(..self.records.len()));
             let worth = |&place: &usize| {
-                let record = &self.records[place];
-                (std::cmp::Reverse(self.shares[&record.identity.share()]), record.samples)
+                let Record { identity, samples, .. } = &self.records[place];
+                (identity.is_total(), std::cmp::Reverse(self.shares[&identity.share()]), *samples)
             };
-            self.remove(candidates.into_iter().min_by_key(worth).unwrap_or(0));
+            let gone = self.remove(candidates.into_iter().min_by_key(worth).unwrap_or(0));
+            let total = Identity { src: Address { bits: 0, ..gone.identity.src }, ..gone.identity.clone() };
+            if !gone.identity.is_total() && (self.totals < MAX_TOTALS || self.places.contains_key(&total)) {
+                self.add(Record { identity: total, ..gone });
+            }
         }
+        self.totals += usize::from(new.identity.is_total());
         *self.shares.entry(new.identity.share()).or_default() += 1;
         self.places.insert(new.identity.clone(), self.records.len());
         self.records.push(new);
@@ -97,7 +106,7 @@ impl Slice {
             body.extend(
                 [example.1, example.2, seconds.0, seconds.1, *samples].map(u16::to_be_bytes).as_flattened(),
             );
-            body.extend([identity.rule.unwrap_or(0), *weight].map(u32::to_be_bytes).as_flattened());
+            body.extend(identity.rule.unwrap_or(0).to_be_bytes().into_iter().chain(weight.to_be_bytes()));
             for address in [identity.src, identity.dst] {
                 body.extend(&address.bits.to_be_bytes()[..if is_v6 { 16 } else { 4 }]);
             }
@@ -125,16 +134,23 @@ impl Slice {
             .ok_or_else(|| "it is damaged".into())
     }
 
-    fn remove(&mut self, place: usize) {
-        let gone = self.records.swap_remove(place).identity;
-        self.places.remove(&gone);
+    fn remove(&mut self, place: usize) -> Record {
+        let gone = self.records.swap_remove(place);
+        self.places.remove(&gone.identity);
         self.places.extend(self.records.get(place).map(|moved| (moved.identity.clone(), place)));
-        self.shares.entry(gone.share()).and_modify(|count| *count -= 1);
+        self.shares.entry(gone.identity.share()).and_modify(|count| *count -= 1);
+        self.totals -= usize::from(gone.identity.is_total());
         self.is_thinned = true;
+        gone
     }
 }
 
 impl Identity {
+    /// A total has no source.
+    pub(super) fn is_total(&self) -> bool {
+        self.src.bits == 0
+    }
+
     fn share(&self) -> (Arc<str>, Reason) {
         (self.tenant.clone(), self.reason)
     }
@@ -155,7 +171,7 @@ fn read(mut rest: &[u8], mut take: impl FnMut(Record)) -> Option<bool> {
         let [flags, proto] = next(rest)?;
         let (example, seconds, samples) =
             ((proto, short(rest)?, short(rest)?), (short(rest)?, short(rest)?), short(rest)?);
-        let (rule, weight) = (u32::from_be_bytes(next(rest)?), u32::from_be_bytes(next(rest)?));
+        let (rule, weight) = (u32::from_be_bytes(next(rest)?), u64::from_be_bytes(next(rest)?));
         let mut address = || match flags & 1 {
             0 => next(rest).map(u32::from_be_bytes).map(Address::v4),
             _ => next(rest).map(u128::from_be_bytes).map(Address::v6),
@@ -196,8 +212,12 @@ mod tests {
                 .map(|(tenant, reason)| record(tenant, reason, Address::v4(n)))
         };
         let repeated = |n| record("victim", Reason::Challenged, Address::v4(n));
-        (0..100).flat_map(real).chain((0..200).map(|n| repeated(n / 2))).for_each(|record| slice.add(record));
-        (0..600_000).for_each(|n| slice.add(record("victim", Reason::Challenged, Address::v6(n))));
+        (1..101).flat_map(real).chain((2..202).map(|n| repeated(n / 2))).for_each(|record| slice.add(record));
+        for n in 1..=600_000 {
+            let forged = record("victim", Reason::Challenged, Address::v6(n));
+            slice.add(Record { identity: Identity { dst: Address::v6(1), ..forged.identity }, ..forged });
+        }
+        assert_eq!(slice.records.iter().map(|record| record.weight).sum::<u64>(), 5 * 600_400);
         let kept = slice.records.iter().filter(|record| record.identity.src.family == Family::V4).count();
         assert_eq!((slice.records.len(), kept, slice.is_thinned), (MAX_RECORDS, 300, true));
     }

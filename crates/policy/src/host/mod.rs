@@ -191,8 +191,12 @@ impl Identity {
         &self.spec.file
     }
 
-    pub fn is(&self, spec: &Spec, library: &Library) -> bool {
-        self.spec == *spec && self.files.are_in(library)
+    /// It can stay though more programs have been loaded since.
+    pub fn serves(&self, spec: &Spec, library: &Library) -> bool {
+        let has_programs = self.spec.programs.iter().all(|name| spec.programs.contains(name));
+        has_programs
+            && self.spec == Spec { programs: self.spec.programs.clone(), ..spec.clone() }
+            && self.files.are_in(library)
     }
 }
 

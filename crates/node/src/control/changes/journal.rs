@@ -12,7 +12,10 @@ use crate::config::Shelf;
 const MAX_STEPS_OF_ONE_OWNER: usize = 100;
 /// Each keeps the files of a whole configuration.
 const MAX_RELOADS: usize = 8;
+/// For operators' changes, and as much again for those of all tokens.
 const MAX_BYTES: usize = 64 << 20;
+/// Of one tenant's changes by token that wait for confirmation.
+const MAX_PENDING_BYTES: usize = 2 << 20;
 const STEP_BYTES: usize = 1024;
 
 /// Stored as JSON, unless it is a reload.
@@ -74,10 +77,18 @@ impl Journal {
 
     /// The steps that must go to make room for a new one, or `None` if those that wait for confirmation leave none.
     pub(super) fn to_forget(&self, new: &Step) -> Option<Vec<u64>> {
+        let waiting =
+            self.pending().map(|(_, step)| step).filter(|step| step.owner() == new.owner()).chain([new]);
+        if new.by_token
+            && new.deadline_ms.is_some()
+            && waiting.map(Step::bytes).sum::<usize>() > MAX_PENDING_BYTES
+        {
+            return None;
+        }
         let mut by_owner: HashMap<_, (usize, Vec<_>)> = HashMap::new();
         let (mut bytes, mut own, mut reloads, mut gone) =
             (new.bytes(), 1, usize::from(new.files.is_some()), Vec::new());
-        for (&number, step) in self.steps.iter().rev() {
+        for (&number, step) in self.steps.iter().rev().filter(|(_, step)| step.by_token == new.by_token) {
             own += usize::from(step.owner() == new.owner());
             reloads += usize::from(step.files.is_some());
             let is_extra = (step.owner() == new.owner() && own > MAX_STEPS_OF_ONE_OWNER)
@@ -162,10 +173,19 @@ mod tests {
 
     #[test]
     fn changes_that_wait_for_confirmation_are_bounded_too() {
-        let waiting = |number| Step { deadline_ms: Some(1), ..step("a", true, number, 30) };
+        let waiting = |tenant, by_token, number, mib| Step {
+            deadline_ms: Some(1),
+            ..step(tenant, by_token, number, mib)
+        };
         let mut journal = Journal::default();
-        (1..3).for_each(|number| push(&mut journal, number, waiting(number)));
-        assert_eq!(journal.to_forget(&waiting(3)), None);
-        assert_eq!(journal.to_forget(&step("b", false, 3, 30)), Some(Vec::new()));
+        push(&mut journal, 1, waiting("a", true, 1, 1));
+        (2..4).for_each(|number| push(&mut journal, number, waiting("a", false, number, 30)));
+        let fits = |step| journal.to_forget(&step).is_some();
+        assert_eq!(
+            [("a", true, 1), ("b", true, 1), ("a", false, 30)]
+                .map(|(tenant, by_token, mib)| fits(waiting(tenant, by_token, 4, mib))),
+            [false, true, false]
+        );
+        assert!(fits(step("b", false, 4, 30)));
     }
 }

@@ -1,26 +1,27 @@
 //! Changes to rules, lists, exemptions, policies and the configuration. They take turns. Each is compiled beside
 //! what runs, stored with what would undo it, and only then given to the workers.
 
+mod apply;
 mod compile;
 mod entries;
 mod journal;
 mod start;
 mod undo;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use apply::{Files, Room};
 pub(crate) use compile::origin;
 pub(super) use entries::{Edits, Entries, Entry, Key, Kind};
 use journal::{Journal, Step};
 use parking_lot::{Mutex, MutexGuard};
 use weir_control::store::{Edit, Note, now_ms};
 use weir_control::{Caller, Refusal, api};
-use weir_engine::Plan;
+use weir_policy::Spec;
 
-use super::reload::{self, Loaded};
 use super::{Control, input};
 use crate::config::Shelf;
 
@@ -31,11 +32,16 @@ const MAX_TIME_TO_CONFIRM: Duration = Duration::from_secs(86_400);
 /// A tenant's tokens can keep others waiting for a tenth of the time, after a burst of a tenth of the credit.
 const TIME_SHARES: u32 = 10;
 const CREDIT: Duration = Duration::from_secs(100);
+/// Rules' numbers are never given again, so tokens pay for each, and cannot have the last ones.
+const COST_OF_A_RULE: Duration = Duration::from_millis(5);
+const NUMBERS_FOR_OPERATORS: u32 = 1 << 28;
 
 pub(super) struct Changes {
     state: Mutex<State>,
     /// Under a lock of its own, so that a slow change does not hold up the status or the metrics.
     pub notices: Mutex<Notices>,
+    /// The uploaded policies that have still to load after the start, with their seats.
+    later: Mutex<Vec<(usize, Spec)>>,
 }
 
 #[derive(Default)]
@@ -43,7 +49,7 @@ pub(super) struct Notices {
     /// Stored entries that are not in force, with the cause.
     pub left_out: Vec<(Key, String)>,
     /// Changes that did not undo themselves.
-    pub stuck: Vec<(u64, String)>,
+    pub stuck: BTreeMap<u64, String>,
     pub pending: usize,
     /// By the added rules' numbers, what they had matched when their owner's rules were last compiled.
     pub earlier_hits: HashMap<u32, u64>,
@@ -56,6 +62,8 @@ struct State {
     entries: Entries,
     journal: Journal,
     next_rule: u32,
+    /// The change in which list files were last read again, and their names.
+    lists_read: Option<(u64, String)>,
     /// What has taken effect though the disk refused it. It goes with the next change that is stored.
     unstored: Vec<Edit>,
     /// By tenant, until when its tokens have used their share of the time.
@@ -68,6 +76,7 @@ pub(super) struct Turn<'a> {
     by: &'a Caller,
     state: MutexGuard<'a, State>,
     began: Instant,
+    rules_added: u32,
 }
 
 pub(super) struct Proposal<'a> {
@@ -76,21 +85,6 @@ pub(super) struct Proposal<'a> {
     pub detail: String,
     pub confirm_within: Option<&'a str>,
     pub edits: Edits,
-}
-
-/// The files that the configuration is read from.
-enum Files {
-    /// It is not read again unless an entry needs that.
-    Same,
-    Kept(Arc<Shelf>),
-    Disk,
-}
-
-/// A change that has been made to the entries, and is ready for the workers.
-struct Prepared {
-    undo: Edits,
-    plan: Plan,
-    loaded: Option<Loaded>,
 }
 
 impl Changes {
@@ -102,7 +96,7 @@ impl Changes {
                 "this tenant's changes have taken their share of the daemon's time: try again in {} s",
                 wait.as_secs() + 1
             ))),
-            None => Ok(Turn { control, by, state, began }),
+            None => Ok(Turn { control, by, state, began, rules_added: 0 }),
         }
     }
 
@@ -129,7 +123,8 @@ impl Turn<'_> {
 
     /// The numbers for new rules.
     pub(super) fn rule_ids(&self, count: usize) -> Result<Vec<u32>, Refusal> {
-        let ids: Vec<_> = (self.state.next_rule..=Entries::MAX_RULE_ID).take(count).collect();
+        let last = Entries::MAX_RULE_ID - if self.by.scope.is_some() { NUMBERS_FOR_OPERATORS } else { 0 };
+        let ids: Vec<_> = (self.state.next_rule..=last).take(count).collect();
         Some(ids)
             .filter(|ids| ids.len() == count)
             .ok_or_else(|| Refusal::conflict("the rules' numbers are used up"))
@@ -151,11 +146,13 @@ impl Turn<'_> {
 
     /// Takes these lists from the disk, and every other file as it was.
     pub(super) fn reload_lists(&mut self, lists: &[PathBuf]) -> Result<(), Refusal> {
-        let prepared = self.prepare(Files::Kept(self.shelf().reopened(lists)), Edits::new())?;
+        let prepared =
+            self.prepare(Files::Kept(self.shelf().reopened(lists)), Edits::new(), Room::Unchecked)?;
         self.install(prepared);
         let detail = input::summary(lists.iter().map(|list| list.display()));
         tracing::info!("read again: {detail}");
-        self.store_anyway(Note { by: self.by, tenant: None, action: "list reload", detail }, Vec::new());
+        let note = Note { by: self.by, tenant: None, action: "list reload", detail: detail.clone() };
+        self.state.lists_read = Some((self.store_anyway(note, Vec::new()), detail));
         Ok(())
     }
 
@@ -170,7 +167,7 @@ impl Turn<'_> {
         ids.sort_unstable();
         let next_rule = ids.last().map_or(self.state.next_rule, |last| last + 1);
 
-        let prepared = self.prepare(files, edits)?;
+        let prepared = self.prepare(files, edits, Room::Checked)?;
         let step = Step {
             tenant: tenant.map(String::from),
             by_token,
@@ -197,88 +194,9 @@ impl Turn<'_> {
         };
         forgotten.iter().for_each(|number| drop(self.state.journal.steps.remove(number)));
         self.state.journal.steps.insert(change, step);
-        self.state.next_rule = next_rule;
+        (self.state.next_rule, self.rules_added) = (next_rule, ids.len() as u32);
         let warnings = self.install(prepared);
         Ok(api::Changed { change, ids, undo_in_ms: within.map(|within| within.as_millis() as u64), warnings })
-    }
-
-    /// After an error the entries are as they were.
-    fn prepare(&mut self, files: Files, edits: Edits) -> Result<Prepared, Refusal> {
-        let (node, is_token) = (&self.control.node, self.by.scope.is_some());
-        let undo = self.state.entries.swap(edits);
-        let entries = &self.state.entries;
-        let restart = matches!(files, Files::Disk);
-        let shelf = match files {
-            Files::Same if !undo.keys().any(|key| entries.is_loaded_with_configuration(key)) => None,
-            Files::Same => Some(self.shelf().reopened(&[])),
-            Files::Kept(shelf) => Some(shelf),
-            Files::Disk => Some(Arc::default()),
-        };
-        let built = entries.check_room(&undo, is_token).and_then(|()| {
-            let Some(shelf) = shelf else {
-                let mut plan = Plan::clone(&node.shared.plan.load());
-                entries.amend(&mut plan, &node.tenants(), undo.keys()).map_err(Refusal::conflict)?;
-                return Ok((plan, None));
-            };
-            let notices = self.control.changes.notices.lock();
-            let left_out =
-                notices.left_out.iter().map(|(key, _)| key.clone()).filter(|key| !undo.contains_key(key));
-            let left_out: BTreeSet<_> = left_out.collect();
-            drop(notices);
-            let loaded = reload::load(node, (entries, &left_out), shelf, restart);
-            let (mut plan, loaded) = loaded.map_err(|cause| reload::refusal(self.by, &cause))?;
-            // New settings replace monitor mode, and a tenant that is new to the plan has nothing yet.
-            let running = node.tenants();
-            let is_new = |owner: &str| !owner.is_empty() && running.find(owner).is_none();
-            let new = loaded.tenants.all.iter().filter(|tenant| is_new(&tenant.name));
-            let new: Vec<_> = new
-                .flat_map(|tenant| [Kind::Rule, Kind::Exemption].map(|kind| kind.key(&tenant.name, "")))
-                .collect();
-            let monitors = entries.of(Kind::Monitor, None).map(|(key, _)| key);
-            entries
-                .amend(&mut plan, &loaded.tenants, undo.keys().chain(monitors).chain(&new))
-                .map_err(Refusal::conflict)?;
-            Ok((plan, Some(loaded)))
-        });
-        match built {
-            Ok((plan, loaded)) => Ok(Prepared { undo, plan, loaded }),
-            Err(refusal) => {
-                self.state.entries.swap(undo);
-                Err(refusal)
-            }
-        }
-    }
-
-    /// Returns the configuration's warnings, if it was read from the disk.
-    fn install(&mut self, Prepared { undo, plan, loaded }: Prepared) -> Vec<String> {
-        let (node, notices) = (&self.control.node, &self.control.changes.notices);
-        let (retired, tenants) = (node.shared.plan.load_full(), node.tenants());
-        let mut warnings = Vec::new();
-        match loaded {
-            Some(loaded) => {
-                notices.lock().shelf = loaded.shelf.clone();
-                warnings = reload::install(self.control, plan, loaded);
-            }
-            None => node.shared.publish(plan),
-        }
-        let (plan, mut notices) = (node.shared.plan.load(), notices.lock());
-        for owner in tenants.all.iter().map(|tenant| Some(tenant.index)).chain([None]) {
-            let is_replaced = |book: &&_| plan.added_rules(owner).is_none_or(|now| !Arc::ptr_eq(book, now));
-            for (line, packets) in
-                retired.added_rules(owner).filter(is_replaced).iter().flat_map(|book| book.hits())
-            {
-                *notices.earlier_hits.entry(origin(Some(line)).1.unwrap_or(0)).or_default() += packets;
-            }
-        }
-        for key in undo.keys().filter(|key| key.kind == Kind::Rule && self.state.entries.get(key).is_none()) {
-            notices.earlier_hits.remove(&key.name.parse().unwrap_or(0));
-        }
-        notices.left_out.retain(|(left, _)| {
-            !undo.keys().any(|key| {
-                (key.kind, &key.owner) == (left.kind, &left.owner) && (left.name.is_empty() || key == left)
-            })
-        });
-        warnings
     }
 
     fn shelf(&self) -> Arc<Shelf> {
@@ -319,11 +237,13 @@ impl Drop for Turn<'_> {
     fn drop(&mut self) {
         if let Some(tenant) = self.by.own_tenant() {
             let spent = self.state.spent.entry(tenant.into()).or_insert(self.began);
-            *spent = self.began.max(*spent) + self.began.elapsed() * TIME_SHARES;
+            *spent = self.began.max(*spent)
+                + self.began.elapsed() * TIME_SHARES
+                + COST_OF_A_RULE * self.rules_added;
         }
         let (journal, mut notices) = (&self.state.journal, self.control.changes.notices.lock());
         notices.pending = journal.pending().count();
-        notices.stuck.retain(|(stuck, _)| journal.pending().any(|(number, _)| number == *stuck));
+        notices.stuck.retain(|stuck, _| journal.pending().any(|(number, _)| number == *stuck));
     }
 }
 

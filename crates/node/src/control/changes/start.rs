@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use weir_control::Caller;
 use weir_control::store::Record;
 use weir_engine::Plan;
-use weir_policy::Host;
+use weir_policy::Spec;
 
+use super::apply::{Files, Room};
 use super::entries::{Edits, Entry, Key, Kind};
 use super::{Changes, KIND, NEXT_RULE, Notices, State};
 use crate::config::{Config, Purpose, Uploads};
-use crate::control::Tenants;
+use crate::control::{Control, Tenants};
+use crate::daemon::Starter;
 use crate::scripts;
 
 impl Changes {
@@ -34,46 +37,73 @@ impl Changes {
             }
         }
         state.entries.swap(edits);
-        Self { state: state.into(), notices: Notices::default().into() }
+        Self { state: state.into(), notices: Notices::default().into(), later: Vec::new().into() }
     }
 
     /// Returns the configuration with the uploaded policies and programs, and its running policies.
-    pub(in crate::control) fn load(&self, plain: Config) -> Result<(Config, Vec<Host>)> {
+    pub(in crate::control) fn load(&self, plain: Config) -> Result<(Config, Vec<Starter>)> {
         let (state, mut notices) = (self.state.lock(), self.notices.lock());
         let (entries, mut uploads) = (&state.entries, state.entries.uploads());
-        let mut leave_out = |key: Key, cause: String| {
-            tracing::error!("the stored {key} is not in force: {cause}");
-            notices.left_out.push((key, cause));
-        };
         let (path, shelf, mut plain) = (plain.path.clone(), plain.shelf.clone(), Some(plain));
-        let started = loop {
-            let config =
-                match plain.take().filter(|_| uploads.policies.is_empty() && uploads.programs.is_empty()) {
-                    Some(plain) => plain,
-                    None => match Config::load_from(&path, Purpose::Live, shelf.reopened(&[]), &uploads) {
-                        Ok(config) => config,
-                        Err(fault) => {
-                            let key = take_upload(&mut uploads, &fault.file).ok_or_else(|| fault.clone())?;
-                            leave_out(key, fault.to_string());
-                            continue;
-                        }
-                    },
-                };
-            let start = |spec: &weir_policy::Spec| {
-                scripts::start_from(spec.clone(), entries.library(&config.shelf, spec))
-                    .map_err(|fault| (spec.file.clone(), fault))
-            };
-            match config.scripts.iter().map(start).collect() {
-                Ok(hosts) => break (config, hosts),
-                Err((file, fault)) => {
-                    let owner = scripts::uploader(&file).ok_or_else(|| fault.clone())?;
-                    uploads.policies.remove(owner);
-                    leave_out(Kind::Policy.key(owner, ""), fault.to_string());
-                }
+        let config = loop {
+            let loaded = plain.take().filter(|_| uploads.is_empty()).map(Ok);
+            match loaded
+                .unwrap_or_else(|| Config::load_from(&path, Purpose::Live, shelf.reopened(&[]), &uploads))
+            {
+                Ok(config) => break config,
+                Err(fault) => notices.leave_out(
+                    take_upload(&mut uploads, &fault.file).ok_or_else(|| fault.clone())?,
+                    fault.to_string(),
+                ),
             }
         };
-        notices.shelf = Arc::clone(&started.0.shelf);
-        Ok(started)
+        let start = |spec: &Spec| match scripts::uploader(&spec.file) {
+            Some(_) => Ok(Starter::Later(spec.file.clone())),
+            None => scripts::start_from(spec.clone(), entries.library(&config.shelf, spec))
+                .map(Box::new)
+                .map(Starter::Running),
+        };
+        let starters = config.scripts.iter().map(start).collect::<Result<_, _>>()?;
+        *self.later.lock() = config
+            .scripts
+            .iter()
+            .cloned()
+            .enumerate()
+            .filter(|(_, spec)| scripts::uploader(&spec.file).is_some())
+            .collect();
+        notices.shelf = Arc::clone(&config.shelf);
+        Ok((config, starters))
+    }
+
+    /// Loads the uploaded policies one by one. A tenant whose policy fails gets its configured one.
+    pub(in crate::control) fn take_up_policies(&self, control: &Control) {
+        let by = Caller::operator("start");
+        let Ok(mut turn) = self.turn(control, &by) else { return };
+        let (policies, shelf) = (&control.node.policies, turn.shelf());
+        let mut has_failed = false;
+        for (seat, spec) in self.later.lock().drain(..).take_while(|_| !control.node.shared.stopping()) {
+            if !policies.is_kept_for(seat, &spec.file) {
+                continue;
+            }
+            let (library, owner) =
+                (turn.entries().library(&shelf, &spec), scripts::uploader(&spec.file).unwrap_or_default());
+            match scripts::start_from(spec.clone(), library) {
+                Ok(host) => {
+                    let _feeds = control.feeds.turn(&control.node, &control.store);
+                    policies.seat(seat, host, &control.feeds.ledger);
+                }
+                Err(fault) => {
+                    self.notices.lock().leave_out(Kind::Policy.key(owner, ""), fault.to_string());
+                    has_failed = true;
+                }
+            }
+        }
+        if has_failed {
+            match turn.prepare(Files::Kept(shelf.reopened(&[])), Edits::new(), Room::Unchecked) {
+                Ok(prepared) => drop(turn.install(prepared)),
+                Err(cause) => tracing::error!("the configured policies cannot take over: {cause}"),
+            }
+        }
     }
 
     pub(in crate::control) fn amend(&self, plan: &mut Plan, tenants: &Tenants) {
@@ -81,11 +111,16 @@ impl Changes {
         let keys: Vec<_> = state.entries.keys().filter(|key| key.kind != Kind::List).collect();
         for same in keys.chunk_by(|a, b| (a.kind, &a.owner) == (b.kind, &b.owner)) {
             if let Err(cause) = state.entries.amend(plan, tenants, same.iter().copied()) {
-                let key = same[0].kind.key(&same[0].owner, "");
-                tracing::error!("the stored {key} is not in force: {cause}");
-                self.notices.lock().left_out.push((key, cause));
+                self.notices.lock().leave_out(same[0].kind.key(&same[0].owner, ""), cause);
             }
         }
+    }
+}
+
+impl Notices {
+    fn leave_out(&mut self, key: Key, cause: String) {
+        tracing::error!("the stored {key} is not in force: {cause}");
+        self.left_out.push((key, cause));
     }
 }
 

@@ -3,10 +3,14 @@
 use weir_control::store::{Note, now_ms};
 use weir_control::{Caller, Refusal, api};
 
+use super::apply::{Files, Prepared, Room};
 use super::entries::{Edits, Key, Kind};
 use super::journal::Step;
-use super::{Changes, Files, KIND, Turn, forget, remember};
+use super::{Changes, KIND, Turn, forget, remember};
 use crate::control::Control;
+
+/// After a change has failed to undo itself.
+const RETRY_MS: u64 = 10_000;
 
 impl Changes {
     /// A token sees the changes that its tenant's tokens made, and a read-only one for the node sees all.
@@ -30,16 +34,18 @@ impl Changes {
         }
         let due = turn.state.journal.pending().rev().filter(|(_, step)| step.deadline_ms <= Some(now_ms()));
         for number in due.map(|(number, _)| number).collect::<Vec<_>>() {
-            if self.notices.lock().stuck.iter().any(|(stuck, _)| *stuck == number) {
-                continue;
-            }
             match turn.undo(number, true) {
                 Ok(undone) => {
                     tracing::warn!("change {number} was not confirmed, and is undone: {}", undone.what)
                 }
                 Err(cause) => {
                     tracing::error!("change {number} was not confirmed, and cannot be undone: {cause}");
-                    self.notices.lock().stuck.push((number, cause.error));
+                    self.notices.lock().stuck.insert(number, cause.error);
+                    turn.state
+                        .journal
+                        .steps
+                        .entry(number)
+                        .and_modify(|step| step.deadline_ms = Some(now_ms() + RETRY_MS));
                 }
             }
         }
@@ -59,6 +65,16 @@ impl Turn<'_> {
                 }
                 None => Refusal::not_found("there is no change to roll back"),
             })?;
+        if let Some((_, lists)) = self
+            .state
+            .lists_read
+            .as_ref()
+            .filter(|(read, _)| *read > number && change.is_none() && self.by.scope.is_none())
+        {
+            return Err(Refusal::conflict(format!(
+                "the latest change was to {lists}, and only restoring the file undoes it; to undo change {number}, give that number"
+            )));
+        }
         if let Some(later) = self.state.journal.covering(number) {
             return Err(Refusal::conflict(format!(
                 "change {later} has changed the same thing since: roll that back first"
@@ -154,6 +170,7 @@ impl Turn<'_> {
         let prepared = self.prepare(
             step.files.as_ref().map_or(Files::Same, |files| Files::Kept(files.reopened(&[]))),
             edits,
+            if self.by.scope.is_some() { Room::Checked } else { Room::Unchecked },
         )?;
         let mut records = self.records(&prepared.undo);
         records.push(forget(number));
@@ -181,7 +198,7 @@ impl Turn<'_> {
                 tracing::error!("cannot end what has expired: {cause}");
             }
         }
-        self.install(super::Prepared { undo, plan, loaded: None });
+        self.install(Prepared { undo, plan, loaded: None });
     }
 }
 

@@ -2,10 +2,11 @@
 
 mod address;
 mod decisions;
+mod printer;
 mod tables;
 
 use std::cell::RefCell;
-use std::io::Write;
+
 use std::rc::Rc;
 
 use mlua::{Function, Lua, LuaString, Table, Value};
@@ -38,7 +39,8 @@ impl Native {
         decisions::install(lua, &host, context)?;
         let loader = tables::install(lua, &host, context, &current)?;
         host.set("fields", fields(lua, &current)?)?;
-        let print = |_: &Lua, line: LuaString| Ok(std::io::stderr().write_all(&line.as_bytes()).is_ok());
+        let printer = printer::Printer::default();
+        let print = move |_: &Lua, line: LuaString| Ok(printer.print(&line.as_bytes()));
         host.set("print", lua.create_function(print)?)?;
         let ask = lua.load(include_str!("interface.lua")).set_name(OWN_CHUNK).call(host)?;
         Ok(Self { ask, current, loader })

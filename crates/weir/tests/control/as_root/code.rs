@@ -51,6 +51,9 @@ fn an_uploaded_program_is_verified_enforces_and_stays_while_it_is_named() {
     rig.json("program load game /run/game.o");
     rig.json("policy set /run/game.lua --tenant four");
     rig.ctl("program remove game").refused("(policy of four):1: ");
+    rig.configure("solicited = { rate = '1mbit', program = 'game' }");
+    rig.ctl("reload").refused("the next start needs a configuration that loads without what was uploaded");
+    rig.write("weir.toml", &config(""));
     drop(daemon);
 
     let _daemon = rig.start();
@@ -75,7 +78,10 @@ fn an_upload_that_no_longer_loads_is_reported_and_the_gate_starts_without_it() {
 
     rig.write("weir.toml", &config(""));
     let _daemon = rig.start();
-    assert!(rig.ctl("status").stdout.contains("is not in force: (policy of four):1: "));
+    eventually("it is reported", || {
+        rig.ctl("status").stdout.contains("is not in force: (policy of four):1: ")
+    });
+    eventually("the configured policy decides", || rig.reaches() == [true; 2]);
     rig.json("reload");
     assert_eq!(rig.reaches(), [true; 2]);
     rig.json("policy reset --tenant four");

@@ -73,3 +73,24 @@ fn flows_outlast_a_graceful_restart_and_a_token_reaches_only_its_own() {
     assert_eq!(rig.json(&format!("{token} flush --all"))["flows"], 1);
     assert_eq!(rig.explain("").json()["flow"]["state"], "granted");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_reload_keeps_the_connections_and_the_counts_of_unchanged_rules() {
+    let rig = Rig::new("");
+    rig.write("edge.rules", "drop 50% proto udp");
+    rig.configure("rules = 'edge.rules'");
+    let (_daemon, server) = (rig.start(), rig.back.far.address.ip(Family::V4));
+    let verdicts = || -> Vec<_> {
+        let verdict = |port| {
+            rig.json(&format!("explain src 198.18.9.1 dst {server} proto udp sport {port}"))["verdict"].take()
+        };
+        (1000..1020).map(verdict).collect()
+    };
+    rig.burst(3);
+    let counted = || rig.ctl("metrics").text().contains(r#"{tenant="Four",origin="file",rule="1"} 3"#);
+    super::rig::eventually("the rule counts", counted);
+    let before = verdicts();
+    rig.json("reload");
+    assert_eq!((verdicts(), counted()), (before, true));
+}

@@ -107,6 +107,7 @@ fn list_files_are_read_again_when_they_change_and_nothing_else_is() {
     ["rules.txt", "policy.txt"].iter().for_each(|list| rig.write(list, "198.18.99.1"));
     rig.configure("rules = 'edge.rules'");
     let _daemon = rig.start();
+    rig.json("exempt 198.18.99.2");
     rig.write("edge.rules", "drop");
     rig.write("weir.toml", "half edited");
 
@@ -121,7 +122,9 @@ fn list_files_are_read_again_when_they_change_and_nothing_else_is() {
         rig.reaches() == [true, false] && rig.ctl("status").status == Some(0)
     });
     assert_eq!(column(&rig.json("list show")["files"], "file"), ["/run/policy.txt", "/run/rules.txt"]);
-    assert_eq!(column(&rig.json("history")["changes"], "by"), ["changed file"; 3]);
+    assert_eq!(column(&rig.json("history --limit 3")["changes"], "by"), ["changed file"; 3]);
+    rig.ctl("rollback").refused("the latest change was to /run/rules.txt");
+    rig.json("rollback 1");
 }
 
 #[test]
