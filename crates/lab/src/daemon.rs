@@ -2,15 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::config::{Config, Delivery, Io, Policy, Role};
 use crate::{Host, Process};
+
+const SOCKET: &str = "weir/control.sock";
+const CALL_PATIENCE: Duration = Duration::from_secs(20);
 
 /// A running gate or grantor.
 #[derive(Debug)]
@@ -81,6 +87,22 @@ impl Daemon {
                 line.contains("reloaded").then_some(Reload::Done)
             }
         })
+    }
+
+    /// Calls the control API with a method and a path, such as `GET /v1/status`. A refusal is an error.
+    pub fn call(&self, request: &str, body: Option<Value>) -> Result<Value> {
+        let socket = self.host.path(SOCKET);
+        let mut stream = self.host.enter(|| Ok(UnixStream::connect(socket)?))?;
+        stream.set_read_timeout(Some(CALL_PATIENCE))?;
+        let body = body.map(|body| body.to_string()).unwrap_or_default();
+        let fields = "Host: weir\r\nConnection: close\r\nContent-Type: application/json";
+        let message =
+            format!("{request} HTTP/1.1\r\n{fields}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        stream.write_all(message.as_bytes())?;
+        let answer = io::read_to_string(stream).with_context(|| format!("no answer to {request}"))?;
+        let (head, body) = answer.split_once("\r\n\r\n").unwrap_or_default();
+        ensure!(head.starts_with("HTTP/1.1 2"), "{request} was refused: {answer}");
+        Ok(serde_json::from_str(body)?)
     }
 
     /// Makes a key and stores it as the file `name` on each of `hosts`.

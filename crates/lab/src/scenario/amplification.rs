@@ -14,6 +14,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
     summary: "DNS, NTP, CLDAP and memcached servers reflect a flood at a web server with a Lua policy",
     plots: false,
     has_peers: false,
+    needs_tunnel: false,
     link_bps: 50_000_000,
     play,
 };

@@ -12,6 +12,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
     summary: "with no attack, one client uploads far above its granted rate",
     plots: false,
     has_peers: false,
+    needs_tunnel: false,
     link_bps: 50_000_000,
     play,
 };

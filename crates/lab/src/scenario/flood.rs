@@ -13,6 +13,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
     summary: "clients upload 20 KB a second through a flood",
     plots: false,
     has_peers: false,
+    needs_tunnel: false,
     link_bps: 50_000_000,
     play,
 };

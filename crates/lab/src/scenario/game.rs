@@ -19,6 +19,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
     summary: "forged datagrams flood a game's own UDP port while some play and others join",
     plots: false,
     has_peers: false,
+    needs_tunnel: false,
     link_bps: 5_000_000,
     play,
 };
@@ -44,12 +45,12 @@ struct Round {
 fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
     let site = Site::build(settings.design)?;
     let mut arena = Arena { site: &site, settings, crowd: site.add_crowd()? };
-    let _server = game::serve(site.server())?;
+    let _server = game::serve(site.server(), game::PACE)?;
     let grant = Grant::modest(&format!("proto udp dport {}", game::PORT));
     let mut config = site.config_with(Policy::Entries(vec![grant]));
     config.admission.flows = FLOWS;
     let defence = site.defend(&settings.weir, &config)?;
-    let players = Players::start(&arena.strangers(PLAYERS)?)?;
+    let players = Players::start(&arena.strangers(PLAYERS)?, game::PACE)?;
     progress.say(&format!("Quiet: {PLAYERS} play, and {JOINS_A_SECOND} more join each second"));
     let quiet = arena.round(progress)?;
 
@@ -88,9 +89,7 @@ fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
 
 impl Arena<'_> {
     fn strangers(&mut self, count: u32) -> Result<Vec<Caller>> {
-        let (host, family, to) = (self.site.clients(), self.settings.family, self.site.server_address());
-        let caller = |from| Caller { host: host.clone(), family, from, to };
-        Ok(self.crowd.strangers(count)?.into_iter().map(caller).collect())
+        Caller::strangers(&mut self.crowd, count, self.settings.family, self.site.server_address())
     }
 
     fn round(&mut self, progress: &mut Progress) -> Result<Round> {

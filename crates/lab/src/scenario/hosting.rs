@@ -17,6 +17,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
     summary: "a host downloads and resolves names under SYN-ACK and DNS reflection, with the default policy",
     plots: false,
     has_peers: false,
+    needs_tunnel: false,
     link_bps: 10_000_000,
     play,
 };

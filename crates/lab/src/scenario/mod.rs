@@ -7,6 +7,7 @@ mod game;
 mod hosting;
 mod multi_vector;
 mod policies;
+mod restart;
 mod siege;
 mod spoofed;
 mod syn_flood;
@@ -30,6 +31,7 @@ pub const SCENARIOS: &[Scenario] = &[
     hosting::SCENARIO,
     spoofed::SCENARIO,
     game::SCENARIO,
+    restart::SCENARIO,
 ];
 
 /// A flood aims this far above the link's rate, to reach ten times on a busy machine too.
@@ -45,6 +47,8 @@ pub struct Scenario {
     pub plots: bool,
     /// Whether it can set other defences beside Weir's.
     pub has_peers: bool,
+    /// Whether `udp` takes the place of direct delivery.
+    needs_tunnel: bool,
     /// Takes the place of the design's. Floods of small packets need a narrow link, or a core cannot fill it.
     link_bps: u64,
     play: fn(&Settings, &mut Progress) -> Result<Report>,
@@ -67,7 +71,10 @@ pub struct Settings {
 impl Scenario {
     /// Builds a lab, plays the scenario in it, and removes the lab.
     pub fn run(&self, settings: &Settings, progress: &mut Progress) -> Result<Report> {
-        let design = Design { link_bps: self.link_bps, ..settings.design };
+        let mut design = Design { link_bps: self.link_bps, ..settings.design };
+        if self.needs_tunnel && design.delivery == Delivery::Direct {
+            design.delivery = Delivery::Udp;
+        }
         let Design { link_bps, delivery, outer, .. } = design;
         let path = match delivery {
             Delivery::Direct => "direct delivery".to_owned(),

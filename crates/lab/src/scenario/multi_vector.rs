@@ -12,6 +12,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
     summary: "SYNs, TCP data, UDP, pings, reflection and fragments at once, against a Lua policy",
     plots: false,
     has_peers: false,
+    needs_tunnel: false,
     link_bps: 20_000_000,
     play,
 };

@@ -20,6 +20,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
     summary: "four policies that grant every flow, and no defence, as a flood grows",
     plots: true,
     has_peers: false,
+    needs_tunnel: false,
     link_bps: 5_000_000,
     play,
 };

@@ -12,6 +12,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
     summary: "granted sources flood the web port with SYNs, and a secondary budget holds them",
     plots: false,
     has_peers: false,
+    needs_tunnel: false,
     link_bps: 4_000_000,
     play,
 };

@@ -5,11 +5,22 @@ mod packet_socket;
 
 use std::fs;
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
+use nix::sys::socket::{setsockopt, sockopt};
+
 pub(crate) use namespaces::{Namespaces, PRIVATE_DIR};
 pub(crate) use packet_socket::PacketSocket;
+
+const RECEIVE_BUFFER_BYTES: usize = 4 << 20;
+
+/// So that a reader who is kept from running loses nothing. Only the machine's root may exceed the machine's limit.
+pub(crate) fn grow_receive_buffer(socket: &impl AsFd) -> nix::Result<()> {
+    setsockopt(socket, sockopt::RcvBufForce, &RECEIVE_BUFFER_BYTES)
+        .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &RECEIVE_BUFFER_BYTES))
+}
 
 /// Asks the scheduler to favour the calling thread, and whatever it starts from now on, by a nice value.
 /// Only root may. Without it the lab works as well, unless the machine is busy.

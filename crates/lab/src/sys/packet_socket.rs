@@ -9,8 +9,6 @@ use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, recv, setsockopt, socket, sockopt};
 use nix::sys::time::{TimeVal, TimeValLike};
 
-const RECEIVE_BUFFER_BYTES: usize = 4 << 20;
-
 #[derive(Debug)]
 pub(crate) struct PacketSocket(OwnedFd);
 
@@ -26,9 +24,7 @@ impl PacketSocket {
     pub(crate) fn tap(interface_index: u16, patience: Duration) -> io::Result<Self> {
         let socket = Self::open(interface_index, libc::ETH_P_ALL as u16)?;
         setsockopt(&socket.0, sockopt::ReceiveTimeout, &TimeVal::microseconds(patience.as_micros() as i64))?;
-        // Only the machine's root may exceed the machine's limit.
-        setsockopt(&socket.0, sockopt::RcvBufForce, &RECEIVE_BUFFER_BYTES)
-            .or_else(|_| setsockopt(&socket.0, sockopt::RcvBuf, &RECEIVE_BUFFER_BYTES))?;
+        super::grow_receive_buffer(&socket.0)?;
         Ok(socket)
     }
 

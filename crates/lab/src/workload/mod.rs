@@ -3,6 +3,7 @@
 mod curl;
 pub(crate) mod dns;
 pub(crate) mod game;
+mod session;
 mod stream;
 mod udp;
 mod web;
@@ -13,8 +14,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 pub use curl::{Download, Upload, upload_every_second, upload_in_turn};
+pub(crate) use session::Session;
 pub(crate) use stream::Stream;
-pub(crate) use udp::Caller;
+pub(crate) use udp::{Call, Caller};
 pub use web::WebServer;
 
 use crate::Phase;

@@ -12,7 +12,7 @@ use nix::sys::socket::{
     ControlMessage, ControlMessageOwned, MsgFlags, SockaddrIn6, recvmsg, sendmsg, setsockopt, sockopt,
 };
 
-use crate::{Address, Family, Host};
+use crate::{Address, Crowd, Family, Host, sys};
 
 const MAX_DATAGRAM_BYTES: usize = 1_500;
 /// How long a service takes to notice that it was dropped.
@@ -33,12 +33,13 @@ pub(crate) struct Caller {
 }
 
 /// A caller's socket.
-pub(super) struct Call(UdpSocket);
+pub(crate) struct Call(UdpSocket);
 
 impl Service {
     pub(super) fn start(host: &Host, port: u16, answer: fn(&[u8]) -> Vec<u8>) -> Result<Self> {
         let socket = host.enter(|| Ok(UdpSocket::bind((Ipv6Addr::UNSPECIFIED, port))?))?;
         setsockopt(&socket, sockopt::Ipv6RecvPacketInfo, &true)?;
+        sys::grow_receive_buffer(&socket)?;
         socket.set_read_timeout(Some(POLL))?;
         let alive = Arc::new(());
         let watch: Weak<()> = Arc::downgrade(&alive);
@@ -53,8 +54,14 @@ impl Service {
 }
 
 impl Caller {
+    /// Callers from addresses that nobody has used yet.
+    pub(crate) fn strangers(crowd: &mut Crowd, count: u32, family: Family, to: Address) -> Result<Vec<Self>> {
+        let addresses = crowd.strangers(count)?;
+        Ok(addresses.into_iter().map(|from| Self { host: crowd.host.clone(), family, from, to }).collect())
+    }
+
     /// Opens a socket with a new port.
-    pub(super) fn call(&self, port: u16) -> Result<Call> {
+    pub(crate) fn call(&self, port: u16) -> Result<Call> {
         let socket = self.host.enter(|| Ok(UdpSocket::bind(self.from.socket(self.family, 0))?))?;
         socket.connect(self.to.socket(self.family, port))?;
         Ok(Call(socket))
@@ -62,12 +69,12 @@ impl Caller {
 }
 
 impl Call {
-    pub(super) fn send(&self, datagram: &[u8]) -> io::Result<()> {
+    pub(crate) fn send(&self, datagram: &[u8]) -> io::Result<()> {
         self.0.send(datagram).map(drop)
     }
 
     /// The next datagram, if one comes in time.
-    pub(super) fn receive(&self, until: Instant) -> io::Result<Option<Vec<u8>>> {
+    pub(crate) fn receive(&self, until: Instant) -> io::Result<Option<Vec<u8>>> {
         let mut buffer = [0; MAX_DATAGRAM_BYTES];
         while let Some(left) = until.checked_duration_since(Instant::now()).filter(|left| !left.is_zero()) {
             self.0.set_read_timeout(Some(left))?;

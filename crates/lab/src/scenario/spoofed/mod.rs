@@ -19,6 +19,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
     summary: "new clients upload through a SYN flood from random sources, which outnumber the flow table",
     plots: false,
     has_peers: true,
+    needs_tunnel: false,
     link_bps: 5_000_000,
     play,
 };

@@ -17,8 +17,8 @@ struct Demo(Value);
 impl Demo {
     fn run(mut weir: Command, args: &str) -> Self {
         let _turn = take_turn();
-        let output =
-            weir.args(["demo", "--json", "--seconds", "3"]).args(args.split_whitespace()).output().unwrap();
+        let seconds = if args.contains("--seconds") { "" } else { "--seconds 3" };
+        let output = weir.args(format!("demo --json {seconds} {args}").split_whitespace()).output().unwrap();
         println!("{}", String::from_utf8_lossy(&output.stderr));
         let report: Value = serde_json::from_slice(&output.stdout).unwrap();
         assert_eq!(output.status.code(), Some(if report["passed"] == true { 0 } else { 1 }));
@@ -175,6 +175,23 @@ fn players_keep_playing_under_a_spoofed_flood_on_their_port_over_ipv6() {
     demo.assert_flood_does_harm();
     assert_eq!(demo.figure("quiet_joins_completed"), 12.0);
     assert!(demo.figure("defended_joins_completed") > demo.figure("undefended_joins_completed"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn rule_changes_lose_no_packet_and_restarts_and_kills_break_no_connection() {
+    let demo = Demo::run(Command::new(WEIR), "restart --seconds 1");
+    let figures = ["rule_changes", "reload_lost_packets", "broken_connections"].map(|name| demo.figure(name));
+    assert_eq!(figures, [1_000.0, 0.0, 0.0]);
+    assert!(demo.uploads("defended").0 > 0 && demo.figure("gate_dropped_rule") > 0.0);
+    assert_eq!(demo.0["checks"]["no trespasser gets through while the rules change"], true);
+    demo.assert_flood_does_harm();
+    // Each blow is felt, and the gate works again before its phase ends.
+    for blow in ["restart", "killed_gate", "killed_grantor"] {
+        let gap_ms = demo.figure(&format!("{blow}_gap_ms"));
+        assert!(gap_ms > 0.0 && gap_ms < demo.figure(&format!("{blow}_watched_ms")) - 100.0, "{blow}");
+        assert!(gap_ms <= demo.figure("longest_gap_ms"));
+    }
 }
 
 #[test]
