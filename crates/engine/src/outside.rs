@@ -10,6 +10,9 @@ pub trait Outside {
     fn recycle(&mut self, frame: Frame);
     /// A frame for a packet of Weir's own.
     fn spare(&mut self) -> Option<Frame>;
+    /// Comes before the engine reads beyond a packet's headers to send an error or fragments, or to take a
+    /// grantor's message. An enclave may not have copied the rest yet.
+    fn complete(&mut self, _frame: &mut Frame) {}
     /// If the other worker cannot take the handoff, gives back the frame in it, if any.
     fn hand_over(&mut self, worker: usize, handoff: Handoff) -> Result<(), Option<Frame>>;
     /// Takes a question to a scripted policy, whose answer goes to [`crate::Worker::answer`]. Gives it back if

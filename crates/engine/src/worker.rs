@@ -235,7 +235,8 @@ impl Stages {
     fn receive_tunnelled(&mut self, turn: &mut Turn<impl Outside>, index: usize) {
         if let Job::Grantor(grantor) = &mut self.job {
             grantor.receive(turn, &mut self.courier, &mut self.batch, index);
-        } else if let Some(packet) = self.batch.take(index) {
+        } else if let Some(mut packet) = self.batch.take(index) {
+            turn.outside.complete(&mut packet.frame);
             self.hear_grantor(turn, packet.frame, &packet.headers);
         }
     }

@@ -3,5 +3,6 @@
 pub mod capture;
 pub mod netlink;
 pub mod ports;
+pub mod rings;
 #[allow(unsafe_code)]
 mod sys;

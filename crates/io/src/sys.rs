@@ -64,6 +64,12 @@ pub(crate) fn memory_file(name: &CStr) -> io::Result<OwnedFd> {
     unsafe { Ok(OwnedFd::from_raw_fd(check(libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC))?)) }
 }
 
+/// Takes a file's room now, since a mapping that finds none later kills the process.
+pub(crate) fn reserve(fd: BorrowedFd<'_>, bytes: usize) -> io::Result<()> {
+    // SAFETY: the call takes only numbers.
+    check(unsafe { libc::fallocate(fd.as_raw_fd(), 0, 0, bytes as i64) }).map(drop)
+}
+
 /// The clock of `bpf_ktime_get_coarse_ns`. It moves once a kernel tick, and is much quicker to read than others.
 #[inline]
 pub(crate) fn coarse_clock_ns() -> u64 {

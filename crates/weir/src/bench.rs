@@ -58,6 +58,16 @@ pub(crate) enum Args {
         #[arg(long, default_value_t = 1 << 22, value_parser = value_parser!(u32).range(1..=1 << 30))]
         decisions: u32,
     },
+    /// The filter behind an enclave's rings, with full copy, near-zero copy and no boundary, by frame size
+    Enclave {
+        /// The number of synthetic rules
+        #[arg(long, default_value_t = 3000, value_parser = value_parser!(u32).range(0..=1_000_000))]
+        rules: u32,
+
+        /// The number of timed packets for each size and way
+        #[arg(long, default_value_t = 1 << 22, value_parser = value_parser!(u32).range(1..=1 << 30))]
+        packets: u32,
+    },
     /// The classifier alone, on ClassBench files
     Classify {
         #[arg(long, value_name = "FILE")]
@@ -110,6 +120,10 @@ pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
         }
         Args::Policy { prefixes, decisions } => {
             let report = bench::policy(prefixes as usize, decisions as usize)?;
+            output::print(&report, &report, json)
+        }
+        Args::Enclave { rules, packets } => {
+            let report = bench::enclave(rules as usize, packets as usize)?;
             output::print(&report, &report, json)
         }
         Args::Classify { rules, trace } => {

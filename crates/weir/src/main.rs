@@ -7,6 +7,7 @@ mod configure;
 mod ctl;
 mod demo;
 mod doctor;
+mod enclave;
 mod log;
 mod manuals;
 mod output;
@@ -74,6 +75,15 @@ enum Command {
         #[command(flatten)]
         log: log::Args,
     },
+    /// Run a gate in an enclave, and pass frames to it
+    Relay {
+        #[command(flatten)]
+        log: log::Args,
+        #[command(flatten)]
+        args: enclave::Relay,
+    },
+    /// The part of a gate that runs in an enclave. `weir relay` starts it
+    Enclave(enclave::Enclave),
     /// Ask or change a running gate or grantor
     Ctl(ctl::Args),
     /// Watch the tenants and the top talkers of a running gate
@@ -107,7 +117,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let Cli { command, json } = Cli::parse();
-    if !matches!(command, Command::Run { .. } | Command::GuardianProcess(_)) {
+    if !matches!(command, Command::Run { .. } | Command::Relay { .. } | Command::GuardianProcess(_)) {
         log::start_plain();
     }
     let outcome = match command {
@@ -118,6 +128,8 @@ fn main() -> ExitCode {
         Command::RouterConfig(args) => router::run(&args, json),
         Command::BirdConfig { config } => router::bird(&config, json),
         Command::Run { config, log } => with_log(log, |log, set_level| run(&config, log, set_level, json)),
+        Command::Relay { log, args } => with_log(log, |_, _| enclave::relay(args, json)),
+        Command::Enclave(args) => enclave::run(args, json),
         Command::Ctl(args) => ctl::run(args, json),
         Command::Top(args) => ctl::top::run(args, json),
         Command::Capture(args) => ctl::capture::run(args, json),

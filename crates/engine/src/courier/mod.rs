@@ -139,7 +139,10 @@ impl Courier {
 
     #[cold]
     fn divert(&mut self, turn: &mut Turn<impl Outside>, batch: &mut Batch, index: usize, obstacle: Obstacle) {
-        let Some(packet) = batch.take(index) else { return };
+        let Some(mut packet) = batch.take(index) else { return };
+        if matches!(obstacle, Obstacle::Ttl | Obstacle::Mtu(_)) {
+            turn.outside.complete(&mut packet.frame);
+        }
         let may_fragment =
             packet.headers.family == Family::V4 && packet.headers.fragment & fragment::DONT == 0;
         match obstacle {

@@ -25,7 +25,7 @@ const LEARNING_GAP_PS: u64 = 2_000_000;
 /// Wrapped, the smallest frames at 10 GbE line rate take 16 Gbit/s.
 const LINK_BPS: u64 = 25_000_000_000;
 
-const SERVERS: &str = "198.18.0.0/15";
+pub(super) const SERVERS: &str = "198.18.0.0/15";
 /// The flows that fill the table go here, so that no timed packet finds one.
 const FILLER_SERVERS: &str = "203.0.113.0/24";
 
@@ -79,7 +79,7 @@ pub fn gate(options: GateOptions) -> Result<GateReport> {
         options.program.as_deref().map(|name| catalogue.find(name)).transpose().map_err(Error::msg)?;
     let programs = Arc::new(catalogue.load(|id| Some(id) == program).map_err(Error::msg)?);
     let settings =
-        |role| Settings { programs: programs.clone(), ..settings(role, &options, &prefixes, &rules) };
+        |role| Settings { programs: programs.clone(), ..settings(role, Some(&options), &prefixes, &rules) };
     daemon::check_memory(&settings(Role::Gate))?;
 
     let filter = Filter::new(&rules, Default::default());
@@ -154,7 +154,12 @@ fn occupancy(rig: &Rig) -> Result<f64> {
     Ok(used as f64 / slots as f64)
 }
 
-fn settings(role: Role, options: &GateOptions, prefixes: &[Prefix], rules: &Rules) -> Settings {
+pub(super) fn settings(
+    role: Role,
+    options: Option<&GateOptions>,
+    prefixes: &[Prefix],
+    rules: &Rules,
+) -> Settings {
     let tunnel = TunnelSettings {
         grantor: rig::GRANTOR,
         port: DEFAULT_PORT,
@@ -163,7 +168,7 @@ fn settings(role: Role, options: &GateOptions, prefixes: &[Prefix], rules: &Rule
         ipip: false,
         streams: TunnelSettings::DEFAULT_STREAMS,
     };
-    let terms = options.program.as_deref().map(|name| Terms {
+    let terms = options.and_then(|options| options.program.as_deref()).map(|name| Terms {
         program: ProgramId::of(name),
         secondary_bps: LINK_BPS / 20,
         params: Terms::ports(&[80, 443], &[]).unwrap_or_default(),
@@ -178,15 +183,14 @@ fn settings(role: Role, options: &GateOptions, prefixes: &[Prefix], rules: &Rule
         shares: Shares::default(),
         rules: if role == Role::Gate { rules.clone() } else { Rules::default() },
         filter_key: Default::default(),
-        enforcement: match options.peacetime {
+        enforcement: match options.is_some_and(|options| options.peacetime) {
             true => Enforcement::UnderPressure(Trigger::default()),
             false => Enforcement::Always,
         },
         monitors: false,
-
         operational: Vec::new(),
         policy: Policy::new(&[(Match::default(), Decision::Grant(grant))], 0),
-        proof: options.proof,
+        proof: options.and_then(|options| options.proof),
         ipv6_source_length: 64,
         solicited: grant,
         delivery: Delivery::Tunnel,
@@ -196,7 +200,7 @@ fn settings(role: Role, options: &GateOptions, prefixes: &[Prefix], rules: &Rule
         role,
         workers: 1,
         hand_over: true,
-        flows: options.flows,
+        flows: options.map_or(64, |options| options.flows),
         queued_frames: rig::QUEUED_FRAMES,
         dscp: DscpMap::WEIR,
         programs: Arc::default(),

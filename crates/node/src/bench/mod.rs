@@ -1,12 +1,14 @@
 //! Times the production code in memory, on one core. `docs/performance.md` gives the method.
 
 mod classify;
+mod enclave;
 mod gate;
 mod policy;
 mod rig;
 mod traffic;
 
 pub use classify::{ClassifyReport, classify};
+pub use enclave::{EnclaveReport, enclave};
 pub use gate::{GateOptions, GateReport, Traffic, gate};
 pub use policy::{PolicyReport, policy};
 pub use weir_engine::Proof;

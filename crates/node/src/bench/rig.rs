@@ -11,7 +11,7 @@ use weir_engine::{Question, Role, Routes, Settings, Worker};
 use weir_table::HugeArray;
 use weir_wire::{Address, DscpMap, Family, Frame, Link, Prefix, Time};
 
-use super::traffic::{Bytes, FRAME_LEN};
+use super::traffic::Bytes;
 
 pub(super) const GATE: Address = Address::v4(0xc000_0201);
 pub(super) const GRANTOR: Address = Address::v4(0xc000_0202);
@@ -32,7 +32,7 @@ pub(super) struct Rig {
     tick_at: Time,
 }
 
-struct Nic {
+pub(super) struct Nic {
     free: Vec<Frame>,
     sent: Vec<Frame>,
 }
@@ -43,14 +43,11 @@ impl Rig {
         let random = &mut || rng.u64(..);
         let [plan, grantor_plan] =
             [Role::Gate, Role::Grantor].map(|role| Arc::new(Plan::new(settings(role), random)));
-        let memory = HugeArray::<u8>::zeroed((QUEUED_FRAMES as usize + 2 * RING_FRAMES) * CHUNK_LEN)?.leak();
-        let free: Vec<_> =
-            memory.chunks_exact_mut(CHUNK_LEN).map(|chunk| Frame::pooled(chunk, 0, 0)).collect();
         let mut rig = Self {
             gate: Worker::new(plan.clone(), 0, random)?,
             grantor: Worker::new(grantor_plan, 0, random)?,
             governors: Governors::new(plan, Time(0)),
-            nic: Nic { sent: Vec::with_capacity(free.len()), free },
+            nic: Nic::new(QUEUED_FRAMES as usize + 2 * RING_FRAMES)?,
             ring: Vec::with_capacity(RING_FRAMES),
             now_ps: 0,
             tick_at: Time(0),
@@ -65,11 +62,7 @@ impl Rig {
     /// Puts at most [`RING_FRAMES`] packets in frames, as a NIC would. Then runs them through the gate alone,
     /// batch by batch, and returns the time that this took.
     pub(super) fn offer(&mut self, packets: &[Bytes], gap_ps: u64) -> Duration {
-        self.nic.free.append(&mut self.nic.sent);
-        for (packet, mut frame) in packets.iter().zip(std::iter::from_fn(|| self.nic.free.pop())) {
-            frame.reset(FRAME_LEN).into_iter().for_each(|bytes| bytes.copy_from_slice(&packet.0));
-            self.ring.push(frame);
-        }
+        self.nic.fill(packets.iter().map(|packet| &packet.0[..]), &mut self.ring);
         let (mut frames, start) = (self.ring.drain(..), Instant::now());
         loop {
             self.now_ps += gap_ps * frames.len().min(Batch::CAPACITY) as u64;
@@ -140,12 +133,29 @@ impl Rig {
     }
 }
 
-fn network() -> Network {
+pub(super) fn network() -> Network {
     let (router, mac) = (Address::v4(0xc000_02fe), [2, 0, 0, 0, 0, 1]);
     let route = Route { hops: vec![NextHop { interface: 1, gateway: Some(router), weight: 1 }], mtu: None };
     let interface = Interface { index: 1, port: 0, mac, mtu: 1500, tags: Vec::new(), addresses: Vec::new() };
     let routes = Arc::new(Routes::new([(Prefix::all(Family::V4), route)]));
     Network::new(routes, &[interface], [Neighbour { interface: 1, address: router, mac }])
+}
+
+impl Nic {
+    pub(super) fn new(frames: usize) -> Result<Self> {
+        let memory = HugeArray::<u8>::zeroed(frames * CHUNK_LEN)?.leak();
+        let free = memory.chunks_exact_mut(CHUNK_LEN).map(|chunk| Frame::pooled(chunk, 0, 0)).collect();
+        Ok(Self { sent: Vec::with_capacity(frames), free })
+    }
+
+    /// Takes back what was sent, and puts the packets in frames.
+    pub(super) fn fill<'a>(&mut self, packets: impl Iterator<Item = &'a [u8]>, ring: &mut Vec<Frame>) {
+        self.free.append(&mut self.sent);
+        for (packet, mut frame) in packets.zip(std::iter::from_fn(|| self.free.pop())) {
+            frame.reset(packet.len()).into_iter().for_each(|bytes| bytes.copy_from_slice(packet));
+            ring.push(frame);
+        }
+    }
 }
 
 impl Outside for Nic {

@@ -74,3 +74,16 @@ pub(super) fn frame(headers: &Headers) -> Bytes {
     }
     Bytes(bytes)
 }
+
+/// The same packet with zeros after its headers.
+pub(super) fn stretched(Bytes(small): &Bytes, len: usize) -> Vec<u8> {
+    let mut frame = small.to_vec();
+    frame.resize(len, 0);
+    if let Ok(Some(headers)) = weir_wire::parse(weir_wire::Link::Ethernet, small) {
+        ip::write_header(&mut frame[14..], &headers.flow(), headers.proto, 0);
+        if headers.proto == proto::UDP {
+            ip::write_udp_header(&mut frame[34..], headers.sport, headers.dport);
+        }
+    }
+    frame
+}

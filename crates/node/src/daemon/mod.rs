@@ -1,5 +1,6 @@
 //! `weir run`: a thread for each worker, helpers for routes, policies and the API, and the caller's for the rest.
 
+pub mod enclave;
 mod errands;
 mod log;
 mod outbound;

@@ -22,6 +22,9 @@ use weir_attest::{Error, Key, Nonce, Policy, files};
 
 use crate::output;
 
+pub(crate) use holder::Shown;
+pub(crate) use remote::Answerer;
+
 #[derive(Subcommand)]
 pub(crate) enum Args {
     /// Judge evidence, or a vendor's bare quote or report, offline

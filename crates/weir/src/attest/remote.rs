@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde_json::json;
 use weir_attest::channel::Endpoint;
-use weir_attest::{Claim, Error, Key, Nonce, Role};
+use weir_attest::{Attester, Claim, Error, Key, Nonce, Role};
 
 use super::holder::Shown;
 use super::verify::{Judge, Verdict};
@@ -39,27 +39,47 @@ pub(crate) struct Connect {
     save: Option<PathBuf>,
 }
 
-pub(super) fn serve(args: &Serve, json: bool) -> Result<ExitCode> {
-    let (key, attester, role) = (Key::generate(), args.shown.attester()?, args.shown.role);
-    // A source that does not work should fail now, and not at the first caller.
-    attester.attest(Claim { role, nonce: Nonce::fresh(), key: key.public() })?;
-    let listener = TcpListener::bind(args.listen).with_context(|| args.listen.to_string())?;
-    let address = listener.local_addr()?;
-    output::print(&json!({ "listening": address }), &format_args!("listening on {address}\n"), json)?;
+/// Shows this machine's evidence to all who connect.
+pub(crate) struct Answerer {
+    pub address: SocketAddr,
+    listener: TcpListener,
+    key: Key,
+    attester: Attester,
+    role: Role,
+}
 
-    let endpoint = Endpoint { shows: Some((&attester, role)), ..Endpoint::new(&key) };
-    let answer_all = || {
-        while let Ok((socket, peer)) =
-            listener.accept().inspect_err(|error| tracing::error!("{address}: {error}"))
-        {
-            match endpoint.accept(socket).map(|channel| channel.close()) {
-                Ok(_) => tracing::info!("{peer}: attested"),
-                Err(error) => tracing::warn!("{peer}: {error}"),
-            }
-        }
-    };
-    std::thread::scope(|scope| (0..SERVERS).for_each(|_| _ = scope.spawn(answer_all)));
+pub(super) fn serve(args: &Serve, json: bool) -> Result<ExitCode> {
+    let answerer = Answerer::bind(args.listen, &args.shown)?;
+    let address = answerer.address;
+    output::print(&json!({ "listening": address }), &format_args!("listening on {address}\n"), json)?;
+    answerer.answer();
     Ok(ExitCode::FAILURE)
+}
+
+impl Answerer {
+    pub(crate) fn bind(listen: SocketAddr, shown: &Shown) -> Result<Self> {
+        let (key, attester, role) = (Key::generate(), shown.attester()?, shown.role);
+        // A source that does not work should fail now, and not at the first caller.
+        attester.attest(Claim { role, nonce: Nonce::fresh(), key: key.public() })?;
+        let listener = TcpListener::bind(listen).with_context(|| listen.to_string())?;
+        Ok(Self { address: listener.local_addr()?, listener, key, attester, role })
+    }
+
+    /// Returns only if the listener fails.
+    pub(crate) fn answer(&self) {
+        let endpoint = Endpoint { shows: Some((&self.attester, self.role)), ..Endpoint::new(&self.key) };
+        let answer_all = || {
+            while let Ok((socket, peer)) =
+                self.listener.accept().inspect_err(|error| tracing::error!("{}: {error}", self.address))
+            {
+                match endpoint.accept(socket).map(|channel| channel.close()) {
+                    Ok(_) => tracing::info!("{peer}: attested"),
+                    Err(error) => tracing::warn!("{peer}: {error}"),
+                }
+            }
+        };
+        std::thread::scope(|scope| (0..SERVERS).for_each(|_| _ = scope.spawn(answer_all)));
+    }
 }
 
 pub(super) fn connect(args: &Connect, json: bool) -> Result<ExitCode> {

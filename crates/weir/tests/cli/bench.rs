@@ -97,3 +97,10 @@ fn the_policy_benchmark_declines_the_listed_sources() {
     assert_eq!((granted + declined, errors), (5000, 0));
     assert!((20..150).contains(&declined), "{report}");
 }
+
+#[test]
+fn every_way_across_an_enclaves_boundary_forwards_each_packet() {
+    let report = Desk::new().weir("bench enclave --rules 300 --packets 4096 --json").json();
+    assert_eq!([&report["packets"], &report["forwarded"]], [4096, 4096]);
+    assert_eq!(report["sizes"][5]["frame_bytes"], 1500);
+}

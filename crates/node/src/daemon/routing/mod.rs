@@ -18,6 +18,7 @@ use weir_io::ports::{PortSpec, Ports, Waker};
 use weir_wire::{Address, Prefix};
 
 use super::Shared;
+use super::enclave::Chart;
 use super::log::log_event;
 use crate::bgp::{Announcer, Drained, Outlook};
 use crate::config;
@@ -37,6 +38,8 @@ pub(super) struct Routing {
     interfaces: Vec<Interface>,
     routes: Arc<Routes>,
     rested_at: Instant,
+    refresh_at: Instant,
+    routes_are_stale: bool,
     /// The network before the current one, kept so that no worker has to free it.
     retired: Arc<Network>,
     announcer: Option<Announcer>,
@@ -63,6 +66,8 @@ impl Routing {
             interfaces: Vec::new(),
             routes: Arc::default(),
             rested_at: Instant::now(),
+            refresh_at: Instant::now(),
+            routes_are_stale: false,
             retired: Arc::default(),
             announcer: announcer.context("cannot reach the kernel's routes")?,
             report: Arc::default(),
@@ -79,26 +84,8 @@ impl Routing {
         events: &Receiver<Event>,
         inspections: Receiver<Inspection>,
     ) -> Result<()> {
-        let (mut refresh_at, mut routes_are_stale) = (Instant::now(), false);
         while !shared.stopping() {
-            if Instant::now() >= refresh_at {
-                self.refresh_neighbours();
-                refresh_at = Instant::now() + REFRESH_PERIOD;
-            }
-            let changes = self.mirror.wait(EVENT_PERIOD).context("cannot follow the kernel's routes")?;
-            if changes.links
-                && let Err(error) = ports.set_own(&own_addresses(&self.mirror))
-            {
-                tracing::warn!("{error}");
-            }
-            ports.watch();
-            routes_are_stale |= changes.links || changes.routes;
-            let rebuilds = routes_are_stale && Instant::now() >= self.rested_at;
-            if rebuilds {
-                self.rebuild_routes();
-                routes_are_stale = false;
-            }
-            if rebuilds || changes.neighbours {
+            if self.catch_up(ports)? {
                 self.publish(shared);
             }
             self.announce(shared.health.workers_alive());
@@ -116,15 +103,45 @@ impl Routing {
         Ok(())
     }
 
+    /// Waits a moment for the kernel's news. True if routes or neighbours have changed.
+    pub(super) fn catch_up(&mut self, ports: &mut Ports) -> Result<bool> {
+        if Instant::now() >= self.refresh_at {
+            self.refresh_neighbours();
+            self.refresh_at = Instant::now() + REFRESH_PERIOD;
+        }
+        let changes = self.mirror.wait(EVENT_PERIOD).context("cannot follow the kernel's routes")?;
+        if changes.links
+            && let Err(error) = ports.set_own(&own_addresses(&self.mirror))
+        {
+            tracing::warn!("{error}");
+        }
+        ports.watch();
+        self.routes_are_stale |= changes.links || changes.routes;
+        let rebuilds = self.routes_are_stale && Instant::now() >= self.rested_at;
+        if rebuilds {
+            self.rebuild_routes();
+            self.routes_are_stale = false;
+        }
+        Ok(rebuilds || changes.neighbours)
+    }
+
     pub(super) fn publish(&mut self, shared: &Shared) {
-        let neighbours = self.mirror.neighbours().map(|known| Neighbour {
-            interface: known.link,
-            address: known.address,
-            mac: known.mac,
-        });
+        let neighbours = self.neighbours();
         self.retired =
             shared.network.swap(Arc::new(Network::new(self.routes.clone(), &self.interfaces, neighbours)));
         shared.wakers.iter().for_each(Waker::wake);
+    }
+
+    pub(super) fn chart(&self) -> Chart {
+        Chart::new(self.live_routes(), &self.interfaces, self.neighbours())
+    }
+
+    fn neighbours(&self) -> impl Iterator<Item = Neighbour> {
+        self.mirror.neighbours().map(|known| Neighbour {
+            interface: known.link,
+            address: known.address,
+            mac: known.mac,
+        })
     }
 
     fn usable(&self) -> BTreeSet<u32> {
@@ -151,6 +168,25 @@ impl Routing {
         let links: HashMap<_, _> = self.mirror.links().map(|link| (link.index, link)).collect();
         self.interfaces = self.mirror.links().filter_map(|link| self.interface(link, &links)).collect();
         let usable = self.usable();
+        let routes = self.live_routes();
+        let leading: Vec<_> =
+            routes.iter().filter(|route| !route.1.hops.is_empty()).map(|route| route.0).collect();
+        self.routes = Arc::new(Routes::new(routes));
+        let unreachable = self.targets.unreachable(&self.routes, &leading);
+        for prefix in unreachable.difference(&self.unreachable) {
+            tracing::warn!(
+                "no route leads to {prefix} through a front or back interface, so its packets are dropped"
+            );
+        }
+        if std::mem::replace(&mut self.unreachable, unreachable) != self.unreachable || usable != was_usable {
+            self.announcer.iter_mut().for_each(Announcer::reconsider);
+        }
+        self.rested_at = Instant::now() + REST * started.elapsed();
+    }
+
+    fn live_routes(&self) -> Vec<(Prefix, Route)> {
+        let (links, usable): (HashMap<_, _>, _) =
+            (self.mirror.links().map(|link| (link.index, link)).collect(), self.usable());
         let down = |hop: &weir_io::netlink::Hop| links.get(&hop.link).is_none_or(|link| !link.up);
         // Routes come in order of prefix and metric. One whose links are all down gives way to the next.
         let live = self
@@ -167,19 +203,7 @@ impl Routing {
             .collect();
         routes.dedup_by_key(|route| route.0);
         self.targets.stop_loops(&mut routes, &self.upstream().collect());
-        let leading: Vec<_> =
-            routes.iter().filter(|route| !route.1.hops.is_empty()).map(|route| route.0).collect();
-        self.routes = Arc::new(Routes::new(routes));
-        let unreachable = self.targets.unreachable(&self.routes, &leading);
-        for prefix in unreachable.difference(&self.unreachable) {
-            tracing::warn!(
-                "no route leads to {prefix} through a front or back interface, so its packets are dropped"
-            );
-        }
-        if std::mem::replace(&mut self.unreachable, unreachable) != self.unreachable || usable != was_usable {
-            self.announcer.iter_mut().for_each(Announcer::reconsider);
-        }
-        self.rested_at = Instant::now() + REST * started.elapsed();
+        routes
     }
 
     /// A link that is up and is a port, a VLAN on one, or the bond or bridge that one belongs to.
@@ -215,7 +239,7 @@ impl Routing {
         wanted.into_iter().for_each(|(interface, address)| self.resolve(interface, address));
     }
 
-    fn resolve(&mut self, interface: u32, address: Address) {
+    pub(super) fn resolve(&mut self, interface: u32, address: Address) {
         if let Err(error) = self.mirror.resolve(interface, address) {
             tracing::debug!("cannot resolve {address}: {error}");
         }

@@ -1,5 +1,6 @@
 mod cleanup;
 mod demo;
+mod enclave;
 mod failures;
 mod forwarding;
 mod grantors;
