@@ -137,6 +137,13 @@ impl Books {
         }
     }
 
+    /// For the pieces of a packet before the last, which is entered.
+    pub(crate) fn add_forwarded_bytes(&mut self, note: &Note, bytes: u32) {
+        if let Some(tenant) = self.tenants.get_mut(note.target.tenant()) {
+            tenant.forwarded.bytes += u64::from(bytes);
+        }
+    }
+
     /// Takes back a packet that was entered as forwarded, and that its port had no room for.
     #[cold]
     pub(crate) fn recall(&mut self, (headers, note): (&Headers, &Note)) {

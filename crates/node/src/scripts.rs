@@ -21,6 +21,9 @@ pub(crate) const MEMORY_BYTES: usize = 256 << 20;
 const TIMEOUT: Duration = Duration::from_millis(50);
 const LOG_PERIOD: Duration = Duration::from_secs(5);
 
+// A policy sees as much of a reassembled packet as of any other.
+const _: () = assert!(Reassembly::VIEW_BYTES == weir_policy::MAX_PACKET_BYTES);
+
 /// A running policy, with the fragments that wait for it.
 pub(crate) struct Script {
     pub(crate) host: Host,

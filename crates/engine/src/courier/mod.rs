@@ -187,7 +187,10 @@ impl Courier {
             self.ways.wrap(batch, place, note.target, &mut self.wrapped);
             let frame = batch.take_frame(index).ok_or(Reason::Overload)?;
             match self.wrapped[index] {
-                Ok(port) if piece + 1 == fragments.count() => turn.forward(port, frame, (&headers, note)),
+                Ok(port) if piece + 1 == fragments.count() => {
+                    turn.books.add_forwarded_bytes(note, whole.length - headers.length);
+                    turn.forward(port, frame, (&headers, note));
+                }
                 Ok(port) => turn.originate(port, frame),
                 Err(_) => {
                     turn.outside.recycle(frame);

@@ -2,7 +2,7 @@
 
 use etherparse::defrag::IpDefragPool;
 use etherparse::{Icmpv4Type, Icmpv6Type, NetSlice, SlicedPacket, TransportSlice, icmpv4};
-use weir_engine::{Enforcement, Event, Interface, Neighbour, Network, NextHop};
+use weir_engine::{Enforcement, Event, Interface, Neighbour, Network, NextHop, Volume};
 use weir_wire::Address;
 
 use crate::harness::*;
@@ -119,6 +119,7 @@ fn a_packet_that_may_be_fragmented_arrives_whole_and_in_order() {
                 .extend(whole.or_else(|| (!sliced.is_ip_payload_fragmented()).then(|| frame[34..].to_vec())));
         }
         assert_eq!(arrived, [large, small, large, small].map(|packet| packet.frame()[34..].to_vec()));
+        assert_eq!(net.gate.tenant_counters(0).forwarded, Volume { packets: 4, bytes: 3100 });
         assert_eq!(net.stop(), [[], []]);
     }
 }
