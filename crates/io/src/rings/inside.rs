@@ -84,8 +84,9 @@ impl Inside {
             }
         }
         self.inbound.publish(memory);
+        let most = if self.copying == Copying::Full { CHUNK_BYTES } else { HEAD_BYTES };
         for slip in &slips[..count] {
-            (0..slip.len.min(HEAD_BYTES))
+            (0..slip.len.min(most))
                 .step_by(64)
                 .for_each(|line| memory.prefetch(memory.chunk(slip.chunk) + slip.start + line));
         }
@@ -93,7 +94,7 @@ impl Inside {
             slips[..count].iter().zip(std::iter::from_fn(|| self.free.pop()))
         {
             let (from, packet) = (memory.chunk(chunk) + start, &mut private[start..start + len]);
-            let mut copied = if self.copying == Copying::Full { len } else { len.min(HEAD_BYTES) };
+            let mut copied = len.min(most);
             memory.read(from, &mut packet[..copied]);
             if copied < len && is_needed_whole(&packet[..copied], len) {
                 memory.read(from + copied, &mut packet[copied..]);

@@ -83,6 +83,9 @@ pub(crate) struct Shared {
     clock_at_start: Time,
 }
 
+/// Sets the flag however its thread ends.
+struct StopOnDrop<'a>(&'a AtomicBool);
+
 /// Runs until `SIGTERM` or `SIGINT`. `SIGHUP` reloads the configuration.
 pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
     let signals = Signals::register()?;
@@ -248,12 +251,6 @@ fn spawn<'scope, T: Send + 'scope>(
     name: String,
     work: impl FnOnce() -> Result<T> + Send + 'scope,
 ) -> Result<ScopedJoinHandle<'scope, Result<T>>> {
-    struct StopOnDrop<'a>(&'a AtomicBool);
-    impl Drop for StopOnDrop<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Relaxed);
-        }
-    }
     let guard = StopOnDrop(&shared.stop);
     let handle = thread::Builder::new().name(name).spawn_scoped(scope, move || {
         let _guard = guard;
@@ -313,6 +310,12 @@ fn source_toward(grantor: Address) -> Result<Address> {
     let advice =
         || format!("no route leads to grantor {grantor}: add one, or give this gate's address as `source`");
     Ok(chosen.with_context(advice)?.ip().into())
+}
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
 }
 
 impl Shared {

@@ -65,13 +65,18 @@ impl Answerer {
         Ok(Self { address: listener.local_addr()?, listener, key, attester, role })
     }
 
-    /// Returns only if the listener fails.
+    /// Never returns.
     pub(crate) fn answer(&self) {
         let endpoint = Endpoint { shows: Some((&self.attester, self.role)), ..Endpoint::new(&self.key) };
         let answer_all = || {
-            while let Ok((socket, peer)) =
-                self.listener.accept().inspect_err(|error| tracing::error!("{}: {error}", self.address))
-            {
+            loop {
+                let accepted =
+                    self.listener.accept().inspect_err(|error| tracing::error!("{}: {error}", self.address));
+                // Without free descriptors the error would repeat at once.
+                let Ok((socket, peer)) = accepted else {
+                    std::thread::sleep(Duration::from_secs(1));
+                    continue;
+                };
                 match endpoint.accept(socket).map(|channel| channel.close()) {
                     Ok(_) => tracing::info!("{peer}: attested"),
                     Err(error) => tracing::warn!("{peer}: {error}"),

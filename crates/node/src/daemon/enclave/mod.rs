@@ -22,6 +22,7 @@ pub use weir_io::rings::Copying;
 use weir_io::rings::{Inside, Memory};
 use weir_wire::{Frame, Time};
 
+use super::StopOnDrop;
 use super::log::{log_change, log_event};
 use crate::config::Config;
 use crate::{Tally, keys};
@@ -68,6 +69,7 @@ pub fn run(config: Config, rings: &Path, copying: Copying) -> Result<Tally> {
     thread::scope(|scope| {
         let (stop, network, memory) = (&stop, &network, &memory);
         thread::Builder::new().spawn_scoped(scope, move || {
+            let _guard = StopOnDrop(stop);
             let (mut governors, mut known, mut due) = (Governors::new(plan, now()), 0, now());
             while !stop.load(Relaxed) {
                 if let Some((version, chart)) = memory.read_chart(known) {
@@ -85,6 +87,7 @@ pub fn run(config: Config, rings: &Path, copying: Copying) -> Result<Tally> {
                 thread::sleep(CHART_PERIOD);
             }
         })?;
+        let _guard = StopOnDrop(stop);
         let (mut latest, mut in_use) = (arc_swap::Cache::new(network), Arc::default());
         let (mut frames, mut busy_at) = (Vec::new(), now());
         while !stop.load(Relaxed) {
