@@ -15,8 +15,8 @@ const DEFAULT_TABLE: u32 = 87;
 const FIRST_TAKEN_TABLE: i64 = 870_000_000;
 /// The kernel's `default`, `main` and `local`, and the number that stands for all above 255.
 const KERNEL_TABLES: [u32; 4] = [252, 253, 254, 255];
-/// Both BIRD and the daemon read all of them every second.
-const MAX_ANNOUNCED: usize = 65_536;
+/// All are read every second, and adding or removing all must take much less than a lease.
+const MAX_ANNOUNCED: usize = 8192;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bgp {

@@ -41,15 +41,14 @@ fn bird_accepts_the_manuals_example_with_what_is_printed_and_no_name_gets_into_i
 #[test]
 fn a_configuration_that_would_loop_or_cannot_announce_is_refused_with_its_line() {
     let one = "prefixes = ['203.0.113.0/24']";
-    let many: Vec<_> =
-        (0..=65_536).map(|n| format!("2001:db8:{:x}:{:x}::/64", n >> 16, n & 0xffff)).collect();
+    let many: Vec<_> = (0..=8192).map(|n| format!("2001:db8:{n:x}::/48")).collect();
     for (bgp, tenant, cause) in [
         ("route_table = 87\n[bgp]", one, "weir.toml:4: table 87 is also `route_table`"),
         ("route_table = 9\n[bgp]\ntable = 254", one, "weir.toml:5: table 254 is the kernel's own"),
         ("[bgp]\nlease = '1s'", one, "is not from 2s to 1h"),
         ("", &format!("{one}\nannounce = true"), "weir.toml:8: this needs a [bgp] table"),
         ("", one, "weir.toml: nothing is announced"),
-        ("[bgp]", &format!("prefixes = {many:?}"), "at most 65536 prefixes can be announced"),
+        ("[bgp]", &format!("prefixes = {many:?}"), "at most 8192 prefixes can be announced"),
     ] {
         let desk = Desk::new();
         desk.write("weir.toml", config(bgp, &[("web", tenant)]));

@@ -4,6 +4,7 @@ mod inspector;
 mod targets;
 
 use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ pub(crate) use inspector::Inspector;
 use inspector::{Inspection, Report};
 pub(crate) use targets::Targets;
 use weir_engine::{Event, Interface, Neighbour, Network, NextHop, Route, Routes};
-use weir_io::netlink::{LinkInfo, Mirror};
+use weir_io::netlink::{Hop, LinkInfo, Mirror};
 use weir_io::ports::{PortSpec, Ports, Waker};
 use weir_wire::{Address, Prefix};
 
@@ -133,7 +134,7 @@ impl Routing {
     }
 
     pub(super) fn chart(&self) -> Chart {
-        Chart::new(self.live_routes(), &self.interfaces, self.neighbours())
+        Chart::new(unshared(self.live_routes()).collect(), &self.interfaces, self.neighbours())
     }
 
     fn neighbours(&self) -> impl Iterator<Item = Neighbour> {
@@ -171,7 +172,7 @@ impl Routing {
         let routes = self.live_routes();
         let leading: Vec<_> =
             routes.iter().filter(|route| !route.1.hops.is_empty()).map(|route| route.0).collect();
-        self.routes = Arc::new(Routes::new(routes));
+        self.routes = Arc::new(Routes::new(unshared(routes)));
         let unreachable = self.targets.unreachable(&self.routes, &leading);
         for prefix in unreachable.difference(&self.unreachable) {
             tracing::warn!(
@@ -184,23 +185,26 @@ impl Routing {
         self.rested_at = Instant::now() + REST * started.elapsed();
     }
 
-    fn live_routes(&self) -> Vec<(Prefix, Route)> {
-        let (links, usable): (HashMap<_, _>, _) =
-            (self.mirror.links().map(|link| (link.index, link)).collect(), self.usable());
-        let down = |hop: &weir_io::netlink::Hop| links.get(&hop.link).is_none_or(|link| !link.up);
-        // Routes come in order of prefix and metric. One whose links are all down gives way to the next.
-        let live = self
-            .mirror
-            .watched_routes()
-            .filter(|route| route.hops.is_empty() || !route.hops.iter().all(down));
-        let mut routes: Vec<_> = live
-            .map(|route| {
-                let hops = route.hops.iter().filter(|hop| usable.contains(&hop.link));
-                let hops =
-                    hops.map(|hop| NextHop { interface: hop.link, gateway: hop.gateway, weight: hop.weight });
-                (route.prefix, Route { hops: hops.collect(), mtu: route.mtu.map(clamp_mtu) })
-            })
-            .collect();
+    /// One for each prefix, in order.
+    fn live_routes(&self) -> Vec<(Prefix, Rc<Route>)> {
+        let links: HashMap<_, _> = self.mirror.links().map(|link| (link.index, link)).collect();
+        let usable = self.usable();
+        let is_down = |hop: &Hop| links.get(&hop.link).is_none_or(|link| !link.up);
+        let convert = |hops: &[Hop], mtu: Option<u32>| {
+            let is_live = hops.is_empty() || !hops.iter().all(is_down);
+            let hops = hops.iter().filter(|hop| usable.contains(&hop.link));
+            let hops =
+                hops.map(|hop| NextHop { interface: hop.link, gateway: hop.gateway, weight: hop.weight });
+            is_live.then(|| Rc::new(Route { hops: hops.collect(), mtu: mtu.map(clamp_mtu) }))
+        };
+        // The mirror's routes share their hops, so each list is converted once.
+        let mut converted = foldhash::HashMap::default();
+        let live = self.mirror.watched_routes().filter_map(|route| {
+            let shared = converted.entry((std::ptr::from_ref(route.hops), route.mtu));
+            Some((route.prefix, shared.or_insert_with(|| convert(route.hops, route.mtu)).clone()?))
+        });
+        // They come in order of prefix and metric. One whose links are all down gives way to the next.
+        let mut routes: Vec<_> = live.collect();
         routes.dedup_by_key(|route| route.0);
         self.targets.stop_loops(&mut routes, &self.upstream().collect());
         routes
@@ -244,6 +248,10 @@ impl Routing {
             tracing::debug!("cannot resolve {address}: {error}");
         }
     }
+}
+
+fn unshared(routes: Vec<(Prefix, Rc<Route>)>) -> impl Iterator<Item = (Prefix, Route)> {
+    routes.into_iter().map(|(prefix, route)| (prefix, Route::clone(&route)))
 }
 
 fn clamp_mtu(mtu: u32) -> u16 {

@@ -1,6 +1,7 @@
 //! Where packets must be able to go, and the routes that take them there.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use weir_engine::{Delivery, NextHop, Role, Route, Routes};
@@ -52,7 +53,7 @@ impl Targets {
 
     /// A packet for an announced prefix that a wider route, such as the default, takes upstream would come back.
     /// So such a prefix gets a route to nowhere. `routes` are in order, and stay so.
-    pub(super) fn stop_loops(&self, routes: &mut Vec<(Prefix, Route)>, upstream: &BTreeSet<u32>) {
+    pub(super) fn stop_loops(&self, routes: &mut Vec<(Prefix, Rc<Route>)>, upstream: &BTreeSet<u32>) {
         let leads_up = |hop: &NextHop| hop.gateway.is_some() && upstream.contains(&hop.interface);
         let mut nowhere = BTreeMap::new();
         for &prefix in self.offers.iter().flat_map(|offer| &offer.prefixes) {
@@ -68,7 +69,7 @@ impl Targets {
         let own: BTreeSet<_> = self.offers.iter().flat_map(|offer| &offer.prefixes).collect();
         nowhere.retain(|_, wider| !own.contains(wider));
         if !nowhere.is_empty() {
-            routes.extend(nowhere.into_keys().map(|prefix| (prefix, Route::default())));
+            routes.extend(nowhere.into_keys().map(|prefix| (prefix, Rc::default())));
             routes.sort_by_key(|route| route.0);
         }
     }
