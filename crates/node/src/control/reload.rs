@@ -103,10 +103,12 @@ pub(super) fn install(control: &Control, plan: Plan, loaded: Loaded) -> Vec<Stri
     let (node, Loaded { tenants, policies, targets, mut warnings, .. }) = (&control.node, loaded);
     let (before, after) = (node.tenants().steered(), tenants.steered());
     let mut steer = |prefixes: Vec<Prefix>| {
-        if let Some(Err(cause)) = node.routing.with_ports(move |ports| ports.set_prefixes(&prefixes)) {
-            tracing::error!("{cause}; restart the daemon");
-            warnings.push(format!("{cause}; restart the daemon"));
-        }
+        let Some(Err(cause)) = node.routing.with_ports(move |ports| ports.set_prefixes(&prefixes)) else {
+            return true;
+        };
+        tracing::error!("{cause}; restart the daemon");
+        warnings.push(format!("{cause}; restart the daemon"));
+        false
     };
     if before != after {
         let covered = |these: &[Prefix], those| -> Vec<_> {
@@ -116,7 +118,9 @@ pub(super) fn install(control: &Control, plan: Plan, loaded: Loaded) -> Vec<Stri
                 .copied()
                 .collect()
         };
-        steer([covered(&before, &after), covered(&after, &before)].concat());
+        let common = [covered(&before, &after), covered(&after, &before)].concat();
+        node.routing.announce_only(Some(common.clone()));
+        steer(common);
     }
     node.routing.retarget(targets);
     // No change of the feeds may come between filling the new processes and their taking over.
@@ -125,8 +129,8 @@ pub(super) fn install(control: &Control, plan: Plan, loaded: Loaded) -> Vec<Stri
     node.tenants.store(Arc::new(tenants));
     turn.note_new_tenants();
     drop(turn);
-    if before != after {
-        steer(after);
+    if before != after && steer(after) {
+        node.routing.announce_only(None);
     }
     warnings
 }

@@ -135,7 +135,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
         started,
         clock_at_start,
     };
-    routing.publish(&shared);
+    routing.take_over(&shared);
     let (events, event_receiver) = mpsc::sync_channel(MAX_EVENTS);
     let runners = Runner::connect(engines, ios, (askers, samplers), errand_lists, &network.cpus, &events);
     let (inspector, inspections) = Inspector::new(&routing);
@@ -151,8 +151,11 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
     };
     let (control, server) = claim.attach(node);
     let (following, following_ports, shared) = (&mut routing, &mut ports, &control.node.shared);
+    let asked = &signals.asked_to_stop;
     let counters = serve(&control, server, runners, tap, &signals, &snapshot, move || {
-        following.follow(shared, following_ports, &event_receiver, inspections)
+        following.follow(shared, following_ports, &event_receiver, inspections)?;
+        following.leave(asked.load(Relaxed));
+        Ok(())
     })?;
     let weir_engine::DecisionCounts { granted, declined, solicited, ignored, failed, unenforced } =
         counters.decisions;
@@ -223,7 +226,7 @@ fn serve(
         let mut governors = Governors::new(shared.plan.load_full(), shared.now());
         let mut manager = Manager::from_environment();
         while !shared.stopping() {
-            if shared.health.workers_alive() {
+            if shared.health.workers_alive() && control.node.routing.has_moved() {
                 manager.alive();
             }
             signals.sleep(governors.pause(shared.now()));

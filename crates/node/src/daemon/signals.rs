@@ -12,6 +12,8 @@ use signal_hook::low_level::pipe;
 
 pub(super) struct Signals {
     pub(super) stop: Arc<AtomicBool>,
+    /// A thread that ends also sets `stop`, but not this.
+    pub(super) asked_to_stop: Arc<AtomicBool>,
     pub(super) reload: Arc<AtomicBool>,
     /// Gets a byte once `stop` is set.
     bell: UnixStream,
@@ -20,9 +22,11 @@ pub(super) struct Signals {
 impl Signals {
     pub(super) fn register() -> io::Result<Self> {
         let (bell, ringer) = UnixStream::pair()?;
-        let signals = Self { stop: Arc::default(), reload: Arc::default(), bell };
+        let signals =
+            Self { stop: Arc::default(), asked_to_stop: Arc::default(), reload: Arc::default(), bell };
         flag::register(SIGHUP, signals.reload.clone())?;
         for signal in [SIGTERM, SIGINT] {
+            flag::register(signal, signals.asked_to_stop.clone())?;
             flag::register(signal, signals.stop.clone())?;
             pipe::register(signal, ringer.try_clone()?)?;
         }

@@ -35,6 +35,10 @@ impl Health {
         self.board.workers_alive()
     }
 
+    pub fn is_bypassed(&self) -> bool {
+        !self.seen().bypassed_ports.is_empty()
+    }
+
     /// Since the ports were opened.
     pub fn diverted(&self) -> Diverted {
         let seen = self.seen();

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use arc_swap::ArcSwapOption;
 use weir_control::api::Announcements;
 use weir_io::netlink::Mirror;
 use weir_io::ports::Ports;
+use weir_wire::Prefix;
 
 use super::{Routing, Targets};
 use crate::bgp::Announcer;
@@ -20,7 +22,13 @@ pub(crate) struct Inspector {
 }
 
 pub(in crate::daemon) type Inspection = Box<dyn FnOnce(&mut Routing, &Shared, &mut Ports) + Send>;
-pub(super) type Report = ArcSwapOption<Announcements>;
+
+/// What can be known without waiting.
+#[derive(Default)]
+pub(super) struct Report {
+    pub announcements: ArcSwapOption<Announcements>,
+    pub has_moved: AtomicBool,
+}
 
 impl Inspector {
     pub(in crate::daemon) fn new(routing: &Routing) -> (Self, Receiver<Inspection>) {
@@ -56,18 +64,32 @@ impl Inspector {
 
     /// Returns when the kernel's table shows the change.
     pub(crate) fn set_drained(&self, tenant: Option<String>, drained: bool) -> Option<()> {
-        self.run(move |routing, shared, _| {
-            if let Some(announcer) = &mut routing.announcer {
-                announcer.drained.set(tenant.as_deref(), drained);
-                announcer.reconsider();
-            }
-            routing.announce(shared.health.workers_alive());
-        })
+        self.tell_announcer(move |announcer| announcer.drained.set(tenant.as_deref(), drained))
+    }
+
+    /// Likewise. Until a call with `None`, only what lies within these prefixes is announced.
+    pub(crate) fn announce_only(&self, steered: Option<Vec<Prefix>>) {
+        self.tell_announcer(|announcer| announcer.steered = steered.map(BTreeSet::from_iter));
     }
 
     /// `None` without `[bgp]`. It does not wait.
     pub(crate) fn announcements(&self) -> Option<Arc<Announcements>> {
-        self.report.load_full()
+        self.report.announcements.load_full()
+    }
+
+    /// Whether the thread has gone round its loop since the last call.
+    pub(in crate::daemon) fn has_moved(&self) -> bool {
+        self.report.has_moved.swap(false, Relaxed)
+    }
+
+    fn tell_announcer(&self, change: impl FnOnce(&mut Announcer) + Send + 'static) -> Option<()> {
+        self.run(move |routing, shared, _| {
+            if let Some(announcer) = &mut routing.announcer {
+                change(announcer);
+                announcer.reconsider();
+            }
+            routing.announce(&shared.health, shared.health.workers_alive());
+        })
     }
 
     fn run<T: Send + 'static>(

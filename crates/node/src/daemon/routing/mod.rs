@@ -6,6 +6,7 @@ mod targets;
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
@@ -15,7 +16,7 @@ use inspector::{Inspection, Report};
 pub(crate) use targets::Targets;
 use weir_engine::{Event, Interface, Neighbour, Network, NextHop, Route, Routes};
 use weir_io::netlink::{Hop, LinkInfo, Mirror};
-use weir_io::ports::{PortSpec, Ports, Waker};
+use weir_io::ports::{Health, PortSpec, Ports, Waker};
 use weir_wire::{Address, Prefix};
 
 use super::Shared;
@@ -74,8 +75,19 @@ impl Routing {
             report: Arc::default(),
         };
         routing.rebuild_routes();
-        routing.announce(false);
         Ok(routing)
+    }
+
+    /// Call this once the ports are open. Until then the announcements may be those of another daemon.
+    pub(super) fn take_over(&mut self, shared: &Shared) {
+        self.publish(shared);
+        self.announce(&shared.health, false);
+        self.report.has_moved.store(true, Relaxed);
+    }
+
+    /// Call this after [`Self::follow`]. `was_asked` tells a signal from a crash.
+    pub(super) fn leave(&mut self, was_asked: bool) {
+        self.announcer.iter_mut().for_each(|announcer| announcer.leave(was_asked));
     }
 
     pub(super) fn follow(
@@ -89,18 +101,22 @@ impl Routing {
             if self.catch_up(ports)? {
                 self.publish(shared);
             }
-            self.announce(shared.health.workers_alive());
+            // Workers that have stopped in order must not count as hung.
+            let is_healthy = shared.health.workers_alive();
+            if !shared.stopping() {
+                self.announce(&shared.health, is_healthy);
+            }
+            self.report.has_moved.store(true, Relaxed);
             for event in events.try_iter() {
                 match event {
                     Event::Resolve { interface, address } => self.resolve(interface, address),
-                    other => log_event(other),
+                    other => self.note(other),
                 }
             }
             if let Ok(inspect) = inspections.try_recv() {
                 inspect(self, shared, ports);
             }
         }
-        self.announcer.iter_mut().for_each(Announcer::leave);
         Ok(())
     }
 
@@ -126,7 +142,16 @@ impl Routing {
         Ok(rebuilds || changes.neighbours)
     }
 
-    pub(super) fn publish(&mut self, shared: &Shared) {
+    fn note(&mut self, event: Event) {
+        if let (Event::GrantorAnswers { grantor } | Event::GrantorSilent { grantor }, Some(announcer)) =
+            (&event, &mut self.announcer)
+        {
+            announcer.note_grantor(*grantor, matches!(event, Event::GrantorAnswers { .. }));
+        }
+        log_event(event);
+    }
+
+    fn publish(&mut self, shared: &Shared) {
         let neighbours = self.neighbours();
         self.retired =
             shared.network.swap(Arc::new(Network::new(self.routes.clone(), &self.interfaces, neighbours)));
@@ -154,13 +179,18 @@ impl Routing {
         self.interfaces.iter().filter(|it| self.ports[it.port].front).map(|it| it.index)
     }
 
-    fn announce(&mut self, is_healthy: bool) {
+    fn announce(&mut self, health: &Health, is_healthy: bool) {
         let front_is_up = self.upstream().next().is_some();
-        let outlook = Outlook { offers: &self.targets.offers, front_is_up, unreachable: &self.unreachable };
+        let outlook = Outlook {
+            offers: &self.targets.offers,
+            front_is_up,
+            is_bypassed: health.is_bypassed(),
+            unreachable: &self.unreachable,
+        };
         if let Some(announcer) = &mut self.announcer
             && announcer.tend(&outlook, is_healthy)
         {
-            self.report.store(Some(announcer.report(&outlook).into()));
+            self.report.announcements.store(Some(announcer.report(&outlook).into()));
         }
     }
 
@@ -174,7 +204,8 @@ impl Routing {
             routes.iter().filter(|route| !route.1.hops.is_empty()).map(|route| route.0).collect();
         self.routes = Arc::new(Routes::new(unshared(routes)));
         let unreachable = self.targets.unreachable(&self.routes, &leading);
-        for prefix in unreachable.difference(&self.unreachable) {
+        let is_needed = |prefix: &&Prefix| self.targets.needed.binary_search(prefix).is_ok();
+        for prefix in unreachable.difference(&self.unreachable).filter(is_needed) {
             tracing::warn!(
                 "no route leads to {prefix} through a front or back interface, so its packets are dropped"
             );

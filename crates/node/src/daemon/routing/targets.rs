@@ -13,7 +13,7 @@ use crate::bgp::Offer;
 use crate::config::Config;
 
 pub(crate) struct Targets {
-    /// Tenants' prefixes, or their grantors.
+    /// Tenants' prefixes, or their grantors, in order.
     pub(super) needed: Vec<Prefix>,
     pub(super) needed_map: PrefixMap,
     /// All that a worker ever looks up. The rest of a full table stays out of its cache, and its churn costs nothing.
@@ -43,6 +43,7 @@ impl Targets {
         if settings.role == Role::Grantor {
             looked_up = [Family::V4, Family::V6].map(Prefix::all).into();
         }
+        needed.sort_unstable();
         let needed_map = PrefixMap::new(needed.iter().map(|&prefix| (prefix, 0)));
         Self { needed, needed_map, looked_up, offers }
     }
@@ -74,7 +75,7 @@ impl Targets {
         }
     }
 
-    /// The needed prefixes that no route leads to, not even to a part. `leading` holds the prefixes of the routes
+    /// The needed and the announced prefixes that no route leads to, not even to a part. `leading` holds the prefixes of the routes
     /// that have a hop, in order.
     pub(super) fn unreachable(&self, routes: &Routes, leading: &[Prefix]) -> BTreeSet<Prefix> {
         let is_reached = |prefix: &Prefix| {
@@ -82,6 +83,7 @@ impl Targets {
             next.is_some_and(|route| prefix.covers(route))
                 || routes.lookup(prefix.address()).is_some_and(|route| !route.hops.is_empty())
         };
-        self.needed.iter().copied().filter(|prefix| !is_reached(prefix)).collect()
+        let announced = self.offers.iter().flat_map(|offer| &offer.prefixes);
+        self.needed.iter().chain(announced).copied().filter(|prefix| !is_reached(prefix)).collect()
     }
 }

@@ -1,13 +1,15 @@
 //! The table of events in `docs/bgp.md`.
 
+use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use weir_lab::{Family, Network};
+use weir_lab::{Daemon, Family, Network, Process};
 
 use super::{Peering, STEADY, flag};
+use crate::WEIR;
 use crate::as_root::rig::{self, Rig, SERVERS, column, eventually};
 
 const BOTH: [bool; 2] = [true, true];
@@ -109,23 +111,62 @@ fn an_announcement_follows_birds_own_route_to_the_tenant_and_does_not_displace_i
 
 #[test]
 #[ignore = "needs root"]
-fn a_tunnelled_tenant_is_announced_while_a_route_leads_to_any_of_its_grantors() {
+fn a_tunnelled_tenant_is_announced_while_a_grantor_answers_or_a_route_leads_to_it() {
     let rig = Rig::new("");
-    rig.weir("keygen /run/far.key", "").text();
-    let far = "[[tenant]]\nname = 'far'\nprefixes = ['198.18.7.0/24', '2001:db8:7::/48']\nlink = '1gbit'
-        key_file = 'far.key'\ngrantors = [{ address = '198.18.8.1' }, { address = '198.18.8.2' }]";
-    rig.write("weir.toml", &format!("[network]\nfront = ['front']\nback = ['back']\n[bgp]\n{STEADY}\n{far}"));
-    let route =
-        |verb, last| rig.gate().run(&format!("ip route {verb} 198.18.8.{last} via 198.18.2.2")).unwrap();
-    route("add", 1);
-    route("add", 2);
+    let (gate, far) = (rig.gate(), &rig.back.far.host);
+    Daemon::share_key(Path::new(WEIR), "far.key", &[gate, far]).unwrap();
+    let config = |role, network, lease| {
+        format!(
+            "role = '{role}'\n[network]\n{network}\nhang_timeout = '60s'\n[admission]\nflows = 1000
+            [bgp]\nsettle = '0s'\nlease = '{lease}'\n[[tenant]]\nname = 'far'\nlink = '1gbit'\nkey_file = 'far.key'
+            prefixes = ['198.18.7.0/24', '2001:db8:7::/48']
+            grantors = [{{ address = '198.18.2.2' }}, {{ address = '198.18.2.9' }}]"
+        )
+    };
+    let ports = "front = ['front']\nback = ['back']";
+    rig.write("weir.toml", &config("gate", ports, "1h"));
+    let file = far.write("weir.toml", config("grantor", "front = ['eth0']", "1h").as_bytes()).unwrap();
+    let mut daemon = rig.start();
+    expect_states(&rig, ["no_tunnel", "no_tunnel"]);
+    let grantor = Process::spawn("grantor", far.command(WEIR).arg("run").arg(file)).unwrap();
+    expect_states(&rig, ["announced", "announced"]);
+    rig.json("bypass on front");
+    expect_states(&rig, ["no_tunnel", "no_tunnel"]);
+    rig.json("bypass off front");
+    expect_states(&rig, ["announced", "announced"]);
+
+    // Neither a grantor's silence nor a restart within it withdraws before the lease's time is up.
+    drop(grantor);
+    daemon.wait_for(&["198.18.2.2 is silent"]).unwrap();
+    drop(daemon);
+    let daemon = rig.start();
+    expect_states(&rig, ["announced", "announced"]);
+    drop(daemon);
+    rig.write("weir.toml", &config("gate", ports, "2s"));
     let _daemon = rig.start();
+    gate.run("ip route add 198.18.7.0/24 via 198.18.2.2").unwrap();
+    expect_states(&rig, ["announced", "no_tunnel"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_reload_changes_what_is_announced_and_a_second_daemon_does_not() {
+    let rig = Rig::new(&format!("[bgp]\n{STEADY}"));
+    let table = || rig.gate().run("ip -4 route show table 87").unwrap_or_default();
+    let mut daemon = rig.start();
     expect_states(&rig, ["announced", "announced"]);
-    route("del", 1);
-    route("del", 2);
-    expect_states(&rig, ["no_route", "no_route"]);
-    route("add", 2);
-    expect_states(&rig, ["announced", "announced"]);
+    rig.gate().run("ip route add 198.18.7.0/24 dev back").unwrap();
+    eventually("the route is seen", || rig.json("routes 198.18.7.0")["total"] == 1);
+    rig.write("weir.toml", &rig::config(&format!("[bgp]\n{STEADY}")).replace("198.18.2.0", "198.18.7.0"));
+    rig.json("reload");
+    assert!(!table().contains("198.18.2.0/24"));
+    eventually("the new prefix is there", || table().contains("198.18.7.0/24"));
+
+    // Frozen, it cannot mend what the other does.
+    daemon.signal(Signal::SIGSTOP).unwrap();
+    rig.write("other.toml", &rig::config("socket = '/run/other.sock'\n[bgp]"));
+    rig.weir("run /run/other.toml", "").refused("in use by another Weir process");
+    assert!(table().contains("198.18.7.0/24"));
 }
 
 #[test]
