@@ -1,10 +1,10 @@
 # Extra arguments for the demo, as in: make demo ARGS="--ipv6 --delivery udp"
 ARGS =
 CARGO_TARGET_DIR ?= target
-# A program for `make deb` to package in place of a new release build.
+# A program for `make deb` or `make appliance` to take in place of a new release build.
 BINARY =
 
-.PHONY: build deb demo lint test
+.PHONY: appliance build deb demo lint test test-appliance
 .NOTPARALLEL:
 
 build:
@@ -15,6 +15,14 @@ deb: $(if $(BINARY),,build)
 	@scripts/install-deps.sh deb
 	packaging/debian/build.sh "$(or $(BINARY),$(CARGO_TARGET_DIR)/release/weir)" "$(CARGO_TARGET_DIR)/debian"
 
+# KERNEL and MODULES are described in docs/appliance.md.
+appliance: $(if $(BINARY),,build)
+	@scripts/install-deps.sh appliance
+	rm -rf "$(CARGO_TARGET_DIR)/appliance"
+	@mkdir -p "$(CARGO_TARGET_DIR)"
+	packaging/appliance/root.sh "$(or $(BINARY),$(CARGO_TARGET_DIR)/release/weir)" "$(CARGO_TARGET_DIR)/appliance"
+	packaging/appliance/pack.sh "$(CARGO_TARGET_DIR)/appliance" "$(CARGO_TARGET_DIR)/appliance/weir.efi"
+
 demo:
 	@scripts/install-deps.sh build lab
 	@$(MAKE) --no-print-directory build
@@ -23,8 +31,8 @@ demo:
 lint:
 	@scripts/install-deps.sh build lint
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --locked -- -D warnings
-	shellcheck scripts/*.sh .ci/run packaging/debian/build.sh packaging/debian/p*
+	cargo clippy --workspace --all-targets --test appliance --locked -- -D warnings
+	shellcheck scripts/*.sh .ci/run packaging/*/*.sh packaging/debian/p*
 	luacheck --quiet policies crates
 	"$${CLANG:-clang}" -target bpf -O2 -fsyntax-only -Wall -Wextra -Wshadow -Werror \
 		-idirafter "/usr/include/$$(uname -m)-linux-gnu" bpf/*.c
@@ -33,3 +41,7 @@ test:
 	@scripts/install-deps.sh build deb lab lint test
 	@$(MAKE) --no-print-directory lint
 	scripts/test.sh
+
+test-appliance:
+	@scripts/install-deps.sh build appliance qemu
+	cargo test --workspace --locked --test appliance -- --nocapture

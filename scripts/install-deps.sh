@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for each named purpose: build, deb, lab, lint or test.
+# Installs what is missing for each named purpose: appliance, build, deb, lab, lint, qemu or test.
 # When nothing is missing it changes nothing, and needs neither root nor a network.
 set -euo pipefail
 
@@ -21,6 +21,9 @@ program() { have "$1" || packages+=("$2"); }
 # header NAME PACKAGE
 header() { [[ -e /usr/include/$1 || -e /usr/local/include/$1 ]] || packages+=("$2"); }
 
+# path FILE PACKAGE
+path() { [[ -e $1 ]] || packages+=("$2"); }
+
 # component CARGO_COMMAND COMPONENT
 component() { cargo "$1" --version &>/dev/null || components+=("$2"); }
 
@@ -35,6 +38,13 @@ check_rust() {
 
 find_missing() {
     case $1 in
+    appliance)
+        program cpio cpio
+        program depmod kmod
+        program ip iproute2
+        program objcopy binutils
+        path /usr/lib/systemd/boot/efi/linuxx64.efi.stub systemd-boot-efi
+        ;;
     build)
         check_rust
         program cc build-essential
@@ -60,6 +70,12 @@ find_missing() {
         component fmt rustfmt
         component clippy clippy
         ;;
+    qemu)
+        program qemu-system-x86_64 qemu-system-x86
+        program swtpm swtpm
+        program swtpm_setup swtpm-tools
+        path /usr/share/OVMF/OVMF_CODE_4M.fd ovmf
+        ;;
     test)
         program bird bird2
         program systemd-analyze systemd
@@ -70,7 +86,7 @@ find_missing() {
         program swtpm_setup swtpm-tools
         program tpm2_quote tpm2-tools
         ;;
-    *) fail "usage: $0 [build] [deb] [lab] [lint] [test]" ;;
+    *) fail "usage: $0 [appliance] [build] [deb] [lab] [lint] [qemu] [test]" ;;
     esac
 }
 

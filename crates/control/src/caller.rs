@@ -9,7 +9,7 @@ use crate::api::{Access, Scope};
 pub struct Caller {
     /// As the history shows it.
     pub name: String,
-    /// `None` for an operator, who has come through the Unix socket without a token.
+    /// `None` for an operator, who has come without a token through the Unix socket, or with the operator's key.
     pub scope: Option<Scope>,
 }
 

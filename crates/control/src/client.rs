@@ -14,20 +14,27 @@ use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use weir_attest::Base64;
 use weir_text::quote;
 
 use crate::api::{Nothing, Operation, Route, Text};
-use crate::{Refusal, tls};
+use crate::attested::Question;
+use crate::{Demanded, Refusal, tls};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// As long as the server lets a call take.
-const TIMEOUT: Duration = Duration::from_secs(120);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_HEAD_BYTES: u64 = 16 << 10;
-const MAX_ANSWER_BYTES: u64 = 256 << 20;
+pub(crate) const MAX_ANSWER_BYTES: u64 = 256 << 20;
 
 pub struct Client {
-    target: Target,
+    way: Way,
     token: Option<String>,
+}
+
+enum Way {
+    Http(Target),
+    Attested(Box<Demanded>),
 }
 
 enum Target {
@@ -40,7 +47,12 @@ impl<T: Read + Write> Stream for T {}
 
 impl Client {
     pub fn local(socket: &Path) -> Self {
-        Self { target: Target::Socket(socket.into()), token: None }
+        Self { way: Way::Http(Target::Socket(socket.into())), token: None }
+    }
+
+    /// Each call attests the daemon anew, and sends nothing unless it is accepted.
+    pub fn attested(demanded: Demanded) -> Self {
+        Self { way: Way::Attested(demanded.into()), token: None }
     }
 
     /// `url` is `https://HOST:PORT`. Only the certificates in the file `trusted` can vouch for the server.
@@ -57,7 +69,7 @@ impl Client {
             port: authority.port_u16().unwrap_or(443),
             config: tls::trusting(trusted)?,
         };
-        Ok(Self { target, token: None })
+        Ok(Self { way: Way::Http(target), token: None })
     }
 
     pub fn with_token(self, token: &str) -> Result<Self> {
@@ -93,17 +105,18 @@ impl Client {
 
     /// Sends any request, and returns the body of an answer with the status 200.
     pub fn send(&self, method: &str, target: &str, body: &[u8]) -> Result<Vec<u8>> {
-        let (stream, host) = self.connect().with_context(|| format!("cannot reach {}", self.place()))?;
-        let mut head = format!("{method} {target} HTTP/1.1\r\nhost: {host}\r\nconnection: close\r\n");
-        if let Some(token) = &self.token {
-            head += &format!("authorization: Bearer {token}\r\n");
-        }
-        if !body.is_empty() {
-            // A refusal then comes in place of the go-ahead, and is not lost behind a broken pipe.
-            head += "expect: 100-continue\r\ncontent-type: application/json\r\n";
-            head += &format!("content-length: {}\r\n", body.len());
-        }
-        let exchanged = exchange(BufReader::new(stream), &(head + "\r\n"), body);
+        let exchanged = match &self.way {
+            Way::Http(server) => {
+                let (stream, host) =
+                    server.connect().with_context(|| format!("cannot reach {}", self.place()))?;
+                exchange(BufReader::new(stream), &self.head(method, target, host, body.len()), body)
+            }
+            Way::Attested(demanded) => {
+                let (method, target, token) = (method.into(), target.into(), self.token.clone());
+                let question = Question { method, target, token, body: Base64(body.into()) };
+                question.ask(demanded.connect().with_context(|| format!("cannot attest {}", self.place()))?)
+            }
+        };
         let (status, answer) = exchanged.with_context(|| format!("no answer from {}", self.place()))?;
         if status == StatusCode::OK {
             return Ok(answer);
@@ -112,15 +125,31 @@ impl Client {
         Err(Refusal { status, ..refusal }.into())
     }
 
-    fn place(&self) -> String {
-        match &self.target {
-            Target::Socket(path) => path.display().to_string(),
-            Target::Tls { authority, .. } => format!("https://{authority}"),
+    fn head(&self, method: &str, target: &str, host: &str, body_bytes: usize) -> String {
+        let mut head = format!("{method} {target} HTTP/1.1\r\nhost: {host}\r\nconnection: close\r\n");
+        if let Some(token) = &self.token {
+            head += &format!("authorization: Bearer {token}\r\n");
         }
+        if body_bytes > 0 {
+            // A refusal then comes in place of the go-ahead, and is not lost behind a broken pipe.
+            head += "expect: 100-continue\r\ncontent-type: application/json\r\n";
+            head += &format!("content-length: {body_bytes}\r\n");
+        }
+        head + "\r\n"
     }
 
+    fn place(&self) -> String {
+        match &self.way {
+            Way::Http(Target::Socket(path)) => path.display().to_string(),
+            Way::Http(Target::Tls { authority, .. }) => format!("https://{authority}"),
+            Way::Attested(demanded) => demanded.address.to_string(),
+        }
+    }
+}
+
+impl Target {
     fn connect(&self) -> Result<(Box<dyn Stream>, &str)> {
-        match &self.target {
+        match self {
             Target::Socket(path) => {
                 let stream = UnixStream::connect(path).map_err(explain_socket)?;
                 stream.set_read_timeout(Some(TIMEOUT))?;

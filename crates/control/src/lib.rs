@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod api;
+mod attested;
 mod caller;
 mod client;
 mod refusal;
@@ -13,6 +14,7 @@ pub mod store;
 mod tls;
 mod tokens;
 
+pub use attested::{Demanded, Shown};
 pub use caller::Caller;
 pub use client::Client;
 pub use refusal::Refusal;

@@ -1,6 +1,7 @@
 //! The command line.
 #![forbid(unsafe_code)]
 
+mod appliance;
 mod attest;
 mod bench;
 mod configure;
@@ -98,6 +99,9 @@ enum Command {
     /// Make and verify evidence of what a machine runs
     #[command(subcommand)]
     Attest(attest::Args),
+    /// Set up a gate that runs as a measured image
+    #[command(subcommand)]
+    Appliance(appliance::Args),
     #[command(name = weir_node::scripts::SUBCOMMAND, hide = true)]
     PolicyProcess,
     #[command(name = weir_node::config::GUARDIAN_SUBCOMMAND, hide = true)]
@@ -135,6 +139,7 @@ fn main() -> ExitCode {
         Command::Capture(args) => ctl::capture::run(args, json),
         Command::Replay(args) => replay::run(&args, json),
         Command::Policy(args) => policy::run(args, json),
+        Command::Appliance(args) => appliance::run(args, json),
         Command::Attest(args) => attest::run(args, json),
         Command::PolicyProcess => Ok(weir_node::scripts::serve()),
         Command::GuardianProcess(log) => {

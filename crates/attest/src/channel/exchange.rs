@@ -13,6 +13,9 @@ use crate::{
     files,
 };
 
+/// For all but the evidence.
+pub(super) const MAX_SHORT_BYTES: usize = 64 << 10;
+
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Offer {
@@ -37,7 +40,7 @@ pub(super) fn prove(tls: &mut Tls, attester: &Attester, role: Role, key: Base64)
     };
     let identity = uncertified.map(|(path, label)| Tpm::open(path)?.identity(label)).transpose()?;
     send(tls, &Offer { identity })?;
-    let secret = match (receive(tls)?, uncertified) {
+    let secret = match (receive(tls, MAX_SHORT_BYTES)?, uncertified) {
         (Reply::Secret(secret), _) => secret.0,
         (Reply::Credential(credential), Some((path, label))) => {
             Tpm::open(path)?.activate(label, &credential)?
@@ -46,7 +49,7 @@ pub(super) fn prove(tls: &mut Tls, attester: &Attester, role: Role, key: Base64)
     };
     let evidence = attester.attest(Claim { role, nonce: tls.nonce(&secret)?, key })?;
     send(tls, &evidence)?;
-    match receive(tls)? {
+    match receive(tls, MAX_SHORT_BYTES)? {
         Reply::Accepted => Ok(()),
         other => Err(unexpected(other)),
     }
@@ -78,16 +81,17 @@ pub(super) fn send(tls: &mut Tls, message: &impl Serialize) -> Result<(), Error>
     tls.write_all(&framed).and_then(|()| tls.flush()).map_err(Error::Channel)
 }
 
-pub(super) fn receive<T: DeserializeOwned>(tls: &mut Tls) -> Result<T, Error> {
-    Ok(files::json(&String::from_utf8_lossy(&receive_bytes(tls)?))?)
+pub(super) fn receive<T: DeserializeOwned>(tls: &mut Tls, max_bytes: usize) -> Result<T, Error> {
+    Ok(files::json(&String::from_utf8_lossy(&receive_bytes(tls, max_bytes)?))?)
 }
 
 /// Memory grows with what arrives, and not with what is announced.
-pub(super) fn receive_bytes(tls: &mut Tls) -> Result<Vec<u8>, Error> {
+pub(super) fn receive_bytes(tls: &mut Tls, max_bytes: usize) -> Result<Vec<u8>, Error> {
     let (mut head, mut bytes) = ([0; 4], Vec::new());
     tls.read_exact(&mut head).map_err(Error::Channel)?;
     let length = u32::from_be_bytes(head) as usize;
-    files::within_limit(length).map_err(|refusal| refusal.of("the peer's message"))?;
+    Reason::Oversized
+        .unless(length <= max_bytes, format_args!("the peer's message is over {max_bytes} bytes"))?;
     tls.take(length as u64).read_to_end(&mut bytes).map_err(Error::Channel)?;
     Reason::Truncated.unless(bytes.len() == length, "the peer's message is cut off")?;
     Ok(bytes)
@@ -99,14 +103,14 @@ fn challenge(
     role: Role,
     mut context: Context,
 ) -> Result<(Appraisal, Evidence), Error> {
-    let (Offer { identity }, secret) = (receive(tls)?, random());
+    let (Offer { identity }, secret) = (receive(tls, MAX_SHORT_BYTES)?, random());
     context.endorsed = identity.map(|identity| identity.check(policy, context.now)).transpose()?;
     let challenge = match &context.endorsed {
         Some(endorsed) => Reply::Credential(endorsed.wrap(&secret)?),
         None => Reply::Secret(Hex(secret.into())),
     };
     send(tls, &challenge)?;
-    let evidence = Evidence::parse(&receive_bytes(tls)?)?;
+    let evidence = Evidence::parse(&receive_bytes(tls, files::MAX_BYTES)?)?;
     let expected = Claim { role, nonce: tls.nonce(&secret)?, key: tls.peer_key()? };
     Ok((policy.appraise(&evidence, &expected, &context)?, evidence))
 }

@@ -6,7 +6,7 @@ mod exchange;
 mod tls;
 
 use std::io::{self, Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 use crate::files::Version;
 use crate::{Appraisal, Attester, Base64, Context, Error, Evidence, Key, Policy, Reason, Role};
 use tls::Tls;
+
+const CALLERS: usize = 8;
 
 /// One end's part in any number of channels.
 #[derive(Clone, Copy)]
@@ -27,7 +29,7 @@ pub struct Endpoint<'a> {
     pub patience: Duration,
 }
 
-/// Reads and writes block, within whatever timeouts are set on [`Channel::socket`].
+/// Reads and writes block, for as long as [`Channel::finish_within`] allows.
 pub struct Channel {
     tls: Tls,
     peer: Peer,
@@ -62,12 +64,32 @@ impl<'a> Endpoint<'a> {
         self.open(socket, true)
     }
 
+    /// Accepts for ever, and handles eight callers at a time.
+    pub fn serve(
+        &self,
+        listener: &TcpListener,
+        handle: impl Fn(SocketAddr, Result<Channel, Error>) + Sync,
+    ) -> ! {
+        let work = || loop {
+            match listener.accept() {
+                Ok((socket, peer)) => handle(peer, self.accept(socket)),
+                // Without free descriptors the error would repeat at once.
+                Err(_) => std::thread::sleep(Duration::from_millis(100)),
+            }
+        };
+        std::thread::scope(|scope| {
+            (1..CALLERS).for_each(|_| _ = scope.spawn(work));
+            work()
+        })
+    }
+
     /// The server proves itself first, so a client shows its TPM only to a server that it has accepted.
     fn open(&self, socket: TcpStream, is_server: bool) -> Result<Channel, Error> {
         let mut tls = Tls::open(socket, self.key, is_server, Instant::now() + self.patience)?;
         let hello = Hello { version: Version, demands: self.demands.is_some(), shows: self.shows.is_some() };
         exchange::send(&mut tls, &hello)?;
-        let theirs: Hello = crate::files::document(&exchange::receive_bytes(&mut tls)?)?;
+        let theirs: Hello =
+            crate::files::document(&exchange::receive_bytes(&mut tls, exchange::MAX_SHORT_BYTES)?)?;
         Reason::NoEvidence.unless(theirs.shows || !hello.demands, "the peer has no evidence to show")?;
         Reason::NoEvidence.unless(hello.shows || !theirs.demands, "the peer demands evidence of this end")?;
 
@@ -93,9 +115,9 @@ impl Channel {
         &self.peer
     }
 
-    /// For addresses and timeouts.
-    pub fn socket(&self) -> &TcpStream {
-        self.tls.socket()
+    /// Sets one deadline for all reads and writes from now on. A new channel has none.
+    pub fn finish_within(&mut self, patience: Duration) {
+        self.tls.set_deadline(Instant::now() + patience);
     }
 
     /// Sends a message of JSON, of at most [`crate::files::MAX_BYTES`].
@@ -103,8 +125,8 @@ impl Channel {
         exchange::send(&mut self.tls, message)
     }
 
-    pub fn receive<T: serde::de::DeserializeOwned>(&mut self) -> Result<T, Error> {
-        exchange::receive(&mut self.tls)
+    pub fn receive<T: serde::de::DeserializeOwned>(&mut self, max_bytes: usize) -> Result<T, Error> {
+        exchange::receive(&mut self.tls, max_bytes)
     }
 
     /// Without this, the peer's read ends in an error, as it would if the channel had been cut.

@@ -66,8 +66,8 @@ impl Tls {
         self.socket.0.set_read_timeout(None).and(self.socket.0.set_write_timeout(None))
     }
 
-    pub(super) fn socket(&self) -> &TcpStream {
-        &self.socket.0
+    pub(super) fn set_deadline(&mut self, deadline: Instant) {
+        self.socket.1 = Some(deadline);
     }
 
     pub(super) fn close(&mut self) -> io::Result<()> {
@@ -145,7 +145,7 @@ impl Socket {
         work: impl FnOnce(&mut TcpStream) -> io::Result<T>,
     ) -> io::Result<T> {
         let Some(deadline) = self.1 else { return work(&mut self.0) };
-        let late = || io::Error::new(io::ErrorKind::TimedOut, "the attestation took too long");
+        let late = || io::Error::new(io::ErrorKind::TimedOut, "the peer took too long");
         let left = Some(deadline.saturating_duration_since(Instant::now())).filter(|left| !left.is_zero());
         limit(&self.0, Some(left.ok_or_else(late)?))?;
         work(&mut self.0)

@@ -53,7 +53,7 @@ fn both_ends_attest_and_then_talk() {
         assert_eq!(channel.peer().key, key.public());
     }
     client.send(&"rules").unwrap();
-    assert_eq!(server.receive::<String>().unwrap(), "rules");
+    assert_eq!(server.receive::<String>(7).unwrap(), "rules");
     server.write_all(b"done").unwrap();
     server.close().unwrap();
     assert_eq!(std::io::read_to_string(client).unwrap(), "done");
@@ -142,8 +142,8 @@ fn a_message_that_is_too_long_or_no_json_is_refused() {
     assert!(client.peer().attested.is_none());
     assert_eq!(reason(client.send(&"x".repeat(MAX_BYTES))), Reason::Oversized);
     client.write_all(b"\0\0\0\x01}\xff\xff\xff\xff").unwrap();
-    assert_eq!(reason(server.receive::<Value>()), Reason::Malformed);
-    assert_eq!(reason(server.receive::<Value>()), Reason::Oversized);
+    assert_eq!(reason(server.receive::<Value>(MAX_BYTES)), Reason::Malformed);
+    assert_eq!(reason(server.receive::<Value>(MAX_BYTES)), Reason::Oversized);
 }
 
 #[test]

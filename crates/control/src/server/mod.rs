@@ -1,6 +1,7 @@
 //! Accepts connections, and bounds their number and their time. One thread serves them all; a handler may block,
 //! so each call has a thread while it runs.
 
+mod attested;
 mod openapi;
 mod routes;
 mod socket;
@@ -24,11 +25,11 @@ use tokio::net::UnixListener;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Identity, Tokens};
+use crate::{Identity, Shown, Tokens};
 pub use routes::{Call, Routes};
 pub use socket::Socket;
 
-/// The Unix socket and TCP each have this many, so that remote callers cannot shut the operator out.
+/// Each listener has this many, so that remote callers cannot shut the operator out.
 const MAX_CONNECTIONS: usize = 64;
 /// From one IPv4 address or IPv6 /64.
 const MAX_FROM_ONE_HOST: usize = 16;
@@ -45,12 +46,15 @@ const POLL: Duration = Duration::from_millis(10);
 pub struct Server {
     pub socket: Option<Socket>,
     pub tcp: Option<(TcpListener, Identity)>,
+    pub attested: Option<(TcpListener, Shown)>,
 }
 
 /// The other end of a connection. It keeps its seat until its last call has ended, even if it has hung up.
 struct Peer {
     name: String,
     remote: bool,
+    /// Unless it sends a token.
+    is_operator: bool,
     _seat: Seat,
 }
 
@@ -81,6 +85,14 @@ impl Server {
                     router.clone(),
                 ));
             }
+            if let Some((listener, shown)) = self.attested {
+                listener.set_nonblocking(true)?;
+                tokio::spawn(attested::accept(
+                    tokio::net::TcpListener::from_std(listener)?,
+                    shown,
+                    router.clone(),
+                ));
+            }
             if let Some((listener, Identity(tls))) = self.tcp {
                 listener.set_nonblocking(true)?;
                 tokio::spawn(accept_remote(tokio::net::TcpListener::from_std(listener)?, tls.into(), router));
@@ -107,30 +119,29 @@ async fn accept_local(listener: UnixListener, router: Router) {
             continue;
         };
         let name = format!("uid {} pid {}", credentials.uid(), credentials.pid().unwrap_or(0));
-        tokio::spawn(converse(stream, Peer { name, remote: false, _seat: seat }, router.clone()));
+        tokio::spawn(converse(
+            stream,
+            Peer { name, remote: false, is_operator: true, _seat: seat },
+            router.clone(),
+        ));
     }
 }
 
 async fn accept_remote(listener: tokio::net::TcpListener, tls: TlsAcceptor, router: Router) {
     let seats = Seats::default();
     loop {
-        let Ok((stream, from)) = listener.accept().await else {
-            sleep(POLL).await;
-            continue;
-        };
-        let address = from.ip().to_canonical();
-        let host = match address {
-            IpAddr::V4(_) => address,
-            IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
-        };
-        let Some(seat) = seats.take(Some(host)) else { continue };
+        let (stream, address, seat) = seats.next_remote(&listener).await;
         stream.set_nodelay(true).ok();
         let (handshake, router) = (timeout(PATIENCE, tls.accept(stream)), router.clone());
         tokio::spawn(async move {
             match handshake.await {
                 Ok(Ok(stream)) => {
-                    converse(stream, Peer { name: address.to_string(), remote: true, _seat: seat }, router)
-                        .await;
+                    converse(
+                        stream,
+                        Peer { name: address.to_string(), remote: true, is_operator: false, _seat: seat },
+                        router,
+                    )
+                    .await;
                 }
                 Ok(Err(error)) => tracing::debug!("TLS with {address} failed: {error}"),
                 Err(_) => tracing::debug!("TLS with {address} took too long"),
@@ -165,6 +176,24 @@ fn busy() -> String {
 }
 
 impl Seats {
+    /// Closes connections for which there is no seat.
+    async fn next_remote(&self, listener: &tokio::net::TcpListener) -> (tokio::net::TcpStream, IpAddr, Seat) {
+        loop {
+            let Ok((stream, from)) = listener.accept().await else {
+                sleep(POLL).await;
+                continue;
+            };
+            let address = from.ip().to_canonical();
+            let host = match address {
+                IpAddr::V4(_) => address,
+                IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
+            };
+            if let Some(seat) = self.take(Some(host)) {
+                return (stream, address, seat);
+            }
+        }
+    }
+
     fn take(&self, host: Option<IpAddr>) -> Option<Seat> {
         let mut taken = self.0.lock();
         let host_is_full = host.is_some() && taken.get(&host) >= Some(&MAX_FROM_ONE_HOST);

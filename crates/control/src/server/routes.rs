@@ -168,9 +168,9 @@ async fn call(tokens: &Tokens, served: &[Arc<Served>], request: Request) -> Outc
 fn identify(tokens: &Tokens, peer: &Peer, headers: &HeaderMap) -> Result<Caller, Refusal> {
     let unknown = |cause| Refusal::new(StatusCode::UNAUTHORIZED, cause);
     let Some(header) = headers.get(AUTHORIZATION) else {
-        return match peer.remote {
-            true => Err(unknown("a token is needed: send `Authorization: Bearer TOKEN`")),
-            false => Ok(Caller::operator(&peer.name)),
+        return match peer.is_operator {
+            true => Ok(Caller::operator(&peer.name)),
+            false => Err(unknown("a token is needed: send `Authorization: Bearer TOKEN`")),
         };
     };
     let words = header.to_str().ok().and_then(|text| text.split_once(' '));

@@ -1,5 +1,6 @@
 //! The server, the client and the store, on temporary sockets, files and loopback.
 
+mod attested;
 mod limits;
 mod remote;
 mod rig;

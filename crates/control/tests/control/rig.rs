@@ -12,7 +12,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 use weir_control::api::{self, Addition, FeedChanged, LogLevel, Nothing, Owner, Scope};
 use weir_control::store::Store;
-use weir_control::{Caller, Client, Identity, Refusal, Routes, Server, Socket, Tokens};
+use weir_control::{Caller, Client, Identity, Refusal, Routes, Server, Shown, Socket, Tokens};
 
 pub(crate) const NOTHING: &Nothing = &Nothing {};
 /// Far beyond any of the server's limits on a request that has stalled.
@@ -29,12 +29,16 @@ pub(crate) struct Rig {
 
 impl Rig {
     pub(crate) fn new() -> Self {
+        Self::with(None)
+    }
+
+    pub(crate) fn with(attested: Option<(TcpListener, Shown)>) -> Self {
         let folder = TempDir::new().unwrap();
         let identity = certify(&folder, "server");
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let socket = Socket::bind(&folder.path().join("socket"), None).unwrap();
-        let server = Server { socket: Some(socket), tcp: Some((listener, identity)) };
+        let server = Server { socket: Some(socket), tcp: Some((listener, identity)), attested };
         let routes = Routes::new(Arc::new(()))
             .with(&api::READ_LOG_LEVEL, |(), _| Ok(LogLevel { level: "info".into() }))
             .with(&api::SET_LOG_LEVEL, |(), call| Ok(call.body))

@@ -10,6 +10,7 @@ use weir_control::Identity;
 use weir_text::{quote, units};
 
 use super::Purpose;
+use super::attested::{self, Attested};
 use super::schema::Text;
 use super::source::{Checked, Source, or};
 
@@ -25,6 +26,7 @@ pub struct Control {
     /// How long sampled drops are kept.
     pub keep_drops: Duration,
     pub tcp: Option<(SocketAddr, Identity)>,
+    pub(crate) attested: Option<Attested>,
 }
 
 #[derive(Default, Deserialize)]
@@ -37,6 +39,7 @@ pub(super) struct Written {
     listen: Option<Text>,
     certificate_file: Option<Text>,
     key_file: Option<Text>,
+    attested: Option<attested::Written>,
 }
 
 pub(super) fn read(source: &Source, config: &Path, written: &Written, purpose: Purpose) -> Checked<Control> {
@@ -50,6 +53,8 @@ pub(super) fn read(source: &Source, config: &Path, written: &Written, purpose: P
     {
         return Err(source.error(text, format!("a socket's path has at most {MAX_SOCKET_PATH_BYTES} bytes")));
     }
+    let attested =
+        written.attested.as_ref().filter(|_| purpose != Purpose::Replay && source.is_first_reading());
     Ok(Control {
         socket: socket.unwrap_or_else(|| weir_control::DEFAULT_SOCKET.into()),
         socket_is_default: written.socket.is_none() && written.group.is_none(),
@@ -57,6 +62,14 @@ pub(super) fn read(source: &Source, config: &Path, written: &Written, purpose: P
         state: written.state.as_ref().map_or_else(|| Ok(default_state(config)), path)?,
         keep_drops: or(&written.keep_drops, WEEK, |text| source.quantity(text, units::duration, "0s", "7d"))?,
         tcp: tcp(source, written, purpose)?,
+        attested: attested.map(|written| attested::read(source, written)).transpose()?,
+    })
+}
+
+pub(super) fn address(source: &Source, listen: &Text) -> Checked<SocketAddr> {
+    listen.get_ref().trim().parse().map_err(|_| {
+        let example = "such as 192.0.2.1:7443 or [2001:db8::1]:7443";
+        source.error(listen, format!("{} is not an address and a port, {example}", quote(listen.get_ref())))
     })
 }
 
@@ -73,10 +86,7 @@ fn tcp(source: &Source, written: &Written, purpose: Purpose) -> Checked<Option<(
         let misplaced = certificate_file.as_ref().or(key_file.as_ref());
         return misplaced.map_or(Ok(None), |text| Err(source.error(text, "this needs `listen`")));
     };
-    let address = listen.get_ref().trim().parse().map_err(|_| {
-        let example = "such as 192.0.2.1:7443 or [2001:db8::1]:7443";
-        source.error(listen, format!("{} is not an address and a port, {example}", quote(listen.get_ref())))
-    })?;
+    let address = address(source, listen)?;
     let Some((certificate, key)) = certificate_file.as_ref().zip(key_file.as_ref()) else {
         return Err(
             source.error(listen, "TCP is served only with TLS: add `certificate_file` and `key_file`")

@@ -1,5 +1,6 @@
 //! Reads and checks a configuration. `docs/configuration.md` is the reference.
 
+mod attested;
 mod bgp;
 mod control;
 mod policy;

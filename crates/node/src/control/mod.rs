@@ -34,7 +34,7 @@ use arc_swap::ArcSwap;
 use tracing::level_filters::LevelFilter;
 use weir_control::store::Store;
 use weir_control::{Caller, Routes, Server, Socket, Tokens, api};
-use weir_engine::{Plan, Vouched};
+use weir_engine::{Plan, Role, Vouched};
 use weir_policy::SharedLedger;
 
 use crate::config::Config;
@@ -110,7 +110,13 @@ impl Claim {
             tracing::info!("control API on https://{}", listener.local_addr()?);
             anyhow::Ok((listener, identity))
         });
-        let (server, changes) = (Server { socket, tcp: tcp.transpose()? }, Changes::restore(&records));
+        let role = match whole.settings.role {
+            Role::Gate => weir_attest::Role::Gate,
+            Role::Grantor => weir_attest::Role::Grantor,
+        };
+        let attested = config.attested.take().map(|attested| attested.open(role)).transpose()?;
+        let (server, changes) =
+            (Server { socket, tcp: tcp.transpose()?, attested }, Changes::restore(&records));
         let (whole, hosts) = changes.load(whole)?;
         let (tokens, feeds) =
             (Tokens::restore(&records).into(), Keeper::restore(&Tenants::new(&whole), &records));

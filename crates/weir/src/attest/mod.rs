@@ -23,7 +23,7 @@ use weir_attest::{Error, Key, Nonce, Policy, files};
 use crate::output;
 
 pub(crate) use holder::Shown;
-pub(crate) use remote::Answerer;
+pub(crate) use remote::{Answerer, Remote};
 
 #[derive(Subcommand)]
 pub(crate) enum Args {
@@ -120,7 +120,7 @@ fn print_text(name: &str, text: &str, json: bool) -> Result<ExitCode> {
 }
 
 /// Never replaces a file.
-fn create(path: &Path, mode: u32, content: &[u8]) -> Result<()> {
+pub(crate) fn create(path: &Path, mode: u32, content: &[u8]) -> Result<()> {
     let file = OpenOptions::new().write(true).create_new(true).mode(mode).open(path);
     file.and_then(|mut file| file.write_all(content)).with_context(|| path.display().to_string())
 }

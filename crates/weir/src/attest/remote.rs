@@ -7,14 +7,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use weir_attest::channel::Endpoint;
+use weir_attest::channel::{Channel, Endpoint};
 use weir_attest::{Attester, Claim, Error, Key, Nonce, Role};
 
 use super::holder::Shown;
 use super::verify::{Judge, Verdict};
 use crate::output;
 
-const SERVERS: usize = 8;
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
@@ -27,16 +26,22 @@ pub(crate) struct Serve {
 
 #[derive(clap::Args)]
 pub(crate) struct Connect {
-    /// An address and port
-    address: SocketAddr,
+    #[command(flatten)]
+    remote: Remote,
     /// The role that the other machine must have
     #[arg(long, default_value = "gate")]
     role: Role,
-    #[command(flatten)]
-    judge: Judge,
     /// Write the evidence to a new file, if it is accepted
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Remote {
+    /// An address and port
+    address: SocketAddr,
+    #[command(flatten)]
+    judge: Judge,
 }
 
 /// Shows this machine's evidence to all who connect.
@@ -52,8 +57,7 @@ pub(super) fn serve(args: &Serve, json: bool) -> Result<ExitCode> {
     let answerer = Answerer::bind(args.listen, &args.shown)?;
     let address = answerer.address;
     output::print(&json!({ "listening": address }), &format_args!("listening on {address}\n"), json)?;
-    answerer.answer();
-    Ok(ExitCode::FAILURE)
+    answerer.answer()
 }
 
 impl Answerer {
@@ -65,44 +69,40 @@ impl Answerer {
         Ok(Self { address: listener.local_addr()?, listener, key, attester, role })
     }
 
-    /// Never returns.
-    pub(crate) fn answer(&self) {
+    pub(crate) fn answer(&self) -> ! {
         let endpoint = Endpoint { shows: Some((&self.attester, self.role)), ..Endpoint::new(&self.key) };
-        let answer_all = || {
-            loop {
-                let accepted =
-                    self.listener.accept().inspect_err(|error| tracing::error!("{}: {error}", self.address));
-                // Without free descriptors the error would repeat at once.
-                let Ok((socket, peer)) = accepted else {
-                    std::thread::sleep(Duration::from_secs(1));
-                    continue;
-                };
-                match endpoint.accept(socket).map(|channel| channel.close()) {
-                    Ok(_) => tracing::info!("{peer}: attested"),
-                    Err(error) => tracing::warn!("{peer}: {error}"),
-                }
-            }
-        };
-        std::thread::scope(|scope| (0..SERVERS).for_each(|_| _ = scope.spawn(answer_all)));
+        endpoint.serve(&self.listener, |peer, channel| match channel.map(Channel::close) {
+            Ok(_) => tracing::info!("{peer}: attested"),
+            Err(error) => tracing::warn!("{peer}: {error}"),
+        })
     }
 }
 
 pub(super) fn connect(args: &Connect, json: bool) -> Result<ExitCode> {
-    let (policy, context, key) = (args.judge.policy()?, args.judge.context()?, Key::generate());
-    let endpoint = Endpoint { demands: Some((&policy, args.role, &context)), ..Endpoint::new(&key) };
-    let (began, address) = (Instant::now(), args.address);
-    let socket = TcpStream::connect_timeout(&address, CONNECT_WITHIN).context(address)?;
-    let attested = match endpoint.connect(socket) {
-        Err(Error::Refused(refusal)) => Err(refusal.of(address)),
-        channel => {
-            Ok(channel.context(address)?.peer().attested.clone().context("the peer was not attested")?)
-        }
-    };
-    let milliseconds = began.elapsed().as_micros() as f64 / 1000.0;
-    if let (Ok((_, evidence)), Some(path)) = (&attested, &args.save) {
+    let (verdict, channel) = args.remote.attest(&Key::generate(), args.role)?;
+    let attested = channel.as_ref().and_then(|channel| channel.peer().attested.as_ref());
+    if let Some(((_, evidence), path)) = attested.zip(args.save.as_ref()) {
         super::create(path, 0o644, &serde_json::to_vec(evidence)?)?;
     }
-    let mut verdict = Verdict::new(attested.map(|attested| attested.0), true, None);
-    verdict.milliseconds = Some(milliseconds);
     verdict.print(json)
+}
+
+impl Remote {
+    /// There is a channel if the other machine was accepted.
+    pub(crate) fn attest(&self, key: &Key, role: Role) -> Result<(Verdict, Option<Channel>)> {
+        let (policy, context) = (self.judge.policy()?, self.judge.context()?);
+        let endpoint = Endpoint { demands: Some((&policy, role, &context)), ..Endpoint::new(key) };
+        let (began, address) = (Instant::now(), self.address);
+        let socket = TcpStream::connect_timeout(&address, CONNECT_WITHIN).context(address)?;
+        let (outcome, channel) = match endpoint.connect(socket) {
+            Err(Error::Refused(refusal)) => (Err(refusal.of(address)), None),
+            opened => {
+                let channel = opened.context(address)?;
+                (Ok(channel.peer().attested.clone().context("the peer was not attested")?.0), Some(channel))
+            }
+        };
+        let mut verdict = Verdict::new(outcome, true, None);
+        verdict.milliseconds = Some(began.elapsed().as_micros() as f64 / 1000.0);
+        Ok((verdict, channel))
+    }
 }

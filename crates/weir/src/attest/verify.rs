@@ -72,7 +72,7 @@ struct Parts {
 }
 
 #[derive(Serialize)]
-pub(super) struct Verdict {
+pub(crate) struct Verdict {
     accepted: bool,
     level: Option<Level>,
     reason: &'static str,

@@ -15,14 +15,16 @@ mod text;
 pub(crate) mod top;
 mod why;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use serde::Serialize;
-use weir_control::Client;
+use weir_attest::{Key, Policy, Role};
 use weir_control::api::{self, Described, FlowChoice, LogLevel, Nothing, Overlapping, Owner, Recent, Scope};
+use weir_control::{Client, Demanded};
 use weir_node::files;
 
 use crate::output;
@@ -51,7 +53,19 @@ struct Connection {
     /// With --url, the certificates to trust, in PEM
     #[arg(long, global = true, value_name = "FILE", default_value = "/etc/ssl/certs/ca-certificates.crt")]
     ca: PathBuf,
-    /// A file that holds the token [default with --url: the variable WEIR_TOKEN]
+    /// Reach the daemon over the attested channel, with a token or the operator's key
+    #[arg(long, global = true, value_name = "ADDRESS")]
+    attested: Option<SocketAddr>,
+    /// With --attested, the policy that the daemon's evidence must meet
+    #[arg(long, global = true, value_name = "FILE")]
+    appraisal: Option<PathBuf>,
+    /// With --attested, the role that the daemon must have: gate or grantor
+    #[arg(long, global = true, value_name = "ROLE", default_value = "gate")]
+    attested_role: Role,
+    /// With --attested, the operator's private key
+    #[arg(long, global = true, value_name = "FILE")]
+    operator_key: Option<PathBuf>,
+    /// A file that holds the token [default over TCP: the variable WEIR_TOKEN]
     #[arg(long, global = true, value_name = "FILE")]
     token_file: Option<PathBuf>,
 }
@@ -176,8 +190,8 @@ enum Token {
 
 pub(crate) fn run(Args { command, connection }: Args, json: bool) -> Result<ExitCode> {
     ensure!(
-        connection.url.is_none() || !matches!(command, Command::Ports(_)),
-        "this command works on the interfaces of this machine: run it on the gate, without --url"
+        (connection.url.is_none() && connection.attested.is_none()) || !matches!(command, Command::Ports(_)),
+        "this command works on the interfaces of this machine: run it on the gate, without --url or --attested"
     );
     let client = connection.client()?;
     match command {
@@ -269,23 +283,41 @@ fn print<T: Serialize>(answer: &T, text: impl Fn(&T) -> String, json: bool) -> R
 
 impl Connection {
     fn client(self) -> Result<Client> {
-        let client = match (&self.url, self.socket) {
-            (Some(_), Some(_)) => bail!("give either --socket or --url"),
-            (Some(url), None) => Client::remote(url, &self.ca)?,
-            (None, socket) => Client::local(&socket.unwrap_or_else(|| weir_control::DEFAULT_SOCKET.into())),
+        let is_attested = self.appraisal.is_some() || self.operator_key.is_some();
+        ensure!(self.attested.is_some() || !is_attested, "--appraisal and --operator-key go with --attested");
+        let client = match (&self.socket, &self.url, self.attested) {
+            (socket, None, None) => {
+                Client::local(socket.as_deref().unwrap_or(weir_control::DEFAULT_SOCKET.as_ref()))
+            }
+            (None, Some(url), None) => Client::remote(url, &self.ca)?,
+            (None, None, Some(address)) => Client::attested(self.demanded(address)?),
+            _ => bail!("give only one of --socket, --url and --attested"),
         };
-        match (self.token_file, self.url) {
+        let needs_token = self.url.is_some() || (self.attested.is_some() && self.operator_key.is_none());
+        match (self.token_file, needs_token) {
             (Some(file), _) => {
                 let token = files::read_text(&file, MAX_TOKEN_FILE_BYTES)?;
                 client.with_token(&token).with_context(|| file.display().to_string())
             }
-            (None, Some(_)) => {
-                let advice = || format!("--url needs a token: give --token-file, or set {TOKEN_VARIABLE}");
+            (None, true) => {
+                let advice =
+                    || format!("a call over TCP needs a token: give --token-file, or set {TOKEN_VARIABLE}");
                 client
                     .with_token(&std::env::var(TOKEN_VARIABLE).ok().with_context(advice)?)
                     .context(TOKEN_VARIABLE)
             }
-            (None, None) => Ok(client),
+            (None, false) => Ok(client),
         }
+    }
+
+    fn demanded(&self, address: SocketAddr) -> Result<Demanded> {
+        let policy = Policy::read(self.appraisal.as_ref().context("--attested needs --appraisal")?)?;
+        let key = self.operator_key.as_ref().map(|file| weir_attest::files::read_as(file, Key::parse));
+        Ok(Demanded {
+            address,
+            policy,
+            role: self.attested_role,
+            key: key.transpose()?.unwrap_or_else(Key::generate),
+        })
     }
 }

@@ -22,7 +22,8 @@ fn a_wrong_call_has_status_2_and_names_its_cause() {
         ("feed add ids --file list", "list:3: `198.18.0.300`"),
         ("feed add ids --file absent", "absent: No such file"),
         ("feed add ids list", "give it as --file list"),
-        ("status --url https://127.0.0.1:1", "either --socket or --url"),
+        ("status --url https://127.0.0.1:1", "only one of --socket, --url and --attested"),
+        ("status --operator-key list", "go with --attested"),
         ("token create all-powerful", "--tenant"),
         ("bypass on absent0", "there is no interface `absent0`"),
         ("bypass on --config absent", "absent: No such file"),
@@ -34,6 +35,8 @@ fn a_wrong_call_has_status_2_and_names_its_cause() {
     }
     weir(&folder, "ctl --url http://127.0.0.1:1 status").refused("is not https://HOST:PORT");
     weir(&folder, "ctl --url https://127.0.0.1:1 bypass status").refused("run it on the gate");
+    weir(&folder, "ctl --attested 127.0.0.1:1 bypass status").refused("run it on the gate");
+    weir(&folder, "ctl --attested 127.0.0.1:1 status").refused("--attested needs --appraisal");
 }
 
 #[test]
@@ -47,6 +50,12 @@ fn a_wrong_control_table_names_its_line_and_cause() {
         ("key_file = 'a.key'", "this needs `listen`"),
         (&format!("socket = '{}'", "x".repeat(108)), "a socket's path has at most 107 bytes"),
         ("state = ''", "this needs a file's name"),
+        ("attested.listen = '7445'", "`7445` is not an address and a port"),
+        ("attested = { listen = '[::1]:1', tpm = 'a', tsm = 'b' }", "give only one of"),
+        (
+            "attested = { listen = '[::1]:1', operator_key_file = 'weir.toml' }",
+            "malformed: weir.toml: it holds no key",
+        ),
         ("port = 1", "unknown key `port`"),
     ] {
         std::fs::write(folder.path().join("weir.toml"), format!("[control]\n{table}\n{rest}")).unwrap();

@@ -103,3 +103,31 @@ fn a_read_only_token_reads_everything_but_tokens_until_it_is_revoked() {
     rig.json("token revoke watcher");
     rig.ctl(&format!("{watcher} status")).refused("unknown or revoked");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn the_attested_channel_serves_the_operators_key_and_tokens_to_callers_that_accept_the_daemon() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let tpm = weir_attest::tpm::Simulator::start(folder.path(), &folder.path().join("maker")).unwrap();
+    let (socket, roots) = (tpm.socket(), tpm.roots());
+    let rig = Rig::new(&format!(
+        "attested = {{ listen = '127.0.0.1:7445', tpm = {socket:?}, operator_key_file = 'owner' }}"
+    ));
+    rig.write("owner", rig.weir("attest keygen /run/owner.key", "").text());
+    let strict = format!("any_measurement = true\nroots.tpm_simulators = {roots:?}");
+    rig.write("trial", &format!("lowest_level = 'simulated'\n{strict}"));
+    rig.write("strict", &strict);
+    let daemon = rig.start();
+
+    let owner = "--attested 127.0.0.1:7445 --operator-key /run/owner.key --appraisal";
+    rig.write("shop", rig.ctl(&format!("{owner} /run/trial token create shop --tenant four")).text());
+    assert!(rig.ctl("history").text().contains("the operator's key at 127.0.0.1"));
+    rig.ctl(&format!("{owner} /run/strict status")).refused("cannot attest 127.0.0.1:7445: simulated");
+    rig.ctl(&format!("{owner} /run/trial --attested-role grantor status")).refused("wrong_role");
+    let shop = "--attested 127.0.0.1:7445 --appraisal /run/trial --token-file /run/shop";
+    rig.json(&format!("{shop} rule add drop proto udp"));
+    assert_eq!(rig.reaches(), [false, true]);
+
+    drop((daemon, tpm));
+    rig.weir("run /run/weir.toml", "").refused("cannot make evidence");
+}

@@ -1,0 +1,71 @@
+//! The API over the attested channel. Each connection carries one call: a [`Question`], a [`Reply`] and its body.
+
+use std::io::Read;
+use std::net::{SocketAddr, TcpStream};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Result, ensure};
+use hyper::StatusCode;
+use serde::{Deserialize, Serialize};
+use weir_attest::channel::{Channel, Endpoint};
+use weir_attest::{Attester, Base64, Context, Key, Policy, Role};
+
+use crate::client::{CONNECT_TIMEOUT, MAX_ANSWER_BYTES, TIMEOUT};
+
+/// Room for a remote body in base64.
+pub(crate) const MAX_QUESTION_BYTES: usize = crate::MAX_REMOTE_BODY_BYTES * 3 / 2;
+/// For the attestation, for the question and for the reply.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_REPLY_BYTES: usize = 256;
+
+/// The daemon's end.
+pub struct Shown {
+    pub attester: Attester,
+    pub role: Role,
+    /// Whoever has this public key is an operator. All others need a token.
+    pub operator: Option<Base64>,
+}
+
+/// The caller's end.
+pub struct Demanded {
+    pub address: SocketAddr,
+    pub policy: Policy,
+    pub role: Role,
+    pub key: Key,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Question {
+    pub method: String,
+    pub target: String,
+    pub token: Option<String>,
+    pub body: Base64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Reply {
+    pub status: u16,
+    pub length: u64,
+}
+
+impl Demanded {
+    pub(crate) fn connect(&self) -> Result<Channel> {
+        let context = Context::at(SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs());
+        let endpoint =
+            Endpoint { demands: Some((&self.policy, self.role, &context)), ..Endpoint::new(&self.key) };
+        Ok(endpoint.connect(TcpStream::connect_timeout(&self.address, CONNECT_TIMEOUT)?)?)
+    }
+}
+
+impl Question {
+    pub(crate) fn ask(&self, mut channel: Channel) -> Result<(StatusCode, Vec<u8>)> {
+        channel.finish_within(TIMEOUT);
+        channel.send(self)?;
+        let Reply { status, length } = channel.receive(MAX_REPLY_BYTES)?;
+        ensure!(length <= MAX_ANSWER_BYTES, "the answer is over {} MiB", MAX_ANSWER_BYTES >> 20);
+        let mut answer = vec![0; length as usize];
+        channel.read_exact(&mut answer)?;
+        Ok((StatusCode::from_u16(status)?, answer))
+    }
+}

@@ -1,0 +1,79 @@
+//! The `[control.attested]` table.
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use weir_attest::{Attester, Base64, Claim, Collateral, Key, Nonce, Refusal, Role, files, read_public_key};
+use weir_control::Shown;
+
+use super::schema::Text;
+use super::source::{Checked, Source};
+
+pub(crate) struct Attested {
+    listen: SocketAddr,
+    /// If there is none, whatever the machine has.
+    source: Option<weir_attest::Source>,
+    event_logs: Vec<PathBuf>,
+    collateral: Vec<Base64>,
+    operator: Option<Base64>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Written {
+    listen: Text,
+    tpm: Option<Text>,
+    tsm: Option<Text>,
+    gramine: Option<Text>,
+    #[serde(default)]
+    event_logs: Vec<Text>,
+    #[serde(default)]
+    collateral: Vec<Text>,
+    operator_key_file: Option<Text>,
+}
+
+impl Attested {
+    /// Makes evidence once, so that a source that does not work stops the start.
+    pub(crate) fn open(self, role: Role) -> Result<(TcpListener, Shown)> {
+        let source = self.source.or_else(weir_attest::Source::detect);
+        let mut source =
+            source.context("[control.attested] needs Gramine, configfs-tsm or a TPM, and finds none")?;
+        if let weir_attest::Source::Tpm { event_logs, .. } = &mut source {
+            event_logs.extend(self.event_logs);
+        }
+        let attester = Attester { source, collateral: self.collateral };
+        let trial = Claim { role, nonce: Nonce::fresh(), key: Key::generate().public() };
+        attester.attest(trial).context("[control.attested] cannot make evidence")?;
+        let listener =
+            TcpListener::bind(self.listen).with_context(|| format!("cannot listen on {}", self.listen))?;
+        tracing::info!("attested control API on {}", listener.local_addr()?);
+        Ok((listener, Shown { attester, role, operator: self.operator }))
+    }
+}
+
+pub(super) fn read(source: &Source, written: &Written) -> Checked<Attested> {
+    type Kind = fn(&Path) -> weir_attest::Source;
+    let kinds: [(_, Kind); 3] = [
+        (&written.tpm, weir_attest::Source::tpm),
+        (&written.tsm, |folder| weir_attest::Source::Tsm(folder.into())),
+        (&written.gramine, |folder| weir_attest::Source::Gramine(folder.into())),
+    ];
+    let named: Vec<_> = kinds.into_iter().filter_map(|(text, kind)| Some((text.as_ref()?, kind))).collect();
+    if let [_, (second, _), ..] = named[..] {
+        return Err(source.error(second, "give only one of `tpm`, `tsm` and `gramine`"));
+    }
+    let file = |name: &Text, parse: fn(&[u8]) -> Result<Base64, Refusal>| {
+        files::read_as(&source.path(name), parse).map_err(|cause| source.error(name, cause))
+    };
+    let collateral =
+        |name| file(name, |bytes| Collateral::default().add(bytes).map(|()| Base64(bytes.into())));
+    Ok(Attested {
+        listen: super::control::address(source, &written.listen)?,
+        source: named.first().map(|(text, kind)| kind(&source.path(text))),
+        event_logs: written.event_logs.iter().map(|name| source.path(name)).collect(),
+        collateral: written.collateral.iter().map(collateral).collect::<Checked<_>>()?,
+        operator: written.operator_key_file.as_ref().map(|name| file(name, read_public_key)).transpose()?,
+    })
+}
