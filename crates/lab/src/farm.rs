@@ -65,6 +65,11 @@ impl Farm {
         Ok((gate, grantors))
     }
 
+    /// That of a grantor's link.
+    pub fn network(index: u8) -> Network {
+        Network::numbered(FIRST_NETWORK + index)
+    }
+
     /// What the gate's log calls a grantor.
     pub fn name(&self, index: usize) -> String {
         format!("grantor {} ", self.config.tenants[0].grantors[index].address)
@@ -72,7 +77,7 @@ impl Farm {
 }
 
 fn attach(site: &Site, index: u8) -> Result<Link> {
-    let (network, name) = (Network::numbered(FIRST_NETWORK + index), format!("grantor{index}"));
+    let (network, name) = (Farm::network(index), format!("grantor{index}"));
     let link = Link::new(network, (&site.narrow.far.host, &name), (&Host::new(&name)?, "eth0"))?;
     link.far.host.route(Network::ALL, link.near.address)?;
     [&site.back, &site.narrow].iter().try_for_each(|hop| hop.near.host.route(network, hop.far.address))?;

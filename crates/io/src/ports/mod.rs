@@ -18,7 +18,7 @@ use std::{fmt, io};
 use claim::Claim;
 use failsafe::{Board, Takeover, Watch};
 pub use failsafe::{
-    Diverted, Failsafe, Health, Launcher, OnFailure, PortStatus, Status, detach, set_bypass, status,
+    Diverted, Failsafe, Health, Launcher, OnFailure, PortStatus, Status, detach, find, set_bypass, status,
 };
 use interface::Interface;
 pub use packet::{Tap, guard};

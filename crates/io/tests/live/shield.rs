@@ -2,12 +2,12 @@
 
 use std::net::UdpSocket;
 
-use weir_io::ports::{Mode, Ports, Steering};
+use weir_io::ports::{Mode, Ports, Steering, set_bypass};
 
 use crate::namespace::{index, ip, isolated};
 use crate::packets::udp;
 use crate::rig::{self, PATIENCE, TENANT, TENANT_V6, TUNNEL_PORT};
-use crate::router::{reactions, route, rules_and_routes};
+use crate::router::{forwarded, names, reactions, route, rules_and_routes};
 
 crate::in_both_modes!(
     the_kernel_leaves_steered_packets_alone_until_the_gate_stops,
@@ -48,6 +48,28 @@ fn a_killed_gates_rules_are_removed(mode: Mode) {
     assert!(!rules_and_routes().contains("198.19.7.0"));
     drop(gate);
     assert_eq!(rules_and_routes(), before);
+}
+
+#[test]
+fn the_first_prefix_of_an_ip_version_is_shielded_at_once() {
+    isolated(|| {
+        route("");
+        let all = Steering { endpoints: Vec::new(), ..rig::steering() };
+        let only_v4 = Steering { prefixes: all.prefixes[..1].into(), ..all.clone() };
+        let (mut ports, _workers) =
+            Ports::open(&rig::specs(), &rig::options(Mode::Packet, None), &only_v4).unwrap();
+        assert_eq!(forwarded(), 1);
+        // The guardian's repair comes twice a second, so it could hide the fault in one round.
+        for _ in 0..3 {
+            ports.set_prefixes(&all.prefixes).unwrap();
+            assert_eq!(forwarded(), 0);
+            ports.set_prefixes(&[]).unwrap();
+            assert_eq!(forwarded(), 2);
+        }
+        set_bypass(&names(), true).unwrap();
+        ports.set_prefixes(&all.prefixes).unwrap();
+        assert_eq!(forwarded(), 2);
+    });
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! `weir run`: a thread for each worker, helpers for routes, policies and the API, and the caller's for the rest.
 
 pub mod enclave;
+mod ends;
 mod errands;
 mod log;
 mod outbound;
@@ -10,18 +11,18 @@ mod runner;
 mod signals;
 mod snapshot;
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, ScopedJoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use arc_swap::ArcSwap;
+pub(crate) use ends::steering;
 pub(crate) use log::log_change;
 pub(crate) use policies::{Policies, Starter, Succession};
 use routing::Routing;
-pub(crate) use routing::own_addresses;
 pub(crate) use routing::{Inspector, Targets};
 use runner::Runner;
 pub(crate) use runner::pin;
@@ -29,11 +30,9 @@ use serde::Serialize;
 use signals::Signals;
 use snapshot::Snapshot;
 use weir_control::Server;
-use weir_engine::{
-    Counters, FlowTable, Governors, Network, Plan, Programs, Role, Settings, TunnelSettings, Vouched, Worker,
-};
-use weir_io::ports::{self, Endpoint, Health, Options, Ports, Steering, Tap, Waker, WorkerIo};
-use weir_wire::{Address, Family, Time};
+use weir_engine::{Counters, FlowTable, Governors, Network, Plan, Programs, Role, Settings, Vouched, Worker};
+use weir_io::ports::{self, Health, Options, Ports, Tap, Waker, WorkerIo};
+use weir_wire::Time;
 
 use crate::config::Config;
 use crate::control::{Claim, Control, Node, SetLogLevel, Start, Tenants};
@@ -43,6 +42,11 @@ use crate::{Diverted, Tally, keys};
 
 /// Events beyond this many are lost. A worker repeats those that matter.
 const MAX_EVENTS: usize = 16_384;
+/// How long a worker may take to stop.
+const STOP_PATIENCE: Duration = Duration::from_secs(3);
+
+/// Ends the process with a failure, since a thread that hangs cannot be joined.
+pub type Abandon<'a> = &'a dyn Fn(&str) -> Infallible;
 
 /// What the daemon did, when it has stopped.
 #[derive(Serialize)]
@@ -87,7 +91,7 @@ pub(crate) struct Shared {
 struct StopOnDrop<'a>(&'a AtomicBool);
 
 /// Runs until `SIGTERM` or `SIGINT`. `SIGHUP` reloads the configuration.
-pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
+pub fn run(config: Config, set_log_level: SetLogLevel, abandon: Abandon) -> Result<Summary> {
     let signals = Signals::register()?;
     check_memory(&config.settings)?;
     let mut snapshot = Snapshot::beside(&config.control.state);
@@ -96,7 +100,8 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
     let (needs, targets, tenants) = (Needs::of(&config), Targets::of(&config), Tenants::new(&config));
     let Config { path, mut settings, network, .. } = config;
     let mirror = targets.open_mirror(network.route_table)?;
-    let steering = steering(&mut settings, own_addresses(&mirror))?;
+    let (steering, warnings) = steering(&mut settings, &mirror, &network.ports)?;
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let workers = network.workers.map_or_else(|| ports::default_workers(&network.ports, network.mode), Ok)?;
     let held_frames = settings.queued_frames as usize
         + Worker::EXTRA_FRAMES
@@ -152,7 +157,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel) -> Result<Summary> {
     let (control, server) = claim.attach(node);
     let (following, following_ports, shared) = (&mut routing, &mut ports, &control.node.shared);
     let asked = &signals.asked_to_stop;
-    let counters = serve(&control, server, runners, tap, &signals, &snapshot, move || {
+    let counters = serve(&control, server, runners, tap, (&signals, abandon), &snapshot, move || {
         following.follow(shared, following_ports, &event_receiver, inspections)?;
         following.leave(asked.load(Relaxed));
         Ok(())
@@ -194,7 +199,7 @@ fn serve(
     server: Server,
     mut runners: Vec<Runner>,
     tap: Option<Tap>,
-    signals: &Signals,
+    (signals, abandon): (&Signals, Abandon),
     snapshot: &Snapshot,
     follow_routes: impl FnOnce() -> Result<()> + Send,
 ) -> Result<Counters> {
@@ -237,8 +242,11 @@ fn serve(
         manager.stopping();
         shared.wakers.iter().for_each(Waker::wake);
         helpers.iter().flatten().for_each(|helper| helper.thread().unpark());
-        let stopped: Vec<_> = runners.into_iter().map(join).collect();
+        let (stopped, hung) = join_in_time(runners);
         snapshot.save(shared.now(), stopped.iter().flatten().map(|stopped| &stopped.worker));
+        if let Some(index) = hung {
+            match abandon(&format!("worker {index} is hung and does not stop, so its flows are not saved")) {}
+        }
         helpers.into_iter().try_for_each(join)?;
         stopped.into_iter().try_fold(policies.abandon(), |mut sum, stopped| {
             sum += &stopped?.into_counters();
@@ -262,57 +270,21 @@ fn spawn<'scope, T: Send + 'scope>(
     handle.context("cannot start a thread")
 }
 
+/// The results of the threads that end in time, and the index of the first that does not.
+fn join_in_time<T>(handles: Vec<Result<ScopedJoinHandle<Result<T>>>>) -> (Vec<Result<T>>, Option<usize>) {
+    let is_running =
+        |handle: &Result<ScopedJoinHandle<_>>| handle.as_ref().is_ok_and(|handle| !handle.is_finished());
+    let deadline = Instant::now() + STOP_PATIENCE;
+    while handles.iter().any(is_running) && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(1));
+    }
+    let (running, ended): (Vec<_>, Vec<_>) =
+        handles.into_iter().enumerate().partition(|(_, handle)| is_running(handle));
+    (ended.into_iter().map(|(_, handle)| join(handle)).collect(), running.first().map(|&(index, _)| index))
+}
+
 fn join<T>(handle: Result<ScopedJoinHandle<Result<T>>>) -> Result<T> {
     handle?.join().map_err(|_| anyhow!("a thread has crashed"))?
-}
-
-/// Also settles the gate's end of each tunnel that does not name it.
-pub(crate) fn steering(settings: &mut Settings, own: Vec<Address>) -> Result<Steering> {
-    let mut endpoints = Vec::new();
-    // A grantor can have the same file as its peers, and serves the tunnels that end at its own addresses.
-    let is_own = |tunnel: &&mut TunnelSettings| settings.role == Role::Gate || own.contains(&tunnel.grantor);
-    for tenant in settings.tenants.iter().filter(|_| settings.role == Role::Grantor) {
-        let addresses: Vec<_> =
-            tenant.grantors.iter().map(|to| settings.tunnels[to.tunnel].grantor).collect();
-        let listed = addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(" or ");
-        ensure!(
-            addresses.iter().any(|address| own.contains(address)),
-            "{listed} is this end of a tunnel, but no interface here has that address"
-        );
-    }
-    for tunnel in settings.tunnels.iter_mut().filter(is_own) {
-        let address = match tunnel.own_end(settings.role) {
-            Some(address) => address,
-            None => *tunnel.gate.insert(source_toward(tunnel.grantor)?),
-        };
-        ensure!(
-            own.contains(&address),
-            "{address} is this end of a tunnel, but no interface here has that address"
-        );
-        endpoints.push(Endpoint {
-            address,
-            udp_port: tunnel.port,
-            ipip: tunnel.ipip && settings.role == Role::Grantor,
-        });
-    }
-    let protected = settings.tenants.iter().filter(|_| settings.role == Role::Gate);
-    Ok(Steering { prefixes: protected.flat_map(|tenant| tenant.prefixes.clone()).collect(), endpoints, own })
-}
-
-/// Asks the kernel which address it would send from. Connecting a UDP socket sends nothing.
-fn source_toward(grantor: Address) -> Result<Address> {
-    let any: IpAddr = if grantor.family == Family::V4 {
-        Ipv4Addr::UNSPECIFIED.into()
-    } else {
-        Ipv6Addr::UNSPECIFIED.into()
-    };
-    let chosen = UdpSocket::bind((any, 0)).and_then(|socket| {
-        socket.connect((IpAddr::from(grantor), weir_wire::tunnel::DEFAULT_PORT))?;
-        socket.local_addr()
-    });
-    let advice =
-        || format!("no route leads to grantor {grantor}: add one, or give this gate's address as `source`");
-    Ok(chosen.with_context(advice)?.ip().into())
 }
 
 impl Drop for StopOnDrop<'_> {

@@ -143,10 +143,15 @@ fn judge_start(Config { settings, network, .. }: &mut Config, report: &mut Repor
         }
     }
     if !settings.tunnels.is_empty() {
-        let own = Mirror::open_watching(network.route_table, Vec::new())
-            .map(|mirror| daemon::own_addresses(&mirror));
-        match own.map_err(Into::into).and_then(|own| daemon::steering(settings, own)) {
-            Ok(_) => report.ok("tunnels", "each has an address of this machine as its end"),
+        let mirror = Mirror::open_watching(network.route_table, Vec::new());
+        match mirror
+            .map_err(Into::into)
+            .and_then(|mirror| daemon::steering(settings, &mirror, &network.ports))
+        {
+            Ok((_, warnings)) => {
+                report.ok("tunnels", "each has an address of this machine as its end");
+                warnings.iter().for_each(|warning| report.relay(Level::Warning, "tunnels", warning));
+            }
             Err(error) => report.relay(Level::Failure, "tunnels", error),
         }
     }

@@ -73,13 +73,19 @@ pub(super) fn run(command: Command, json: bool) -> Result<ExitCode> {
 }
 
 impl Interfaces {
+    /// A configured interface that is gone must not keep an operator from the others.
     fn names(&self) -> Result<Vec<String>> {
-        if self.names.is_empty() {
-            weir_node::config::interfaces(&self.config)
-                .context("name the interfaces, or give a readable --config")
-        } else {
-            Ok(self.names.clone())
+        if !self.names.is_empty() {
+            return Ok(self.names.clone());
         }
+        let configured = weir_node::config::interfaces(&self.config)
+            .context("name the interfaces, or give a readable --config")?;
+        let found = ports::find(&configured)?;
+        if found.iter().all(Result::is_err) {
+            // The command then refuses them.
+            return Ok(configured);
+        }
+        Ok(found.into_iter().filter_map(|name| name.inspect_err(output::warn).ok()).collect())
     }
 }
 

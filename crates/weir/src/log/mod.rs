@@ -24,7 +24,7 @@ pub(crate) struct Args {
 /// Dropping it writes what is left, unless nobody reads it.
 pub(crate) struct Log {
     format: Format,
-    _writer: queue::Writer,
+    writer: queue::Writer,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -52,7 +52,14 @@ impl Log {
         }
         // This fails only without a log, and the log lasts as long as the process.
         let set_level = Box::new(move |new| level.reload(new).unwrap_or_default());
-        Ok((Self { format, _writer: writer }, set_level))
+        Ok((Self { format, writer }, set_level))
+    }
+
+    /// Ends the process with status 1, and with `cause` as the last line.
+    pub(crate) fn abandon(&self, cause: &str) -> ! {
+        tracing::error!("{cause}");
+        self.writer.close();
+        std::process::exit(1)
     }
 
     /// What makes a child process log in the same way.

@@ -87,6 +87,13 @@ impl Write for &Queue {
 
 impl Drop for Writer {
     fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl Writer {
+    /// Writes what is left, unless nobody reads it.
+    pub(super) fn close(&self) {
         self.shared.closing.store(true, SeqCst);
         self.thread.unpark();
         self.ended.recv_timeout(PATIENCE).ok();

@@ -6,7 +6,8 @@ use std::ops::Add;
 use std::sync::Arc;
 
 use super::{Board, Diverted, Mark, OnFailure};
-use crate::netlink::links::Device;
+use crate::netlink::connection::Connection;
+use crate::netlink::links::{self, Device};
 use crate::ports::claim::Claim;
 use crate::ports::interface::{self, Interface};
 use crate::ports::packet::rules::Rules;
@@ -27,6 +28,12 @@ pub struct PortStatus {
     pub on_failure: OnFailure,
     /// The mode of the gate, running or not, that has its program or rules here.
     pub mode: Option<&'static str>,
+}
+
+/// Each name, or why no gate can be on an interface of that name.
+pub fn find(names: &[String]) -> Result<Vec<Result<String, Error>>, Error> {
+    let found = interface::look_up(&specs(names))?;
+    Ok(found.into_iter().map(|port| Ok(port?.name().into())).collect())
 }
 
 /// Needs no privilege and changes nothing.
@@ -80,7 +87,8 @@ pub fn detach(names: &[String]) -> Result<(), Error> {
         let cleaned = release(&port.device).and_then(|()| Mark::remove(&port.device, |_| true));
         cleaned.map_err(|error| needs_root(&format!("detach from {}", port.name()), &error))?;
     }
-    Ok(())
+    clear_rules_of_vanished()
+        .map_err(|error| needs_root("remove the rules of an interface that is gone", &error))
 }
 
 /// Removes what a gate has left, but not the bypass, which is the operator's. The caller has claimed the port.
@@ -97,9 +105,19 @@ pub(super) fn boards(interfaces: &[Interface]) -> io::Result<Vec<Arc<Board>>> {
 }
 
 fn open(names: &[String]) -> Result<Vec<Interface>, Error> {
-    interface::open(
-        &names.iter().map(|name| PortSpec { name: name.clone(), front: false }).collect::<Vec<_>>(),
-    )
+    interface::open(&specs(names))
+}
+
+fn specs(names: &[String]) -> Vec<PortSpec> {
+    names.iter().map(|name| PortSpec { name: name.clone(), front: false }).collect()
+}
+
+/// Routing rules outlast their interface, and would bind a new one of its name.
+fn clear_rules_of_vanished() -> io::Result<()> {
+    let mut rules = Rules::open()?;
+    let (shielded, present) = (rules.ports()?, links::dump(&mut Connection::open()?)?);
+    let is_left = |port: &u32| !present.contains_key(port) && Claim::try_take(*port).is_ok();
+    shielded.into_iter().filter(is_left).try_for_each(|port| rules.clear(port))
 }
 
 fn needs_root(failed_to: &str, cause: &io::Error) -> Error {

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub(super) use board::{Board, Pulse};
-pub use control::{PortStatus, Status, detach, set_bypass, status};
+pub use control::{PortStatus, Status, detach, find, set_bypass, status};
 pub(super) use marks::{Mark, Marks, ProgramIds};
 pub(super) use takeover::Takeover;
 pub use watch::Health;

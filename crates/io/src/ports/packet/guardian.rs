@@ -15,6 +15,7 @@ use super::rules::{self, Rules};
 use crate::netlink::connection::Connection;
 use crate::netlink::links;
 use crate::ports::failsafe::{Board, Marks};
+use crate::ports::interface::Interface;
 use crate::ports::{Error, Launcher, OnFailure};
 use crate::sys;
 
@@ -47,7 +48,8 @@ struct Duty {
 /// The whole work of a guardian process. Its standard input is the board, and its standard output the pipe.
 pub fn guard() -> Result<(), Error> {
     // A service manager sends these to all that a dead daemon leaves behind, just when there is work to do.
-    [libc::SIGTERM, libc::SIGINT, libc::SIGHUP].into_iter().for_each(sys::ignore_signal);
+    // Its watchdog sends the last.
+    [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGABRT].into_iter().for_each(sys::ignore_signal);
     let stand = || {
         let board = File::from(io::stdin().as_fd().try_clone_to_owned()?);
         if board.metadata()?.len() != Board::BYTES as u64 {
@@ -66,6 +68,22 @@ impl Guardian {
         let post = launcher.map_or_else(|| Post::thread(board), |launcher| Post::process(launcher, file));
         let post = post.map_err(|error| Error::system("start the guardian", &error))?;
         Ok(Self { board: board.clone(), post: Some(post) })
+    }
+
+    /// Extends a raised shield to new entrances now, since the next repair would leave packets forwarded twice.
+    pub(super) fn raise_new_entrances(&self, interfaces: &[Interface]) -> io::Result<()> {
+        let mut rules = Rules::open()?;
+        for (place, port) in self.board.interfaces().enumerate() {
+            let is_guarded = |known: &Interface| known.index() == port && !known.marks().bypass;
+            if interfaces.iter().any(is_guarded) && !self.board.is_left_to_kernel(place) {
+                rules.set_raised(port, true)?;
+                // The guardian may have lowered it meanwhile.
+                if self.board.is_left_to_kernel(place) {
+                    rules.set_raised(port, false)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// By now the daemon may have given up the capabilities that a new process would have to inherit.

@@ -99,7 +99,8 @@ impl Backend {
         interfaces: &[Interface],
     ) -> Result<(), Error> {
         self.tables.set_prefixes(prefixes.clone());
-        self.shield.set_prefixes(interfaces, &prefixes)
+        self.shield.set_prefixes(interfaces, &prefixes)?;
+        self.guardian.raise_new_entrances(interfaces).map_err(rules::failed)
     }
 
     pub(super) fn drops(&self) -> u64 {

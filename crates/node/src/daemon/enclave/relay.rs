@@ -17,7 +17,7 @@ use weir_wire::Address;
 
 use super::NAP;
 use crate::config::Config;
-use crate::daemon::routing::{Routing, Targets, own_addresses};
+use crate::daemon::routing::{Routing, Targets};
 use crate::daemon::signals::Signals;
 use crate::daemon::{runner, steering};
 use crate::service::{Manager, Needs};
@@ -54,7 +54,8 @@ pub fn relay(config: Config, rings: &Path, command: &mut Command) -> Result<Rela
     let mut enclave = Enclave::start(command, rings)?;
     let Config { mut settings, network, .. } = config;
     let mirror = targets.open_mirror(network.route_table)?;
-    let steering = steering(&mut settings, own_addresses(&mirror))?;
+    let (steering, warnings) = steering(&mut settings, &mirror, &network.ports)?;
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let mut routing = Routing::new(mirror, &network, targets, Default::default())?;
     tell(&memory, &routing);
     let began = Instant::now();

@@ -48,7 +48,7 @@ pub(super) struct Routing {
     report: Arc<Report>,
 }
 
-pub(crate) fn own_addresses(mirror: &Mirror) -> Vec<Address> {
+pub(super) fn own_addresses(mirror: &Mirror) -> Vec<Address> {
     mirror.links().flat_map(|link| link.addresses.iter().copied()).collect()
 }
 

@@ -2,18 +2,21 @@
 //!
 //! The gate admits only the web here, so datagrams arrive only if they go past it.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::Path;
+use std::sync::mpsc;
 use std::time::Duration;
 use std::{fs, thread};
 
+use nix::sys::ptrace;
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
-use weir_lab::config::{Enforcement, Io, OnFailure};
-use weir_lab::{Daemon, Design, Family, Network, Process, WebServer};
+use weir_lab::config::{Enforcement, Grant, Io, OnFailure, Policy};
+use weir_lab::{Address, Daemon, Design, Family, Host, Link, Network, Process, WebServer};
 
 use super::eventually;
 use super::forwarding::with_each_io;
@@ -96,6 +99,34 @@ fn assert_logs_count(rig: &Rig, gate: &mut Daemon, when: &str, count: &str) {
     if rig.site.design.io == Io::AfXdp {
         gate.process.wait_for(&["reached no worker", when, count]).unwrap();
     }
+}
+
+fn read_proc(path: String) -> String {
+    fs::read_to_string(Path::new("/proc").join(path)).unwrap()
+}
+
+fn guardian(gate: &Daemon) -> Pid {
+    let children = read_proc(format!("{0}/task/{0}/children", gate.process.id()));
+    let find =
+        || children.split_whitespace().find(|id| read_proc(format!("{id}/cmdline")).contains("guardian"));
+    eventually("the guardian shows its arguments", || find().is_some());
+    Pid::from_raw(find().unwrap().parse().unwrap())
+}
+
+/// Stops one thread as a debugger does, for as long as its process lives.
+fn freeze_thread(gate: &Daemon, name: &str) {
+    let process = gate.process.id();
+    let tasks = fs::read_dir(format!("/proc/{process}/task")).unwrap();
+    let mut ids = tasks.map(|task| task.unwrap().file_name().into_string().unwrap());
+    let id = ids.find(|id| read_proc(format!("{process}/task/{id}/comm")).trim() == name).unwrap();
+    let (id, (frozen, has_frozen)) = (Pid::from_raw(id.parse().unwrap()), mpsc::channel());
+    thread::spawn(move || {
+        ptrace::seize(id, ptrace::Options::empty()).and_then(|()| ptrace::interrupt(id)).unwrap();
+        while let Ok(WaitStatus::PtraceEvent(..)) = waitpid(id, Some(WaitPidFlag::__WALL)) {
+            frozen.send(()).ok();
+        }
+    });
+    has_frozen.recv().unwrap();
 }
 
 fn ctl(rig: &Rig, command: &str) -> anyhow::Result<Value> {
@@ -253,10 +284,7 @@ fn a_gate_whose_guardian_is_killed_says_so_and_goes_on() {
     let _turn = super::share_turn();
     let rig = &Rig::new(Design { io: Io::AfPacket, ..Design::default() });
     let mut gate = start(rig, OnFailure::Pass);
-    let read = |path: String| fs::read_to_string(Path::new("/proc").join(path)).unwrap();
-    let children = read(format!("{0}/task/{0}/children", gate.process.id()));
-    let guardian = children.split_whitespace().find(|id| read(format!("{id}/cmdline")).contains("guardian"));
-    kill(Pid::from_raw(guardian.unwrap().parse().unwrap()), Signal::SIGKILL).unwrap();
+    kill(guardian(&gate), Signal::SIGKILL).unwrap();
     gate.process.wait_for(&["the guardian has ended"]).unwrap();
     ctl(rig, "bypass on").unwrap();
     assert_passes(rig);
@@ -267,4 +295,85 @@ fn a_gate_whose_guardian_is_killed_says_so_and_goes_on() {
     assert_blocks(rig);
     ctl(rig, "bypass on").unwrap();
     assert_passes(rig);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_guardian_outlasts_a_watchdogs_signal_to_all_of_the_service() {
+    let _turn = super::share_turn();
+    let rig = &Rig::new(Design { io: Io::AfPacket, ..Design::default() });
+    let gate = start(rig, OnFailure::Pass);
+    let guardian = guardian(&gate);
+    eventually("the guardian has started", || {
+        let status = read_proc(format!("{guardian}/status"));
+        let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:")).unwrap();
+        u64::from_str_radix(ignored.trim(), 16).unwrap() >> (Signal::SIGABRT as i32 - 1) & 1 == 1
+    });
+    kill(guardian, Signal::SIGABRT).unwrap();
+    drop(gate);
+    assert_passes(rig);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_gate_with_a_hung_worker_still_stops_and_saves_the_other_flows() {
+    const FLOWS: u64 = 40;
+    with_each_io(Design::default(), |rig| {
+        let start = || {
+            let defence = rig.defend_with(|config| {
+                config.network.workers = Some(2);
+                config.tenants[0].policy = Policy::Entries(vec![Grant::for_all(1_000_000)]);
+            });
+            defence.gate
+        };
+        let flows = |gate: &Daemon| gate.call("GET /v1/flows", None).unwrap()["total"].as_u64().unwrap();
+        let (gate, mut crowd) = (start(), rig.site.add_crowd().unwrap());
+        let (strangers, to) = (crowd.strangers(FLOWS as u32).unwrap(), rig.site.server_address());
+        let send = |from: &Address| {
+            UdpSocket::bind(from.socket(Family::V4, 0))?.send_to(&[], to.socket(Family::V4, 9))
+        };
+        eventually("all flows are known", || {
+            crowd.host.enter(|| Ok(strangers.iter().try_for_each(|from| send(from).map(drop))?)).unwrap();
+            flows(&gate) == FLOWS
+        });
+
+        freeze_thread(&gate, "worker-1");
+        let failure = gate.stop().unwrap_err().to_string();
+        assert!(failure.contains("exit status: 1") && failure.contains("worker 1 is hung"), "{failure}");
+        assert!((1..FLOWS).contains(&flows(&start())));
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn bypass_and_detach_act_on_the_configured_interfaces_that_are_left() {
+    with_each_io(Design::default(), |rig| {
+        let (host, peer) = (rig.site.gate(), Host::new("peer").unwrap());
+        let _peering = Link::new(Network::numbered(10), (&peer, "eth0"), (host, "peering")).unwrap();
+        drop(rig.defend_with(|config| {
+            config.network.on_failure = Some(OnFailure::Drop);
+            config.network.front.insert(0, "peering".into());
+        }));
+        host.run("ip link delete dev peering").unwrap();
+        assert_blocks(rig);
+
+        let mut bypass = host.command(WEIR);
+        let output =
+            bypass.args(["ctl", "bypass", "on", "--config"]).arg(host.path("weir.toml")).output().unwrap();
+        let warning = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            output.status.success() && warning.contains("warning: there is no interface `peering`"),
+            "{warning}"
+        );
+        assert_passes(rig);
+        ctl(rig, "bypass off").unwrap();
+        assert_blocks(rig);
+        assert!(
+            host.run(&format!("{WEIR} ctl detach front peering")).is_err(),
+            "a name that is given must exist"
+        );
+        ctl(rig, "detach").unwrap();
+        assert_passes(rig);
+        assert!(!host.run("ip rule").unwrap().contains("iif"));
+    });
 }

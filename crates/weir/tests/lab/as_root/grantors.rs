@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use weir_lab::config::{Delivery, Enforcement, Grant, Policy};
 use weir_lab::{Crowd, Daemon, Design, Family, Farm, Site};
 
-use super::{eventually, share_turn};
+use super::{eventually, share_turn, side_by_side};
 use crate::WEIR;
 
 /// The router adds to this port the number, from 1, of the grantor that a datagram comes from.
@@ -193,4 +193,27 @@ fn a_gate_whose_grantor_has_never_answered_decides_by_its_own_entries_until_it_d
     let _grantor = rig.farm.start_grantor(0).unwrap();
     rig.await_news(&mut gate, started, 0, "answers");
     assert_eq!(rig.spread(&[offered], 2), [1]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_gate_starts_without_a_route_to_its_grantor_and_uses_it_once_there_is_one() {
+    side_by_side(Family::BOTH, |family| {
+        let mut rig = Rig::new(tunnel(Delivery::Udp, family), &[1], offer());
+        let (flow, host) = ([rig.stranger()], rig.site.gate());
+        host.run_for_both(|family| {
+            format!("ip route replace unreachable {}", Farm::network(0).prefix(family))
+        })
+        .unwrap();
+        let _grantor = rig.farm.start_grantor(0).unwrap();
+        let (started, mut gate) = (Instant::now(), rig.farm.start_gate().unwrap());
+        let back = rig.site.back.near.address.ip(family);
+        gate.process.wait_for(&["WARN", "no route leads to grantor", &format!("starts at {back};")]).unwrap();
+        rig.await_news(&mut gate, started, 0, "is silent");
+        assert_eq!(rig.spread(&flow, 1), [BY_GATE]);
+
+        host.route(Farm::network(0), rig.site.back.far.address).unwrap();
+        rig.await_news(&mut gate, started, 0, "answers");
+        assert_eq!(rig.spread(&flow, 2), [1]);
+    });
 }
