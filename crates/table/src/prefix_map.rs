@@ -38,6 +38,15 @@ impl PrefixMap {
         };
         (value != ABSENT).then_some(value)
     }
+
+    /// Makes the next look-ups of these addresses quicker in a large map.
+    pub fn warm(&self, addresses: impl Iterator<Item = Address> + Clone) {
+        let of = |family| {
+            addresses.clone().filter(move |address| address.family == family).map(|address| address.bits)
+        };
+        self.v4.warm(of(Family::V4).map(narrow));
+        self.v6.warm(of(Family::V6));
+    }
 }
 
 impl Default for PrefixMap {

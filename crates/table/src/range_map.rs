@@ -6,6 +6,8 @@
 
 use std::hint::select_unpredictable;
 
+use crate::prefetch;
+
 /// The most boundaries that a bucket holds without a node of its own.
 const WINDOW: usize = 8;
 /// Marks a slot that names a node. Any other slot counts the boundaries before its bucket.
@@ -66,6 +68,22 @@ impl<K: Key> RangeMap<K> {
         let before = if self.slots.is_empty() { 0 } else { self.descend(key) };
         let window = self.boundaries[before..].first_chunk().expect("the boundaries are padded");
         self.values[before + key.passed(window)]
+    }
+
+    /// Starts to load what [`Self::get`] will read. Each step is a loop of its own, so that its misses overlap.
+    pub(crate) fn warm(&self, keys: impl Iterator<Item = K> + Clone) {
+        if self.slots.is_empty() {
+            return;
+        }
+        keys.clone()
+            .for_each(|key| prefetch(&self.slots[self.root.first_slot as usize + self.root.bucket(key)]));
+        for before in keys.map(|key| self.descend(key)) {
+            // A window can span two cache lines.
+            for at in [before, before + WINDOW - 1] {
+                prefetch(&self.boundaries[at]);
+                prefetch(&self.values[at]);
+            }
+        }
     }
 
     #[inline]

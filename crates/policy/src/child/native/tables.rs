@@ -76,13 +76,11 @@ impl Search {
 }
 
 impl Loader {
-    /// Makes the look-ups that the last questions needed for the next ones. In a tight loop their cache misses
+    /// Prepares the look-ups that the last questions needed for the next ones. In a tight loop their cache misses
     /// overlap; between calls into Lua each would be waited for.
     pub(super) fn warm(&self, questions: &[Question]) {
         for search in self.large.borrow().iter().filter(|search| search.used.take()) {
-            for question in questions {
-                std::hint::black_box(search.get(&question.headers));
-            }
+            search.map.warm(questions.iter().map(|question| (search.pick)(&question.headers)));
         }
     }
 
