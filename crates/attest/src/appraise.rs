@@ -31,6 +31,8 @@ pub struct Appraisal {
     pub matched: Option<String>,
     /// For SGX and TDX.
     pub tcb: Option<Tcb>,
+    /// The SHA-256 of a TPM's endorsement key, if the channel or a certificate gave it.
+    pub tpm_id: Option<Hex>,
 }
 
 impl Context {
@@ -72,6 +74,8 @@ impl Policy {
         nonce: Option<&Hex>,
         context: &Context,
     ) -> Result<Appraisal, Refusal> {
+        // Padding would match it.
+        Reason::Malformed.unless(nonce.is_none_or(|nonce| !is_zero(nonce)), "the nonce is empty or zero")?;
         let genuine = self.authenticate(report, context)?;
         let fresh = nonce.is_none_or(|nonce| carries(&genuine.facts.data, nonce));
         Reason::StaleNonce.unless(fresh, "the report carries other data than the nonce")?;
@@ -80,8 +84,13 @@ impl Policy {
 
     /// Signatures, roots and the state of the platform.
     fn authenticate(&self, report: &Report, context: &Context) -> Result<Appraisal, Refusal> {
+        let mut tpm_id = None;
         let (level, tcb) = match report {
-            Report::Tpm(quote) => (quote.verify(self, context)?, None),
+            Report::Tpm(quote) => {
+                let level;
+                (level, tpm_id) = quote.verify(self, context)?;
+                (level, None)
+            }
             Report::Snp(bytes) => {
                 snp::Report::parse(bytes)?.verify(self, context).map(|()| (Level::Cvm, None))?
             }
@@ -92,7 +101,7 @@ impl Policy {
                 (Level::Cvm, Some(intel::Quote::parse(bytes, Kind::Tdx)?.verify(self, context)?))
             }
         };
-        Ok(Appraisal { level, facts: report.facts()?, matched: None, tcb })
+        Ok(Appraisal { level, facts: report.facts()?, matched: None, tcb, tpm_id })
     }
 
     /// Measurements and the level.
@@ -107,7 +116,7 @@ impl Policy {
             appraisal.level != Level::Simulated || lowest == Level::Simulated,
             format_args!("nothing shows that a hardware TPM made this, and the lowest level is {lowest}"),
         )?;
-        if let Some(entry) = self.find_allowed(&appraisal.facts, report, role)? {
+        if let Some(entry) = self.find_allowed(&appraisal, report, role)? {
             appraisal.matched = Some(entry.name.clone());
             if entry.is_appliance() && appraisal.level == Level::TpmHost {
                 appraisal.level = Level::TpmAppliance;

@@ -33,6 +33,7 @@ named! {
         WrongKey = "wrong_key",
         StaleNonce = "stale_nonce",
         UnknownMeasurement = "unknown_measurement",
+        UnknownTpm = "unknown_tpm",
         UnknownFirmware = "unknown_firmware",
         ForeignBoot = "foreign_boot",
         AddedCommandLine = "added_command_line",

@@ -52,6 +52,9 @@ pub struct Facts {
     pub data: Hex,
     /// By the names that a policy uses.
     pub measurements: BTreeMap<String, Hex>,
+    /// For SEV-SNP, by a policy's names: the lower of each version now and at launch.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub versions: BTreeMap<String, u8>,
 }
 
 impl Evidence {
@@ -150,13 +153,23 @@ pub(crate) type Field = (&'static str, usize, usize);
 impl Facts {
     pub fn of_pcrs(data: &[u8], values: &tpm::PcrValues) -> Self {
         let measurements = values.iter().map(|(index, value)| (format!("pcr{index}"), value.clone()));
-        Self { kind: Kind::Tpm, data: data.into(), measurements: measurements.collect() }
+        Self {
+            kind: Kind::Tpm,
+            data: data.into(),
+            measurements: measurements.collect(),
+            versions: BTreeMap::new(),
+        }
     }
 
     /// The report's length has been checked.
     pub(crate) fn of_fields(kind: Kind, report: &[u8], data_at: usize, fields: &[Field]) -> Self {
         let field = |at, length| Hex::from(&report[at..][..length]);
         let measurements = fields.iter().map(|&(name, at, length)| (name.into(), field(at, length)));
-        Self { kind, data: field(data_at, 64), measurements: measurements.collect() }
+        Self {
+            kind,
+            data: field(data_at, 64),
+            measurements: measurements.collect(),
+            versions: BTreeMap::new(),
+        }
     }
 }

@@ -17,10 +17,12 @@ const ALGORITHM: usize = 0x34;
 const KEY_INFO: usize = 0x48;
 const DATA: usize = 0x50;
 const REPORTED_TCB: usize = 0x180;
+const FAMILY: usize = 0x188;
 const CHIP: usize = 0x1a0;
 const LAUNCH_TCB: usize = 0x1f0;
 const SIGNATURE: usize = 0x2a0;
 
+const TURIN: u8 = 0x1a;
 const MIGRATION_AGENT: u32 = 1 << 18;
 const DEBUG: u32 = 1 << 19;
 
@@ -44,7 +46,15 @@ impl<'a> Report<'a> {
     }
 
     pub(crate) fn facts(&self) -> Facts {
-        Facts::of_fields(Kind::Snp, self.0, DATA, FIELDS)
+        // Before version 3 a report names no family, but Turin's chips have short identifiers.
+        let chip = &self.0[CHIP..][..64];
+        let is_turin =
+            if self.word(0) >= 3 { self.0[FAMILY] >= TURIN } else { is_zero(&chip[8..]) && !is_zero(chip) };
+        let [now, launched] = [REPORTED_TCB, LAUNCH_TCB].map(|at| self.laid_out(at, is_turin));
+        let lower =
+            |(part, (now, launched)): (_, (Option<u8>, _))| Some((format!("snp_{part}"), now.min(launched)?));
+        let versions = PARTS.into_iter().zip(now.into_iter().zip(launched)).filter_map(lower).collect();
+        Facts { versions, ..Facts::of_fields(Kind::Snp, self.0, DATA, FIELDS) }
     }
 
     pub(crate) fn verify(&self, policy: &Policy, context: &Context) -> Result<(), Refusal> {
@@ -98,11 +108,15 @@ impl<'a> Report<'a> {
         found.map(|found| found.0).ok_or_else(|| Reason::WrongCollateral.because(detail))
     }
 
-    /// Turin added the FMC, and moved the other parts.
     fn versions(&self, at: usize, vcek: &Certificate) -> [Option<u8>; 5] {
-        let places = match certified(vcek) {
-            [.., Some(_fmc)] => [Some(1), Some(2), Some(3), Some(7), Some(0)],
-            _ => [Some(0), Some(1), Some(6), Some(7), None],
+        self.laid_out(at, matches!(certified(vcek), [.., Some(_fmc)]))
+    }
+
+    /// Turin added the FMC, and moved the other parts.
+    fn laid_out(&self, at: usize, is_turin: bool) -> [Option<u8>; 5] {
+        let places = match is_turin {
+            true => [Some(1), Some(2), Some(3), Some(7), Some(0)],
+            false => [Some(0), Some(1), Some(6), Some(7), None],
         };
         places.map(|place| place.map(|place| self.0[at + place]))
     }

@@ -19,6 +19,7 @@ use crate::{Reason, Refusal};
 
 /// For the chains of Intel and AMD, whose certificates name no usage. Any that does is not one of theirs.
 pub(crate) const NO_USAGE: KeyUsage = KeyUsage::required_if_present(&[]);
+pub(crate) const ALTERNATIVE_NAME: &[u64] = &[2, 5, 29, 17];
 pub(crate) const END_OF_9999: u64 = 253_402_300_799;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,13 +2,13 @@
 
 use std::io::Read;
 use std::net::{SocketAddr, TcpStream};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use hyper::StatusCode;
 use serde::{Deserialize, Serialize};
 use weir_attest::channel::{Channel, Endpoint};
-use weir_attest::{Attester, Base64, Context, Key, Policy, Role};
+use weir_attest::{Attester, Base64, Collateral, Key, Policy, Role};
 
 use crate::client::{CONNECT_TIMEOUT, MAX_ANSWER_BYTES, TIMEOUT};
 
@@ -51,9 +51,9 @@ pub(crate) struct Reply {
 
 impl Demanded {
     pub(crate) fn connect(&self) -> Result<Channel> {
-        let context = Context::at(SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs());
+        let none = Collateral::default();
         let endpoint =
-            Endpoint { demands: Some((&self.policy, self.role, &context)), ..Endpoint::new(&self.key) };
+            Endpoint { demands: Some((&self.policy, self.role, &none)), ..Endpoint::new(&self.key) };
         Ok(endpoint.connect(TcpStream::connect_timeout(&self.address, CONNECT_TIMEOUT)?)?)
     }
 }

@@ -59,9 +59,9 @@ pub(super) fn appraise(
     tls: &mut Tls,
     policy: &Policy,
     role: Role,
-    context: &Context,
+    context: Context,
 ) -> Result<(Appraisal, Evidence), Error> {
-    let outcome = challenge(tls, policy, role, context.clone());
+    let outcome = challenge(tls, policy, role, context);
     match &outcome {
         Ok(_) => send(tls, &Reply::Accepted)?,
         // The detail would tell the peer what the policy expects. It may also have gone already.
@@ -104,7 +104,7 @@ fn challenge(
     mut context: Context,
 ) -> Result<(Appraisal, Evidence), Error> {
     let (Offer { identity }, secret) = (receive(tls, MAX_SHORT_BYTES)?, random());
-    context.endorsed = identity.map(|identity| identity.check(policy, context.now)).transpose()?;
+    context.endorsed = identity.map(|identity| identity.check(policy, &context)).transpose()?;
     let challenge = match &context.endorsed {
         Some(endorsed) => Reply::Credential(endorsed.wrap(&secret)?),
         None => Reply::Secret(Hex(secret.into())),

@@ -7,12 +7,12 @@ mod tls;
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
 use crate::files::Version;
-use crate::{Appraisal, Attester, Base64, Context, Error, Evidence, Key, Policy, Reason, Role};
+use crate::{Appraisal, Attester, Base64, Collateral, Context, Error, Evidence, Key, Policy, Reason, Role};
 use tls::Tls;
 
 const CALLERS: usize = 8;
@@ -24,7 +24,9 @@ pub struct Endpoint<'a> {
     /// What this end shows if it is asked.
     pub shows: Option<(&'a Attester, Role)>,
     /// What it asks of the other.
-    pub demands: Option<(&'a Policy, Role, &'a Context)>,
+    pub demands: Option<(&'a Policy, Role, &'a Collateral)>,
+    /// Judges expiry at this Unix time, in place of the clock's at each attestation.
+    pub at: Option<u64>,
     /// For the handshake and the attestation together, however slowly the peer sends.
     pub patience: Duration,
 }
@@ -53,7 +55,7 @@ struct Hello {
 impl<'a> Endpoint<'a> {
     /// It neither shows nor demands anything yet.
     pub fn new(key: &'a Key) -> Self {
-        Self { key, shows: None, demands: None, patience: Duration::from_secs(30) }
+        Self { key, shows: None, demands: None, at: None, patience: Duration::from_secs(30) }
     }
 
     pub fn connect(&self, socket: TcpStream) -> Result<Channel, Error> {
@@ -99,7 +101,9 @@ impl<'a> Endpoint<'a> {
                 (true, Some((attester, role)), _) if theirs.demands => {
                     exchange::prove(&mut tls, attester, role, self.key.public())?;
                 }
-                (false, _, Some((policy, role, context))) => {
+                (false, _, Some((policy, role, collateral))) => {
+                    let now = self.at.unwrap_or_else(|| UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+                    let context = Context { collateral: collateral.clone(), ..Context::at(now) };
                     peer.attested = Some(exchange::appraise(&mut tls, policy, role, context)?);
                 }
                 _ => {}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::tpm::{self, appliance};
-use crate::{Facts, Hex, Kind, Policy, Reason, Refusal, Report, Role, intel, snp};
+use crate::{Appraisal, Facts, Hex, Kind, Policy, Reason, Refusal, Report, Role, intel, snp};
 
 /// One thing that may run. It is displayed as a policy's entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +17,8 @@ pub struct Allowed {
     pub measurements: BTreeMap<String, Hex>,
     /// For an appliance: the digests of all programs that the firmware starts, the image's first.
     pub boot: Vec<Hex>,
+    /// The TPMs that may sign, or any. An appliance needs them, since any TPM on another board can be fed its digests.
+    pub tpm_ids: Vec<Hex>,
 }
 
 impl Allowed {
@@ -24,7 +26,14 @@ impl Allowed {
     pub fn exactly(name: &str, role: Option<Role>, facts: &Facts) -> Self {
         let mut measurements = facts.measurements.clone();
         measurements.retain(|name, _| Self::length_of(facts.kind, name).is_some());
-        Self { name: name.into(), kind: facts.kind, role, measurements, boot: Vec::new() }
+        Self {
+            name: name.into(),
+            kind: facts.kind,
+            role,
+            measurements,
+            boot: Vec::new(),
+            tpm_ids: Vec::new(),
+        }
     }
 
     /// Pins a machine's firmware as a report gives it, and what may boot on it.
@@ -53,7 +62,12 @@ impl Allowed {
         Self::fields(kind).into_iter().find(|field| field.0 == name).map(|field| field.1)
     }
 
-    fn check(&self, facts: &Facts, report: &Report) -> Result<(), Refusal> {
+    fn check(&self, Appraisal { facts, tpm_id, .. }: &Appraisal, report: &Report) -> Result<(), Refusal> {
+        if self.is_appliance() || !self.tpm_ids.is_empty() {
+            let id = tpm_id.as_ref().ok_or_else(|| Reason::UnknownTpm.because("nothing names the TPM"))?;
+            Reason::UnknownTpm
+                .unless(self.tpm_ids.contains(id), format_args!("the TPM {id} is not listed"))?;
+        }
         for (name, pinned) in &self.measurements {
             let is_firmware = self.is_appliance() && appliance::FIRMWARE.contains(&name.as_str());
             let reason = if is_firmware { Reason::UnknownFirmware } else { Reason::UnknownMeasurement };
@@ -72,10 +86,11 @@ impl Policy {
     /// Appliances are tried first, since they give the higher level. A refusal speaks of the nearest entry.
     pub(crate) fn find_allowed(
         &self,
-        facts: &Facts,
+        genuine: &Appraisal,
         report: &Report,
         role: Option<Role>,
     ) -> Result<Option<&Allowed>, Refusal> {
+        let facts = &genuine.facts;
         let applies =
             |entry: &&Allowed| entry.kind == facts.kind && entry.role.is_none_or(|own| Some(own) == role);
         let mut entries: Vec<_> = self.allowed.iter().filter(applies).collect();
@@ -86,7 +101,7 @@ impl Policy {
         });
         let mut nearest = None;
         for entry in entries {
-            match entry.check(facts, report) {
+            match entry.check(genuine, report) {
                 Ok(()) => return Ok(Some(entry)),
                 Err(refusal) => nearest.get_or_insert_with(|| refusal.of(weir_text::quote(&entry.name))),
             };
@@ -108,9 +123,11 @@ impl fmt::Display for Allowed {
         // JSON's escapes are TOML's too.
         writeln!(f, "name = {}", serde_json::Value::from(self.name.replace(char::is_control, " ")))?;
         self.role.iter().try_for_each(|role| writeln!(f, "role = \"{role}\""))?;
-        if self.is_appliance() {
-            let digests: String = self.boot.iter().map(|digest| format!("    \"{digest}\",\n")).collect();
-            writeln!(f, "boot = [\n{digests}]")?;
+        for (key, list) in [("tpm_id", &self.tpm_ids), ("boot", &self.boot)] {
+            if !list.is_empty() {
+                let digests: String = list.iter().map(|digest| format!("    \"{digest}\",\n")).collect();
+                writeln!(f, "{key} = [\n{digests}]")?;
+            }
         }
         let names = Self::fields(self.kind);
         let mut pins = names.iter().filter_map(|(name, _)| self.measurements.get_key_value(name));

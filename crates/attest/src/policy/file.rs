@@ -147,29 +147,37 @@ impl Source<'_> {
     fn entry(&self, section: &str, number: usize, table: &Value) -> Checked<Allowed> {
         let (kind, is_appliance) = (section.parse().unwrap_or(Kind::Tpm), section == "appliance");
         let name = format!("{section} entry {number}");
-        let mut entry = Allowed { name, kind, role: None, measurements: [].into(), boot: Vec::new() };
+        let mut entry = Allowed {
+            name,
+            kind,
+            role: None,
+            measurements: [].into(),
+            boot: Vec::new(),
+            tpm_ids: Vec::new(),
+        };
         let fields: Vec<_> = Allowed::fields(kind).into_iter().map(|field| field.0).collect();
         for (key, value) in self.table(table)? {
             match (key.get_ref().as_str(), Allowed::length_of(kind, key.get_ref())) {
                 ("name", _) => entry.name = self.word(value)?,
                 ("role", _) => entry.role = Some(self.word(value)?),
-                ("boot", _) if is_appliance => {
-                    entry.boot =
-                        list(value).iter().map(|item| self.digest(item, 32)).collect::<Checked<_>>()?;
-                }
+                ("boot", _) if is_appliance => entry.boot = self.digests(value)?,
+                ("tpm_id", _) if kind == Kind::Tpm => entry.tpm_ids = self.digests(value)?,
                 (name, Some(length)) => {
                     _ = entry.measurements.insert(name.into(), self.digest(value, length)?)
                 }
                 _ => {
+                    let tpm = if kind == Kind::Tpm { "tpm_id, " } else { "" };
                     let boot = if is_appliance { "boot, " } else { "" };
-                    return Err(self.unknown(&key, format!("name, role, {boot}{}", fields.join(", "))));
+                    return Err(self.unknown(&key, format!("name, role, {boot}{tpm}{}", fields.join(", "))));
                 }
             }
         }
         let lacks = |name: &&str| !entry.measurements.contains_key(*name);
         let missing = match kind {
             _ if is_appliance && entry.boot.is_empty() => Some("boot"),
-            _ if is_appliance => appliance::FIRMWARE.into_iter().find(lacks),
+            _ if is_appliance => {
+                appliance::FIRMWARE.into_iter().find(lacks).or(entry.tpm_ids.is_empty().then_some("tpm_id"))
+            }
             Kind::Tpm => entry.measurements.is_empty().then_some("at least one PCR"),
             _ => Some(fields[0].as_str()).filter(lacks),
         };
@@ -216,6 +224,13 @@ impl Source<'_> {
             return Err(self.error(value, cause));
         }
         Ok(digest)
+    }
+
+    fn digests(&self, value: &Value) -> Checked<Vec<Hex>> {
+        match list(value) {
+            [] => Err(self.error(value, "the list is empty")),
+            items => items.iter().map(|item| self.digest(item, 32)).collect(),
+        }
     }
 
     fn unknown(&self, key: &Spanned<String>, known: impl Display) -> Diagnostic {

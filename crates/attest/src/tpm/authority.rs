@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyUsagePurpose,
+    KeyUsagePurpose, SanType,
 };
 use serde::{Deserialize, Serialize};
 use webpki::KeyUsage;
@@ -13,12 +13,13 @@ use super::{Credential, Endorsed, Tpm, cipher};
 use crate::bytes::{random, sha256};
 use crate::files::Version;
 use crate::key::PublicKey;
-use crate::x509::{self, Certificate, Trust};
+use crate::x509::{self, ALTERNATIVE_NAME, Certificate, Trust};
 use crate::{Base64, Context, Error, Hex, Key, Policy, Reason, Refusal};
 
-/// The subject is all that a certificate says of the TPM.
+/// The subject is all that a certificate says of a TPM that the authority's policy does not list.
 const IN_HARDWARE: &str = "Weir attestation key in a hardware TPM";
 const IN_SOFTWARE: &str = "Weir attestation key in a simulated TPM";
+const TPM_NAME: &str = "urn:weir:tpm:";
 const USAGE: [u64; 5] = [2, 23, 133, 8, 3];
 const ENCODED_USAGE: KeyUsage = KeyUsage::required(&[0x67, 0x81, 0x05, 0x08, 0x03]);
 const CLOCK_SKEW: u64 = 3600;
@@ -49,6 +50,14 @@ impl Authority {
     pub fn certify(&self, endorsed: &Endorsed, now: u64, lifetime: Duration) -> Result<Enrolment, Refusal> {
         let secret = random();
         let mut fields = named(if endorsed.is_hardware { IN_HARDWARE } else { IN_SOFTWARE });
+        let id = endorsed.tpm_id();
+        Reason::UnknownTpm
+            .unless(endorsed.is_listed != Some(false), format_args!("the TPM {id} is not listed"))?;
+        if endorsed.is_listed.is_some() {
+            fields
+                .subject_alt_names
+                .push(SanType::URI(format!("{TPM_NAME}{id}").try_into().map_err(cannot_sign)?));
+        }
         let time = |seconds: u64| {
             rcgen::date_time_ymd(1970, 1, 1) + Duration::from_secs(seconds.min(x509::END_OF_9999))
         };
@@ -79,12 +88,12 @@ impl Enrolment {
     }
 }
 
-/// Whether a trusted authority places the key in hardware or in a simulator. Nothing, without a certificate.
-pub(super) fn is_in_hardware(
+/// Whether a trusted authority places the key in hardware, and in which TPM. Nothing, without a certificate.
+pub(super) fn vouched(
     key: &PublicKey,
     policy: &Policy,
     context: &Context,
-) -> Option<Result<bool, Refusal>> {
+) -> Option<Result<(bool, Option<Hex>), Refusal>> {
     let trust = Trust {
         roots: &policy.tpm_authorities.0,
         intermediates: &[],
@@ -97,9 +106,19 @@ pub(super) fn is_in_hardware(
     let verdicts = context.collateral.certificates.iter().filter(is_for_key).map(|certificate| {
         certificate
             .verify("the attestation key's certificate", &trust)
-            .map(|()| certificate.subject == IN_HARDWARE)
+            .map(|()| (certificate.subject == IN_HARDWARE, tpm_named_in(certificate)))
     });
     verdicts.reduce(Result::or)
+}
+
+fn tpm_named_in(certificate: &Certificate) -> Option<Hex> {
+    let names = yasna::parse_der(certificate.extension(ALTERNATIVE_NAME)?, |names| {
+        names.collect_sequence_of(|name| name.read_tagged_der())
+    });
+    names
+        .ok()?
+        .iter()
+        .find_map(|name| str::from_utf8(name.value()).ok()?.strip_prefix(TPM_NAME)?.parse().ok())
 }
 
 fn named(name: &str) -> CertificateParams {

@@ -8,13 +8,12 @@ use super::public::Public;
 use crate::bytes::sha256;
 use crate::files::Version;
 use crate::key::PublicKey;
-use crate::x509::{Certificate, Trust};
-use crate::{Base64, Hex, Policy, Reason, Refusal};
+use crate::x509::{ALTERNATIVE_NAME, Certificate, Trust};
+use crate::{Base64, Context, Hex, Policy, Reason, Refusal};
 
 const MAX_CERTIFICATES: usize = 8;
 /// 2.23.133.8.1
 const ENDORSEMENT_USAGE: KeyUsage = KeyUsage::required_if_present(&[0x67, 0x81, 0x05, 0x08, 0x01]);
-const ALTERNATIVE_NAME: &[u64] = &[2, 5, 29, 17];
 
 /// It identifies the machine for good, so show it only to whoever must judge the TPM.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,13 +30,16 @@ pub struct Identity {
 #[derive(Clone, Debug)]
 pub struct Endorsed {
     pub(super) is_hardware: bool,
+    /// Whether the policy's entries name this TPM, if they name any.
+    pub(super) is_listed: Option<bool>,
     pub(super) key: PublicKey,
     name: Vec<u8>,
     endorsement: PublicKey,
 }
 
 impl Identity {
-    pub fn check(&self, policy: &Policy, now: u64) -> Result<Endorsed, Refusal> {
+    /// Intermediates may come with the identity, or from the context's collateral.
+    pub fn check(&self, policy: &Policy, context: &Context) -> Result<Endorsed, Refusal> {
         let count = self.certificates.len();
         Reason::Oversized
             .unless(count <= MAX_CERTIFICATES, format_args!("over {MAX_CERTIFICATES} certificates"))?;
@@ -46,6 +48,8 @@ impl Identity {
         let [certificate, intermediates @ ..] = &chain[..] else {
             return Err(Reason::Malformed.because("there is no endorsement certificate"));
         };
+        let (intermediates, now) =
+            (&[intermediates, &context.collateral.certificates].concat()[..], context.now);
         let under = |roots| {
             let usage = ENDORSEMENT_USAGE;
             let trust = Trust { roots, intermediates, revocation_lists: &[], needs_lists: false, usage, now };
@@ -61,12 +65,11 @@ impl Identity {
         };
         let public = Public::parse(&self.attestation_key)?;
         public.check_attests()?;
-        Ok(Endorsed {
-            is_hardware,
-            key: public.key,
-            name: public.name,
-            endorsement: certificate.public_key()?,
-        })
+        let endorsement = certificate.public_key()?;
+        let mut listed = policy.allowed.iter().flat_map(|entry| &entry.tpm_ids).peekable();
+        let own = id_of(&endorsement);
+        let is_listed = listed.peek().is_some().then(|| listed.any(|id| *id == own));
+        Ok(Endorsed { is_hardware, is_listed, key: public.key, name: public.name, endorsement })
     }
 }
 
@@ -77,12 +80,16 @@ impl Endorsed {
 
     /// The SHA-256 of the endorsement key, which is the same for all of a TPM's attestation keys.
     pub fn tpm_id(&self) -> Hex {
-        Hex(sha256(&[&self.endorsement.info()]).into())
+        id_of(&self.endorsement)
     }
 
     pub fn wrap(&self, secret: &[u8; 32]) -> Result<Credential, Refusal> {
         Credential::make(&self.endorsement, &self.name, secret)
     }
+}
+
+fn id_of(endorsement: &PublicKey) -> Hex {
+    Hex(sha256(&[&endorsement.info()]).into())
 }
 
 /// So that swtpm's root among the vendors' does no harm.

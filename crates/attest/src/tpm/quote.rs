@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{ECDSA, EventLog, PcrValues, Pcrs, RSASSA, SHA256, authority, pcrs, public};
 use crate::bytes::Reader;
 use crate::key::PublicKey;
-use crate::{Base64, Context, Facts, Level, Policy, Reason, Refusal};
+use crate::{Base64, Context, Facts, Hex, Level, Policy, Reason, Refusal};
 
 /// A restricted key signs nothing from outside that begins with the first four.
 pub(super) const MAGIC: &[u8] = b"\xffTCG\x80\x18";
@@ -41,16 +41,19 @@ impl Quote {
         Ok(Facts::of_pcrs(Attested::parse(&self.message)?.data, &self.pcrs))
     }
 
-    pub(crate) fn verify(&self, policy: &Policy, context: &Context) -> Result<Level, Refusal> {
+    /// Also returns the TPM's identifier, if that is known.
+    pub(crate) fn verify(&self, policy: &Policy, context: &Context) -> Result<(Level, Option<Hex>), Refusal> {
         let (attested, key) = (Attested::parse(&self.message)?, PublicKey::parse(&self.attestation_key)?);
         key.verify("the quote", &self.message, &self.signature(&key)?)?;
-        let is_hardware = match (&context.endorsed, authority::is_in_hardware(&key, policy, context)) {
+        let (is_hardware, tpm_id) = match (&context.endorsed, authority::vouched(&key, policy, context)) {
             (Some(endorsed), _) => {
                 let detail = "the quote is signed by another key than the one that the nonce was sent to";
-                Reason::UnknownRoot.unless(endorsed.key == key, detail).map(|()| endorsed.is_hardware)?
+                Reason::UnknownRoot
+                    .unless(endorsed.key == key, detail)
+                    .map(|()| (endorsed.is_hardware, Some(endorsed.tpm_id())))?
             }
             (None, Some(certified)) => certified?,
-            (None, None) if context.pinned_key.as_ref() == Some(&self.attestation_key) => false,
+            (None, None) if context.pinned_key.as_ref() == Some(&self.attestation_key) => (false, None),
             (None, None) => return Err(Reason::UnknownRoot.because("the attestation key has no certificate")),
         };
         // The digest is over the values joined, so their numbers and lengths must be checked apart.
@@ -63,7 +66,10 @@ impl Quote {
         if !self.event_logs.is_empty() {
             self.log()?.check(&self.pcrs)?;
         }
-        Ok(if is_hardware && !attested.is_from_software() { Level::TpmHost } else { Level::Simulated })
+        Ok((
+            if is_hardware && !attested.is_from_software() { Level::TpmHost } else { Level::Simulated },
+            tpm_id,
+        ))
     }
 
     fn signature(&self, key: &PublicKey) -> Result<Vec<u8>, Refusal> {

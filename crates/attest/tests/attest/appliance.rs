@@ -14,7 +14,10 @@ const BOOT: [(u32, &str); 2] = [(4, "image"), (4, "kernel")];
 fn policy(chip: &Chip) -> Policy {
     let facts = chip.evidence(&claim(), &log(&FIRMWARE)).report.facts().unwrap();
     let boot = BOOT.map(|event| Hex(sha256(event.1.as_bytes()).into()));
-    let allowed = vec![Allowed::appliance("gate", None, &facts, boot.into())];
+    let allowed = vec![Allowed {
+        tpm_ids: vec![Hex(Chip::ID.into())],
+        ..Allowed::appliance("gate", None, &facts, boot.into())
+    }];
     Policy { lowest_level: Level::TpmAppliance, any_measurement: false, allowed, ..chip.policy() }
 }
 
@@ -28,6 +31,17 @@ fn the_pinned_image_on_pinned_firmware_is_an_appliance() {
     let [code, drivers, calling, separator] = FIRMWARE;
     for firmware in [&FIRMWARE[..], &[code, drivers, separator, calling], &[code, drivers, separator]] {
         assert_eq!(after(&[firmware, &BOOT, &[(9, "initrd")]]).unwrap().level, Level::TpmAppliance);
+    }
+}
+
+#[test]
+fn a_genuine_tpm_on_another_board_is_refused_whatever_it_was_fed() {
+    let (chip, claim) = (Chip::new(), claim());
+    let evidence = chip.evidence(&claim, &log(&[&FIRMWARE[..], &BOOT].concat()));
+    for listed in [vec![Hex(vec![1; 32])], Vec::new()] {
+        let mut policy = policy(&chip);
+        policy.allowed[0].tpm_ids = listed;
+        assert_eq!(reason(policy.appraise(&evidence, &claim, &Context::at(NOW))), Reason::UnknownTpm);
     }
 }
 
@@ -86,7 +100,7 @@ fn a_key_that_no_vendor_stands_behind_is_no_appliance() {
         Context { pinned_key: Some(quote_of(&mut evidence).attestation_key.clone()), ..Context::at(NOW) };
     assert_eq!(reason(policy(&chip).appraise(&evidence, &claim, &context)), Reason::Simulated);
     let trial = Policy { lowest_level: Level::Simulated, ..policy(&chip) };
-    assert_eq!(trial.appraise(&evidence, &claim, &context).unwrap().level, Level::Simulated);
+    assert_eq!(reason(trial.appraise(&evidence, &claim, &context)), Reason::UnknownTpm);
 }
 
 /// A PE32+ file with 512 bytes of headers and one section.

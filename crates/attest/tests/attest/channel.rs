@@ -7,10 +7,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use weir_attest::channel::{Channel, Endpoint};
 use weir_attest::files::MAX_BYTES;
-use weir_attest::{Context, Error, Key, Level, Policy, Reason, Role};
+use weir_attest::{Collateral, Error, Key, Level, Policy, Reason, Role};
 
 use crate::mock::plain;
-use crate::rig::{Machine, now, reason};
+use crate::rig::{DAY, Machine, now, reason};
 
 type Opened = Result<Channel, Error>;
 
@@ -34,12 +34,12 @@ fn meet(client: Endpoint, server: Endpoint) -> (Opened, Opened) {
 #[test]
 fn both_ends_attest_and_then_talk() {
     let (gate, agent) = (Machine::new(), Machine::new());
-    let (mut policy, context) = (gate.policy(), Context::at(now()));
+    let (mut policy, collateral) = (gate.policy(), Collateral::default());
     let (uncertified, certified) = (gate.attester(), agent.enrolled(&mut policy));
     let keys = [Key::generate(), Key::generate()];
     let end = |key, shows, demanded| Endpoint {
         shows: Some(shows),
-        demands: Some((&policy, demanded, &context)),
+        demands: Some((&policy, demanded, &collateral)),
         ..patient(key)
     };
     let (client, server) = meet(
@@ -61,7 +61,7 @@ fn both_ends_attest_and_then_talk() {
 
 #[test]
 fn a_refused_end_learns_the_reason_but_not_the_policy() {
-    let (machine, key, context) = (Machine::new(), Key::generate(), Context::at(now()));
+    let (machine, key, collateral) = (Machine::new(), Key::generate(), Collateral::default());
     let (attester, trial) = (machine.attester(), machine.policy());
     for (policy, role, refused) in [
         (Policy { lowest_level: Level::TpmHost, ..trial.clone() }, Role::Gate, Reason::Simulated),
@@ -69,7 +69,7 @@ fn a_refused_end_learns_the_reason_but_not_the_policy() {
         (Policy::default(), Role::Gate, Reason::UnknownRoot),
         (trial, Role::Verifier, Reason::WrongRole),
     ] {
-        let client = Endpoint { demands: Some((&policy, role, &context)), ..patient(&key) };
+        let client = Endpoint { demands: Some((&policy, role, &collateral)), ..patient(&key) };
         let (client, server) =
             meet(client, Endpoint { shows: Some((&attester, Role::Gate)), ..patient(&key) });
         assert_eq!(reason(client.map(drop)), refused);
@@ -80,21 +80,21 @@ fn a_refused_end_learns_the_reason_but_not_the_policy() {
 
 #[test]
 fn a_peer_without_evidence_is_refused() {
-    let (key, policy, context) = (Key::generate(), Policy::default(), Context::default());
+    let (key, policy, collateral) = (Key::generate(), Policy::default(), Collateral::default());
     let (client, server) =
-        meet(patient(&key), Endpoint { demands: Some((&policy, Role::Agent, &context)), ..patient(&key) });
+        meet(patient(&key), Endpoint { demands: Some((&policy, Role::Agent, &collateral)), ..patient(&key) });
     assert_eq!([client, server].map(|end| reason(end.map(drop))), [Reason::NoEvidence; 2]);
 }
 
 #[test]
 fn a_relay_gets_nowhere_with_its_own_key_or_with_the_holders() {
-    let (machine, context) = (Machine::new(), Context::at(now()));
+    let (machine, collateral) = (Machine::new(), Collateral::default());
     let (attester, policy) = (machine.attester(), machine.policy());
     let [tenant, gate, stranger] = [(); 3].map(|()| Key::generate());
     for (relays_key, refused) in [(&stranger, Reason::WrongKey), (&gate, Reason::StaleNonce)] {
         let ((near, relay_in), (relay_out, far)) = (sockets(), sockets());
         let server = Endpoint { shows: Some((&attester, Role::Gate)), ..patient(&gate) };
-        let client = Endpoint { demands: Some((&policy, Role::Gate, &context)), ..patient(&tenant) };
+        let client = Endpoint { demands: Some((&policy, Role::Gate, &collateral)), ..patient(&tenant) };
         std::thread::scope(|scope| {
             scope.spawn(|| server.accept(far).map(drop));
             scope.spawn(|| {
@@ -119,7 +119,7 @@ fn a_relay_gets_nowhere_with_its_own_key_or_with_the_holders() {
 #[test]
 fn a_genuine_identity_does_not_cover_another_tpms_quote() {
     let (genuine, other, key) = (Machine::new(), Machine::new(), Key::generate());
-    let (policy, context, (near, far)) = (genuine.policy(), Context::at(now()), sockets());
+    let (policy, collateral, (near, far)) = (genuine.policy(), Collateral::default(), sockets());
     std::thread::scope(|scope| {
         scope.spawn(|| {
             let mut peer = plain::open(far, &key, true);
@@ -129,7 +129,7 @@ fn a_genuine_identity_does_not_cover_another_tpms_quote() {
             let [_hello, challenge, _verdict] = [(); 3].map(|()| plain::receive(&mut peer));
             assert!(challenge["credential"].is_object());
         });
-        let client = Endpoint { demands: Some((&policy, Role::Gate, &context)), ..patient(&key) };
+        let client = Endpoint { demands: Some((&policy, Role::Gate, &collateral)), ..patient(&key) };
         assert_eq!(reason(client.connect(near).map(drop)), Reason::UnknownRoot);
     });
 }
@@ -177,4 +177,36 @@ fn a_peer_must_have_the_key_that_it_shows() {
             assert!(opened.err().unwrap().to_string().contains("BadSignature"));
         });
     }
+}
+
+#[test]
+fn expiry_is_judged_by_the_clock_unless_a_time_is_given() {
+    let (machine, key, collateral) = (Machine::new(), Key::generate(), Collateral::default());
+    let mut policy = machine.policy();
+    let attester = machine.enrolled(&mut policy);
+    let server = Endpoint { shows: Some((&attester, Role::Gate)), ..patient(&key) };
+    let client = Endpoint { demands: Some((&policy, Role::Gate, &collateral)), ..patient(&key) };
+    assert!(meet(client, server).0.is_ok());
+    assert_eq!(
+        reason(meet(Endpoint { at: Some(now() + 2 * DAY), ..client }, server).0.map(drop)),
+        Reason::Expired
+    );
+}
+
+#[test]
+fn the_verifier_can_supply_a_vendors_intermediate_and_learns_which_tpm_answered() {
+    let (machine, key, mut collateral) = (Machine::new(), Key::generate(), Collateral::default());
+    let (attester, policy) =
+        (machine.attester(), Policy { tpm_simulators: crate::rig::makers_root(), ..machine.policy() });
+    let open = |collateral: &Collateral| {
+        let client = Endpoint { demands: Some((&policy, Role::Gate, collateral)), ..patient(&key) };
+        meet(client, Endpoint { shows: Some((&attester, Role::Gate)), ..patient(&key) })
+            .0
+            .map(|open| open.peer().clone())
+    };
+    assert_eq!(reason(open(&collateral)), Reason::UnknownRoot);
+    collateral.add(&machine.read("roots.pem")).unwrap();
+    assert!(machine.tool("tpm2_readpublic -c 0x81010001 -f der -o ek.der"));
+    let id = open(&collateral).unwrap().attested.unwrap().0.tpm_id.unwrap();
+    assert_eq!(*id, crate::rig::sha256(&machine.read("ek.der")));
 }

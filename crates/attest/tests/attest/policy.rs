@@ -46,7 +46,14 @@ fn an_entry_is_written_as_it_is_read() {
     let digest = || Hex(vec![0xab; 32]);
     let measurements = ["pcr0", "pcr2", "pcr10"].map(|name| (name.to_string(), digest())).into();
     let name = "a \"name\" \\ é\"]]".into();
-    let entry = Allowed { name, kind: Kind::Tpm, role: Some(Role::Hub), measurements, boot: vec![digest()] };
+    let entry = Allowed {
+        name,
+        kind: Kind::Tpm,
+        role: Some(Role::Hub),
+        measurements,
+        boot: vec![digest()],
+        tpm_ids: vec![digest(); 2],
+    };
     assert_eq!(Policy::parse("", &entry.to_string()).unwrap().allowed, [entry]);
 }
 
@@ -68,8 +75,10 @@ fn a_mistake_is_named_with_its_line() {
         ("\n[[tpm]]\nname = \"all\"", "p.toml:2: this entry needs at least one PCR"),
         ("[[tpm]]\npcr7 = \"abcd\"", "p.toml:2: expected 64 hexadecimal digits, not 4"),
         (&format!("[[tpm]]\npcr16 = \"{digest}\""), "p.toml:2: unknown key `pcr16`"),
+        ("[[tpm]]\ntpm_id = []", "p.toml:2: the list is empty"),
+        (&format!("[[appliance]]\nboot = '{digest}'\npcr0 = '{digest}'\npcr2 = '{digest}'"), "needs tpm_id"),
         (&format!("[[sgx]]\nmrsigner = \"{digest}\""), "p.toml:1: this entry needs mrenclave"),
-        (&format!("[[appliance]]\nboot = []\npcr0 = \"{digest}\""), "p.toml:1: this entry needs boot"),
+        (&format!("[[appliance]]\npcr0 = \"{digest}\""), "p.toml:1: this entry needs boot"),
         (
             &format!("[[appliance]]\nboot = \"{digest}\"\npcr0 = \"{digest}\""),
             "p.toml:1: this entry needs pcr2",

@@ -9,10 +9,14 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use tempfile::TempDir;
 use weir_attest::tpm::{Authority, Simulator, Tpm};
 use weir_attest::{
-    Attester, Base64, Claim, Error, Key, Level, Nonce, Policy, Reason, Refusal, Role, Roots, Source, files,
+    Attester, Base64, Claim, Context, Error, Key, Level, Nonce, Policy, Reason, Refusal, Role, Roots, Source,
+    files,
 };
 
 pub(crate) const DAY: u64 = 86_400;
+
+/// Making its RSA keys takes most of a second.
+static MAKER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
 
 pub(crate) struct Machine {
     simulator: Option<Simulator>,
@@ -21,6 +25,11 @@ pub(crate) struct Machine {
 
 pub(crate) fn claim() -> Claim {
     Claim { role: Role::Gate, nonce: Nonce::fresh(), key: Key::generate().public() }
+}
+
+/// Above the issuer of a machine's endorsement certificate.
+pub(crate) fn makers_root() -> Roots {
+    files::read_as(&MAKER.path().join("swtpm-localca-rootca-cert.pem"), Roots::parse).unwrap()
 }
 
 pub(crate) fn now() -> u64 {
@@ -60,9 +69,6 @@ impl Machine {
     }
 
     pub(crate) fn reboot(&mut self) {
-        // Making the maker's RSA keys takes most of a second.
-        static MAKER: LazyLock<TempDir> =
-            LazyLock::new(|| TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
         self.simulator = None;
         self.simulator = Some(Simulator::start(self.folder.path(), MAKER.path()).unwrap());
     }
@@ -104,7 +110,7 @@ impl Machine {
     pub(crate) fn enrolled(&self, policy: &mut Policy) -> Attester {
         let authority = Authority::new(Key::generate());
         policy.tpm_authorities = Roots::parse(authority.root().unwrap().as_bytes()).unwrap();
-        let endorsed = self.tpm().identity("").unwrap().check(policy, now()).unwrap();
+        let endorsed = self.tpm().identity("").unwrap().check(policy, &Context::at(now())).unwrap();
         let enrolment = authority.certify(&endorsed, now(), Duration::from_secs(DAY)).unwrap();
         let certificate = enrolment.open(&mut self.tpm(), "").unwrap();
         Attester { collateral: vec![Base64(certificate.into())], ..self.attester() }

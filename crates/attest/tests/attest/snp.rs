@@ -17,7 +17,10 @@ fn each_part_of_the_firmware_has_its_floor_on_both_layouts() {
     for (amd, parts) in [(Amd::milan(), 4), (Amd::turin(), 5)] {
         let policy = Policy { snp_versions: [3, 1, 8, 115, 2], ..amd.policy() };
         assert_eq!(judge(&amd, &policy, |_| ()).unwrap().level, Level::Cvm);
+        let stated = judge(&amd, &policy, |_| ()).unwrap().facts.versions;
+        assert_eq!(stated.len(), parts);
         for part in 0..parts {
+            assert_eq!(stated[&format!("snp_{}", Policy::SNP_PARTS[part])], policy.snp_versions[part]);
             let mut raised = policy.clone();
             raised.snp_versions[part] += 1;
             assert_eq!(reason(judge(&amd, &raised, |_| ())), Reason::OutdatedPlatform, "{part}");

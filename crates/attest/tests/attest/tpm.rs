@@ -26,14 +26,14 @@ fn an_enrolled_simulator_is_accepted_only_when_asked_for_and_until_its_certifica
 fn an_identity_needs_a_trusted_maker_and_a_key_that_only_attests() {
     let machine = Machine::new();
     let identity = machine.tpm().identity("").unwrap();
-    assert_eq!(reason(identity.check(&lenient(), now())), Reason::UnknownRoot);
+    assert_eq!(reason(identity.check(&lenient(), &Context::at(now()))), Reason::UnknownRoot);
     let mistaken = Policy { tpm_vendors: machine.roots(), ..lenient() };
-    assert!(!identity.check(&mistaken, now()).unwrap().is_hardware());
+    assert!(!identity.check(&mistaken, &Context::at(now())).unwrap().is_hardware());
     // Restricted, decrypting, signing; fixed to the TPM and the parent; made inside.
     for (at, bit) in [(5, 1), (5, 2), (5, 4), (7, 2), (7, 0x10), (7, 0x20)] {
         let mut unfit = identity.clone();
         unfit.attestation_key.0[at] ^= bit;
-        assert_eq!(reason(unfit.check(&machine.policy(), now())), Reason::UnfitKey);
+        assert_eq!(reason(unfit.check(&machine.policy(), &Context::at(now()))), Reason::UnfitKey);
     }
 }
 
@@ -41,17 +41,18 @@ fn an_identity_needs_a_trusted_maker_and_a_key_that_only_attests() {
 fn a_credential_opens_only_with_both_of_its_keys() {
     let (own, other) = (Machine::new(), Machine::new());
     let (identity, policy) = (own.tpm().identity("shop").unwrap(), own.policy());
-    let endorsed = identity.check(&policy, now()).unwrap();
+    let endorsed = identity.check(&policy, &Context::at(now())).unwrap();
     let credential = endorsed.wrap(&[7; 32]).unwrap();
     assert_eq!(own.tpm().activate("shop", &credential).unwrap(), [7; 32]);
     assert_eq!(reason(own.tpm().activate("bank", &credential)), Reason::OtherTpm);
 
     let mut borrowed = other.tpm().identity("shop").unwrap();
-    assert_ne!(borrowed.check(&policy, now()).unwrap().tpm_id(), endorsed.tpm_id());
+    assert_ne!(borrowed.check(&policy, &Context::at(now())).unwrap().tpm_id(), endorsed.tpm_id());
     borrowed.certificates = identity.certificates;
     let authority = Authority::new(Key::generate());
-    let enrolment =
-        authority.certify(&borrowed.check(&policy, now()).unwrap(), now(), Duration::MAX).unwrap();
+    let enrolment = authority
+        .certify(&borrowed.check(&policy, &Context::at(now())).unwrap(), now(), Duration::MAX)
+        .unwrap();
     for machine in [own, other] {
         assert_eq!(reason(enrolment.open(&mut machine.tpm(), "shop")), Reason::OtherTpm);
         machine.attester().attest(claim()).expect("the TPM still works");
@@ -66,7 +67,7 @@ fn a_label_names_one_key_across_reboots_and_the_endorsement_key_need_not_be_kept
     machine.reboot();
     assert_eq!(machine.tpm().identity("shop").unwrap(), identity);
     assert_ne!(machine.tpm().identity("bank").unwrap().attestation_key, identity.attestation_key);
-    let credential = identity.check(&machine.policy(), now()).unwrap().wrap(&[7; 32]).unwrap();
+    let credential = identity.check(&machine.policy(), &Context::at(now())).unwrap().wrap(&[7; 32]).unwrap();
     assert_eq!(machine.tpm().activate("shop", &credential).unwrap(), [7; 32]);
 }
 
@@ -92,7 +93,7 @@ fn swtpm_with_a_vendors_p256_certificate_enrols_and_is_still_simulated() {
         assert!(machine.tool(&format!("tpm2_nvwrite {index} -i padded")));
     }
     let mut policy = Policy { tpm_vendors: vendor.roots(), ..lenient() };
-    assert!(machine.tpm().identity("").unwrap().check(&policy, now()).unwrap().is_hardware());
+    assert!(machine.tpm().identity("").unwrap().check(&policy, &Context::at(now())).unwrap().is_hardware());
     let evidence = machine.enrolled(&mut policy).attest(claim.clone()).unwrap();
     let issued = pem::parse(&*evidence.collateral[0]).unwrap();
     assert!(String::from_utf8_lossy(issued.contents()).contains("Weir attestation key in a hardware TPM"));
@@ -189,7 +190,7 @@ fn weirs_quotes_pass_tpm2_checkquote() {
 fn the_quotes_of_tpm2_quote_pass_weir() {
     let machine = Machine::new();
     machine.measure("weir");
-    let nonce = Hex(vec![0xab; 20]);
+    let (nonce, empty) = (Hex(vec![0xab; 20]), Hex::default());
     for (key, format) in [("-G rsa -s rsassa -f tss", "serialized"), ("-G ecc -s ecdsa -f pem", "values")] {
         assert!(machine.tool(&format!("tpm2_createak -C 0x81010001 -c ak.ctx -u ak.pub {key}")));
         let pcrs = "sha256:0,1,2,3,4,5,6,7,8,14,17";
@@ -208,7 +209,8 @@ fn the_quotes_of_tpm2_quote_pass_weir() {
         assert_eq!(tools::replay_pcrs(&quote).unwrap(), quote.pcrs);
         let context = Context { pinned_key: Some(quote.attestation_key.clone()), ..Context::at(now()) };
         let judge =
-            |nonce| machine.policy().appraise_bare(&Report::Tpm(quote.clone()), Some(nonce), &context);
+            |nonce: &Hex| machine.policy().appraise_bare(&Report::Tpm(quote.clone()), Some(nonce), &context);
+        assert_eq!(reason(judge(&empty)), Reason::Malformed);
         assert_eq!(judge(&nonce).unwrap().level, Level::Simulated);
         assert_eq!(reason(judge(&Hex(vec![0xab; 19]))), Reason::StaleNonce);
     }
@@ -218,4 +220,25 @@ fn the_quotes_of_tpm2_quote_pass_weir() {
 fn a_file_is_never_written_to_as_a_tpm() {
     let file = tempfile::NamedTempFile::new().unwrap();
     assert!(Tpm::open(file.path()).err().unwrap().to_string().contains("neither a TPM device"));
+}
+
+#[test]
+fn an_authority_that_lists_tpms_certifies_only_those_and_names_them() {
+    let (machine, claim, context) = (Machine::new(), claim(), || Context::at(now()));
+    let mut policy = Policy { any_measurement: false, ..machine.policy() };
+    let identity = machine.tpm().identity("").unwrap();
+    let id = identity.check(&policy, &context()).unwrap().tpm_id();
+    let unnamed = machine.enrolled(&mut policy).attest(claim.clone()).unwrap();
+    let entry = Allowed::exactly("", None, &unnamed.report.facts().unwrap());
+    policy.allowed = vec![Allowed { tpm_ids: vec![Hex(vec![1; 32])], ..entry }];
+    let unlisted = identity.check(&policy, &context()).unwrap();
+    assert_eq!(
+        reason(Authority::new(Key::generate()).certify(&unlisted, now(), Duration::MAX)),
+        Reason::UnknownTpm
+    );
+
+    policy.allowed[0].tpm_ids.push(id.clone());
+    assert_eq!(reason(policy.appraise(&unnamed, &claim, &context())), Reason::UnknownTpm);
+    let named = machine.enrolled(&mut policy).attest(claim.clone()).unwrap();
+    assert_eq!(policy.appraise(&named, &claim, &context()).unwrap().tpm_id, Some(id));
 }

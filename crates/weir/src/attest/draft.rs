@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use weir_attest::tpm::Image;
-use weir_attest::{Allowed, Kind, Level, Policy, Roots, files};
+use weir_attest::tpm::{Image, Pcrs};
+use weir_attest::{Allowed, Facts, Hex, Kind, Level, Policy, Roots, files};
 
 use super::submitted::Submitted;
 use crate::output;
@@ -17,8 +17,11 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     evidence: Option<PathBuf>,
     /// Allow only this unified kernel image, on the firmware that the evidence shows
-    #[arg(long, value_name = "FILE", requires = "evidence")]
+    #[arg(long, value_name = "FILE", requires_all = ["evidence", "tpm_id"])]
     image: Option<PathBuf>,
+    /// Allow only this TPM, as `connect` and `certify` name it; can be repeated
+    #[arg(long, value_name = "HEX", requires = "evidence")]
+    tpm_id: Vec<Hex>,
     /// What results call the entry
     #[arg(long, default_value = "first")]
     name: String,
@@ -37,7 +40,7 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: &Args, json: bool) -> Result<ExitCode> {
-    let entry = args.evidence.as_deref().map(|evidence| args.entry(evidence)).transpose()?;
+    let (entry, facts) = args.evidence.as_deref().map(|evidence| args.entry(evidence)).transpose()?.unzip();
     let highest = match entry.as_ref().map(|entry| (entry.kind, entry.is_appliance())) {
         None | Some((Kind::Tpm, false)) => Level::TpmHost,
         Some((Kind::Tpm, true)) => Level::TpmAppliance,
@@ -46,6 +49,10 @@ pub(super) fn run(args: &Args, json: bool) -> Result<ExitCode> {
     };
     let mut text = format!("version = 1\nlowest_level = \"{}\"\n", args.lowest_level.unwrap_or(highest));
     text += &entry.map_or("any_measurement = true\n".into(), |entry| format!("\n{entry}"));
+    if let Some(facts) = facts.filter(|facts| !facts.versions.is_empty()) {
+        text += "\n[platform]\n";
+        facts.versions.iter().try_for_each(|(name, version)| writeln!(text, "{name} = {version}"))?;
+    }
     text += "\n[roots]\n";
     let roots = [
         ("vendors", &args.tpm_vendor),
@@ -70,13 +77,23 @@ pub(super) fn predict(path: &Path, json: bool) -> Result<ExitCode> {
 }
 
 impl Args {
-    fn entry(&self, path: &Path) -> Result<Allowed> {
-        let (role, facts) = files::read_as(path, |bytes| {
-            Submitted::parse(bytes).and_then(|it| Ok((it.role(), it.facts()?)))
-        })?;
-        let Some(image) = &self.image else { return Ok(Allowed::exactly(&self.name, role, &facts)) };
-        ensure!(facts.kind == Kind::Tpm, "{}: --image needs a TPM's evidence or event log", path.display());
-        Ok(Allowed::appliance(&self.name, role, &facts, measure(image)?.boot()))
+    fn entry(&self, path: &Path) -> Result<(Allowed, Facts)> {
+        let (mut facts, submitted) =
+            files::read_as(path, |bytes| Submitted::parse(bytes).and_then(|it| Ok((it.facts()?, it))))?;
+        ensure!(
+            facts.kind == Kind::Tpm || self.tpm_id.is_empty(),
+            "{}: this is not from a TPM",
+            path.display()
+        );
+        if let Submitted::Log(_) = submitted {
+            // An entry that pins what is not quoted matches nothing.
+            facts.measurements.retain(|name, _| Pcrs::USUAL.iter().any(|pcr| *name == format!("pcr{pcr}")));
+        }
+        let entry = match &self.image {
+            Some(image) => Allowed::appliance(&self.name, submitted.role(), &facts, measure(image)?.boot()),
+            None => Allowed::exactly(&self.name, submitted.role(), &facts),
+        };
+        Ok((Allowed { tpm_ids: self.tpm_id.clone(), ..entry }, facts))
     }
 }
 

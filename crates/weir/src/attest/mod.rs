@@ -94,9 +94,10 @@ pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
 
 fn certify(identity: &Path, key: &Path, policy: &Path, lifetime: Duration) -> Result<ExitCode> {
     let (authority, policy) = (authority(key)?, Policy::read(policy)?);
-    let endorsed =
-        files::read_as(identity, |bytes| files::document::<Identity>(bytes)?.check(&policy, now()))?;
-    let enrolment = authority.certify(&endorsed, now(), lifetime)?;
+    let endorsed = files::read_as(identity, |bytes| {
+        files::document::<Identity>(bytes)?.check(&policy, &weir_attest::Context::at(now()))
+    })?;
+    let enrolment = authority.certify(&endorsed, now(), lifetime).map_err(Error::from)?;
     let kind = if endorsed.is_hardware() { "hardware" } else { "simulated" };
     output::say(format_args!("certified a key for the {kind} TPM {}", endorsed.tpm_id()));
     print_document(&enrolment)

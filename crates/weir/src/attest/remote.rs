@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde_json::json;
 use weir_attest::channel::{Channel, Endpoint};
-use weir_attest::{Attester, Claim, Error, Key, Nonce, Role};
+use weir_attest::{Attester, Claim, Error, Key, Kind, Nonce, Role};
 
 use super::holder::Shown;
 use super::verify::{Judge, Verdict};
@@ -83,6 +83,11 @@ pub(super) fn connect(args: &Connect, json: bool) -> Result<ExitCode> {
     let attested = channel.as_ref().and_then(|channel| channel.peer().attested.as_ref());
     if let Some(((_, evidence), path)) = attested.zip(args.save.as_ref()) {
         super::create(path, 0o644, &serde_json::to_vec(evidence)?)?;
+        if evidence.report.kind() == Kind::Tpm && evidence.collateral.is_empty() {
+            output::warn(
+                &"only the channel vouched for the TPM's key, so `verify` will refuse the saved evidence",
+            );
+        }
     }
     verdict.print(json)
 }
@@ -91,7 +96,11 @@ impl Remote {
     /// There is a channel if the other machine was accepted.
     pub(crate) fn attest(&self, key: &Key, role: Role) -> Result<(Verdict, Option<Channel>)> {
         let (policy, context) = (self.judge.policy()?, self.judge.context()?);
-        let endpoint = Endpoint { demands: Some((&policy, role, &context)), ..Endpoint::new(key) };
+        let endpoint = Endpoint {
+            demands: Some((&policy, role, &context.collateral)),
+            at: Some(context.now),
+            ..Endpoint::new(key)
+        };
         let (began, address) = (Instant::now(), self.address);
         let socket = TcpStream::connect_timeout(&address, CONNECT_WITHIN).context(address)?;
         let (outcome, channel) = match endpoint.connect(socket) {

@@ -88,5 +88,6 @@ pub(super) fn unpack(path: &Path, folder: &Path, json: bool) -> Result<ExitCode>
 pub(super) fn measurements(facts: &Facts) -> String {
     let mut all: Vec<_> = facts.measurements.iter().collect();
     all.sort_by_key(|(name, _)| name.strip_prefix("pcr").map(str::len));
-    all.into_iter().map(|(name, value)| format!("{name}: {value}\n")).collect()
+    let versions = facts.versions.iter().map(|(name, version)| format!("{name}: {version}\n"));
+    all.into_iter().map(|(name, value)| format!("{name}: {value}\n")).chain(versions).collect()
 }

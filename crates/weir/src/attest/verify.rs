@@ -8,8 +8,8 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 use weir_attest::tpm::{Quote, tools};
 use weir_attest::{
-    Appraisal, Base64, Claim, Context, Error, Facts, Hex, Kind, Level, Policy, Reason, Refusal, Report, Role,
-    Tcb, files, read_public_key,
+    Appraisal, Base64, Claim, Context, Error, Facts, Hex, Kind, Level, Nonce, Policy, Reason, Refusal,
+    Report, Role, Tcb, files, read_public_key,
 };
 
 use super::submitted::{self, Submitted};
@@ -81,6 +81,7 @@ pub(crate) struct Verdict {
     fresh: bool,
     matched: Option<String>,
     tcb: Option<Tcb>,
+    tpm_id: Option<Hex>,
     /// Unverified, unless the evidence was accepted.
     #[serde(flatten)]
     facts: Option<Facts>,
@@ -103,7 +104,8 @@ pub(super) fn run(args: &Args, json: bool) -> Result<ExitCode> {
         Err(Ok(other)) => return Err(other.into()),
         Err(Err(usage)) => return Err(usage),
     };
-    Verdict::new(outcome, args.nonce.is_some(), facts).print(json)
+    Verdict::new(outcome, args.nonce.clone().is_some_and(|nonce| Nonce::try_from(nonce).is_ok()), facts)
+        .print(json)
 }
 
 impl Args {
@@ -194,7 +196,7 @@ impl Judge {
 impl Verdict {
     pub(super) fn new(outcome: Result<Appraisal, Refusal>, fresh: bool, stated: Option<Facts>) -> Self {
         match outcome {
-            Ok(Appraisal { level, facts, matched, tcb }) => Self {
+            Ok(Appraisal { level, facts, matched, tcb, tpm_id }) => Self {
                 accepted: true,
                 level: Some(level),
                 reason: "ok",
@@ -205,6 +207,7 @@ impl Verdict {
                 fresh,
                 matched,
                 tcb,
+                tpm_id,
                 facts: Some(facts),
                 milliseconds: None,
                 status: 0,
@@ -217,6 +220,7 @@ impl Verdict {
                 fresh: false,
                 matched: None,
                 tcb: None,
+                tpm_id: None,
                 facts: stated,
                 milliseconds: None,
                 status: if reason.is_bad_input() { crate::BAD_INPUT } else { 1 },
@@ -226,7 +230,7 @@ impl Verdict {
 
     pub(super) fn print(&self, json: bool) -> Result<ExitCode> {
         if self.accepted && !self.fresh {
-            output::warn(&"without --nonce, the evidence may be of any age");
+            output::warn(&"without a --nonce of at least 16 bytes, the evidence may be of any age");
         }
         if json && self.status == crate::BAD_INPUT {
             output::say(format_args!("error: {}", self.detail));
@@ -242,6 +246,7 @@ impl Display for Verdict {
         };
         writeln!(f, "accepted as {level}: {}", self.detail)?;
         self.tcb.iter().try_for_each(|tcb| writeln!(f, "platform: {}", tcb.status))?;
+        self.tpm_id.iter().try_for_each(|id| writeln!(f, "tpm_id: {id}"))?;
         self.milliseconds.iter().try_for_each(|time| writeln!(f, "time: {time:.1} ms"))?;
         f.write_str(&submitted::measurements(facts))
     }

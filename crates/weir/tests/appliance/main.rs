@@ -44,10 +44,16 @@ fn the_image_is_attested_and_filters_and_no_other_boot_passes_for_it() {
     assert!(shop.read("image.efi") == shop.read("again.efi"), "two builds differ");
 
     let genuine = Guest::boot(&shop, "image.efi");
-    // Only the firmware's values come from the running machine.
-    shop.succeed(&format!("attest connect {} --policy any.toml --save first.json", genuine.address));
+    // Only the firmware's values and the TPM's identifier come from the running machine.
+    let first = shop.json(&format!("attest connect {} --policy any.toml --save first.json", genuine.address));
     let draft = "attest policy --evidence first.json --image image.efi --tpm-simulator tpm/roots.pem";
-    shop.write("policy.toml", shop.succeed(&format!("{draft} --lowest-level simulated")));
+    shop.write(
+        "policy.toml",
+        shop.succeed(&format!(
+            "{draft} --lowest-level simulated --tpm-id {}",
+            first["tpm_id"].as_str().unwrap()
+        )),
+    );
     let mut times = [(); 9].map(|()| {
         let verdict = attest(&shop, &genuine, "");
         assert_eq!([&verdict["level"], &verdict["matched"]], ["simulated", "first"], "{verdict}");

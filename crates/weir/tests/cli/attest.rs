@@ -113,12 +113,15 @@ fn the_manuals_trial_attests_over_the_channel_and_a_sealed_file_follows_the_same
     let (desk, _tpm) = Desk::with_tpm();
     desk.weir("attest simulate tpm").refused(&["running already"]);
     let (_server, said) = desk.start(&format!("serve 127.0.0.1:0 --event-log events {TPM}"));
+    desk.weir(&format!("attest measure program --pcr 11 --event-log events {TPM}")).succeeded();
     desk.save(
         "policy --evidence events --tpm-simulator tpm/roots.pem --lowest-level simulated",
         "policy.toml",
     );
     let connect = format!("connect {} --policy policy.toml", said["listening"].as_str().unwrap());
-    assert_eq!(desk.verdict(&format!("{connect} --save saved.json")), "0 simulated");
+    assert!(!desk.read("policy.toml").contains("pcr11"));
+    assert_eq!(desk.verdict(&connect), "0 simulated");
+    desk.weir(&format!("attest {connect} --save saved.json")).succeeded().said(&["`verify` will refuse"]);
     assert_eq!(desk.weir("attest show saved.json --json").json()["claim"]["role"], "gate");
 
     desk.write("secret", "hush");
@@ -218,7 +221,14 @@ mod public_data {
         assert_eq!(verify("--collateral joined"), "0 cvm");
         assert_eq!(verify("--collateral snp/vcek_turin.der snp/cert_chain_turin"), "1 wrong_collateral");
         assert_eq!(verify("--collateral snp/cert_chain_milan"), "2 missing_collateral");
-        assert_eq!(verify("--collateral joined --nonce 00"), "1 stale_nonce");
+        assert_eq!(verify("--collateral joined --nonce 01"), "1 stale_nonce");
+        assert_eq!(verify("--collateral joined --nonce="), "2 malformed");
+        desk.save("policy --evidence snp/report_milan.hex", "drafted.toml");
+        assert!(
+            desk.read("drafted.toml")
+                .contains("snp_bootloader = 3\nsnp_firmware = 8\nsnp_microcode = 115\nsnp_tee = 0")
+        );
+        assert_eq!(verify("--collateral joined --policy drafted.toml"), "0 cvm");
         desk.write("turin.toml", "any_measurement = true\nroots.amd = \"snp/cert_chain_turin\"");
         assert_eq!(verify("--collateral joined --policy turin.toml"), "1 unknown_root");
         desk.write("newer.toml", "any_measurement = true\nplatform.snp_firmware = 9");

@@ -42,6 +42,7 @@ impl Amd {
             (0x1f0, &self.versions),
         ];
         parts.into_iter().for_each(|(at, value)| put(&mut report, at, value));
+        report[0x188] = if self.versions[6] == 0 { 0x1a } else { 0x19 };
         change(&mut report);
         let mut signature = self.vcek.sign(&report[..0x2a0]);
         signature.reverse();

@@ -1,4 +1,4 @@
-use rcgen::{ExtendedKeyUsagePurpose, PublicKeyData};
+use rcgen::{ExtendedKeyUsagePurpose, PublicKeyData, SanType};
 use weir_attest::files::Version;
 use weir_attest::tpm::{EventLog, Pcrs, Quote};
 use weir_attest::{Base64, Claim, Evidence, Hex, Policy, Report};
@@ -13,10 +13,14 @@ pub(crate) struct Chip {
 }
 
 impl Chip {
+    pub(crate) const ID: [u8; 32] = [9; 32];
+
     pub(crate) fn new() -> Self {
         let (authority, mut key) =
             (Party::root("Authority"), fields("Weir attestation key in a hardware TPM"));
         key.extended_key_usages.push(ExtendedKeyUsagePurpose::Other(vec![2, 23, 133, 8, 3]));
+        key.subject_alt_names
+            .push(SanType::URI(format!("urn:weir:tpm:{}", Hex(Self::ID.into())).try_into().unwrap()));
         Self { key: authority.issue(key), authority }
     }
 
