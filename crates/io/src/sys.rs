@@ -195,6 +195,9 @@ pub(crate) fn send_many<'a>(
 /// The ethtool queries that Weir makes. None needs a privilege.
 #[derive(Clone, Copy)]
 pub(crate) enum Ethtool {
+    TransmitChecksums = 0x16,
+    Tso = 0x1e,
+    Gso = 0x23,
     Flags = 0x25,
     Gro = 0x2b,
     Channels = 0x3c,

@@ -21,7 +21,7 @@ pub use failsafe::{
     Diverted, Failsafe, Health, Launcher, OnFailure, PortStatus, Status, detach, find, set_bypass, status,
 };
 use interface::Interface;
-pub use packet::{Tap, guard};
+pub use packet::{Tap, Tapped, Wiretap, guard};
 pub use steering::{Endpoint, MAX_ENDPOINTS, MAX_OWN_ADDRESSES, MAX_PREFIXES, Steering};
 pub use survey::{Survey, XdpSupport, survey};
 pub use wake::Waker;

@@ -12,6 +12,7 @@ mod rig;
 mod router;
 mod shield;
 mod steering;
+mod wiretap;
 
 /// Runs each of these functions of a `Mode` as two tests.
 macro_rules! in_both_modes {

@@ -1,6 +1,7 @@
 //! The `AF_PACKET` backend, for any Ethernet interface and for user namespaces.
 
 mod guardian;
+mod listeners;
 mod offload;
 mod receiver;
 #[allow(unsafe_code)]
@@ -9,6 +10,7 @@ pub(super) mod rules;
 mod sender;
 mod shield;
 mod tap;
+mod wiretap;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -21,6 +23,7 @@ pub(super) use sender::Sender;
 use shield::Shield;
 pub use tap::Tap;
 use weir_wire::{Address, Prefix};
+pub use wiretap::{Tapped, Wiretap};
 
 use super::failsafe::Board;
 use super::interface::Interface;
@@ -104,11 +107,7 @@ impl Backend {
     }
 
     pub(super) fn drops(&self) -> u64 {
-        // Reading a socket's counters resets them.
-        let read =
-            |fd: &Arc<OwnedFd>| sys::option(fd.as_fd(), libc::SOL_PACKET, libc::PACKET_STATISTICS).ok();
-        let dropped = |statistics: libc::tpacket_stats| statistics.tp_drops as usize;
-        self.ring_drops.add(self.receivers.iter().filter_map(read).map(dropped).sum());
+        self.ring_drops.add(self.receivers.iter().map(|fd| take_drops(fd.as_fd()) as usize).sum());
         self.ring_drops.total()
     }
 }
@@ -125,6 +124,12 @@ fn bind(fd: BorrowedFd<'_>, interface: &Interface, protocol: u16) -> io::Result<
         sll_addr: [0; 8],
     };
     sys::bind(fd, &address)
+}
+
+/// Reading a socket's counters resets them.
+fn take_drops(fd: BorrowedFd<'_>) -> u32 {
+    let statistics = sys::option::<libc::tpacket_stats>(fd, libc::SOL_PACKET, libc::PACKET_STATISTICS);
+    statistics.map_or(0, |statistics| statistics.tp_drops)
 }
 
 fn open_failed(interface: &Interface, error: &io::Error) -> Error {

@@ -9,28 +9,36 @@ use libc::{SOL_PACKET, tpacket2_hdr};
 use crate::sys::{self, Mapping};
 
 const BLOCK_BYTES: usize = 128 << 10;
-const BLOCKS: usize = 128;
+const USUAL_BYTES: usize = 16 << 20;
 
 pub(super) struct Ring {
     mapping: Mapping,
     slot_bytes: usize,
+    bytes: usize,
     /// The offset of the next slot to read.
     next: usize,
 }
 
 impl Ring {
-    /// The kernel's headers take under 100 bytes of each slot.
+    /// The kernel's headers take at most this much of each slot.
+    pub(super) const HEADER_BYTES: usize = 96;
+
     pub(super) fn new(fd: BorrowedFd<'_>, slot_bytes: usize) -> io::Result<Self> {
-        let slot_bytes = slot_bytes.min(BLOCK_BYTES);
+        Self::with_size(fd, slot_bytes, USUAL_BYTES)
+    }
+
+    pub(super) fn with_size(fd: BorrowedFd<'_>, slot_bytes: usize, bytes: usize) -> io::Result<Self> {
+        let (slot_bytes, blocks) = (slot_bytes.min(BLOCK_BYTES), bytes.div_ceil(BLOCK_BYTES));
+        let bytes = blocks * BLOCK_BYTES;
         let request = libc::tpacket_req {
             tp_block_size: BLOCK_BYTES as u32,
-            tp_block_nr: BLOCKS as u32,
+            tp_block_nr: blocks as u32,
             tp_frame_size: slot_bytes as u32,
-            tp_frame_nr: (BLOCK_BYTES / slot_bytes * BLOCKS) as u32,
+            tp_frame_nr: (BLOCK_BYTES / slot_bytes * blocks) as u32,
         };
         sys::set_option(fd, SOL_PACKET, libc::PACKET_VERSION, &(libc::tpacket_versions::TPACKET_V2 as i32))?;
         sys::set_option(fd, SOL_PACKET, libc::PACKET_RX_RING, &request)?;
-        Ok(Self { mapping: Mapping::new(fd, 0, BLOCK_BYTES * BLOCKS)?, slot_bytes, next: 0 })
+        Ok(Self { mapping: Mapping::new(fd, 0, bytes)?, slot_bytes, bytes, next: 0 })
     }
 
     /// Shows the next packet's header and its whole slot, and then returns the slot. False if there is none.
@@ -49,7 +57,7 @@ impl Ring {
         let block = self.next - self.next % BLOCK_BYTES;
         self.next += self.slot_bytes;
         if self.next + self.slot_bytes > block + BLOCK_BYTES {
-            self.next = (block + BLOCK_BYTES) % (BLOCK_BYTES * BLOCKS);
+            self.next = (block + BLOCK_BYTES) % self.bytes;
         }
         true
     }
