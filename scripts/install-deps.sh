@@ -85,9 +85,22 @@ find_missing() {
         program swtpm swtpm
         program swtpm_setup swtpm-tools
         program tpm2_quote tpm2-tools
+        program openssl openssl
+        program rpki-client rpki-client
         ;;
     *) fail "usage: $0 [appliance] [build] [deb] [lab] [lint] [qemu] [test]" ;;
     esac
+}
+
+# The package would fetch the world's RPKI at once, and then every hour. The tests only give it files.
+mask_rpki_client() {
+    local unit as_root=(env)
+    ((EUID == 0)) || as_root=(sudo)
+    echo "Masking rpki-client's service and timer" >&2
+    "${as_root[@]}" mkdir -p /etc/systemd/system
+    for unit in /etc/systemd/system/rpki-client.{service,timer}; do
+        [[ -e $unit ]] || "${as_root[@]}" ln -s /dev/null "$unit"
+    done
 }
 
 install_packages() {
@@ -97,6 +110,7 @@ install_packages() {
         have sudo || fail "As root, run: apt-get update && apt-get install $*"
         apt=(sudo "${apt[@]}")
     fi
+    [[ " $* " != *" rpki-client "* ]] || mask_rpki_client
     echo "Installing $*" >&2
     # One broken source fails the update, though the packages may well come from another.
     "${apt[@]}" update >&2 || echo "apt-get update failed; trying with the lists at hand" >&2

@@ -1,0 +1,119 @@
+//! Reads a validator's cache, where `rsync://HOST/PATH` is the file `HOST/PATH`, and anchors are in `ta/NAME/`.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use crate::Reason::{Incomplete, Malformed};
+use crate::certificate::{Certificate, Issuer, Role};
+use crate::checklist::Envelope;
+use crate::crl::Crl;
+use crate::{MAX_FILE_BYTES, Proof, Refusal};
+
+const MAX_URI_BYTES: usize = 2048;
+const MAX_ANCHOR_FILES: usize = 64;
+
+impl Proof {
+    /// Collects the checklist's issuers and their revocation lists. It does not validate them.
+    pub fn gather(checklist: Vec<u8>, cache: &Path) -> Result<Self, Refusal> {
+        let mut proof = Self { checklist: checklist.clone(), ..Self::default() };
+        let signer = Envelope::parse(&checklist)?.signer;
+        let cache = Cache::open(cache)?;
+        cache.climb(&signer, &cache.anchors(), &mut proof).map(|()| proof)
+    }
+
+    /// Adds the revocation lists that this cache has for the proof's certificates.
+    ///
+    /// Call it on the proof as it came, not on an earlier result: lists are only added.
+    pub fn refreshed(&self, cache: &Path) -> Self {
+        let mut proof = self.clone();
+        let (Ok(()), Ok(cache)) = (self.check_size(), Cache::open(cache)) else { return proof };
+        let signer = Envelope::parse(&self.checklist).map(|envelope| envelope.signer);
+        let authorities = self.certificates.iter().map(|der| Certificate::parse(der, Role::Authority));
+        for issuer in authorities.chain([signer]).filter_map(|certificate| certificate.ok()?.issuer) {
+            // A damaged or oversized list is added too. It fails the proof, where an older one might pass.
+            let crl = cache.locate(issuer.crl_uri, ".crl").and_then(|path| cache.read(&path));
+            proof.crls.extend(crl.ok().filter(|crl| !proof.crls.contains(crl)));
+        }
+        proof
+    }
+}
+
+struct Cache {
+    /// Without links.
+    root: PathBuf,
+}
+
+impl Cache {
+    fn open(folder: &Path) -> Result<Self, Refusal> {
+        Ok(Self { root: folder.canonicalize().map_err(unreadable(folder))? })
+    }
+
+    /// The limits of a proof end a circle of issuers.
+    fn climb(&self, subject: &Certificate, anchors: &[PathBuf], proof: &mut Proof) -> Result<(), Refusal> {
+        let Some(wanted) = subject.issuer else { return Ok(()) };
+        let (path, der) = self.issuer(wanted, anchors).map_err(|refusal| refusal.of(subject))?;
+        let issuer = Certificate::parse(&der, Role::Authority).map_err(|error| error.of(path.display()))?;
+        let detail = format_args!("{subject}: {} has another key than its issuer's", path.display());
+        Incomplete.unless(issuer.key_id == wanted.key_id, detail)?;
+
+        let path = self.locate(wanted.crl_uri, ".crl").map_err(|refusal| refusal.of(subject))?;
+        let crl = self.read(&path)?;
+        Crl::parse(&crl).map_err(|refusal| refusal.of(path.display()))?;
+        proof.certificates.push(der.clone());
+        proof.crls.push(crl);
+        proof.check_size()?;
+        self.climb(&issuer, anchors, proof)
+    }
+
+    fn issuer(&self, wanted: Issuer, anchors: &[PathBuf]) -> Result<(PathBuf, Vec<u8>), Refusal> {
+        for path in anchors {
+            if let Ok(der) = self.read(path)
+                && Certificate::parse(&der, Role::Authority).is_ok_and(|root| root.key_id == wanted.key_id)
+            {
+                return Ok((path.clone(), der));
+            }
+        }
+        let path = self.locate(wanted.certificate_uri, ".cer")?;
+        self.read(&path).map(|der| (path, der))
+    }
+
+    /// rpki-client files an anchor under the name of its TAL, which no certificate tells.
+    fn anchors(&self) -> Vec<PathBuf> {
+        let entries = |folder: PathBuf| {
+            fs::read_dir(folder)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path())
+                .take(MAX_ANCHOR_FILES)
+        };
+        entries(self.root.join("ta")).flat_map(entries).take(MAX_ANCHOR_FILES).collect()
+    }
+
+    fn locate(&self, uri: &str, ending: &str) -> Result<PathBuf, Refusal> {
+        let path = uri.split_once("://").map_or("", |(_, path)| path);
+        let is_plain = |part: &str| {
+            !part.is_empty() && !part.starts_with('.') && part.bytes().all(|byte| byte.is_ascii_graphic())
+        };
+        let is_safe = uri.len() <= MAX_URI_BYTES && path.ends_with(ending) && path.split('/').all(is_plain);
+        let uri = weir_text::quote(uri);
+        Malformed.unless(is_safe, format_args!("{uri} is not the plain URI of a {ending} file"))?;
+        Ok(self.root.join(path))
+    }
+
+    /// Stops one byte past the limit, which parsers then refuse.
+    fn read(&self, path: &Path) -> Result<Vec<u8>, Refusal> {
+        let real = path.canonicalize().map_err(unreadable(path))?;
+        let is_inside = real.starts_with(&self.root) && real.is_file();
+        Incomplete
+            .unless(is_inside, format_args!("{}: it is not a file within the cache", path.display()))?;
+        let (file, mut bytes) = (File::open(real).map_err(unreadable(path))?, Vec::new());
+        file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(unreadable(path))?;
+        Ok(bytes)
+    }
+}
+
+fn unreadable(path: &Path) -> impl Fn(io::Error) -> Refusal {
+    move |error| Incomplete.because(error).of(path.display())
+}
