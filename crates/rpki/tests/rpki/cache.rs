@@ -96,3 +96,19 @@ fn a_damaged_list_in_the_verifiers_cache_is_not_passed_over() {
     let refreshed = rpki().proof().refreshed(&cache);
     assert_refused(refreshed.verify(&[rpki().trust_anchor()], NOW), Malformed, "revocation list 3");
 }
+
+#[test]
+fn a_circle_of_issuers_ends() {
+    // The anchor takes the signer's pointers to its issuer, which is the authority below the anchor.
+    let checklist = rpki().checklist();
+    let pointers = [&b"\x55\x1d\x23"[..], b"\x55\x1d\x1f", b"\x2b\x06\x01\x05\x05\x07\x01\x01"].map(|id| {
+        let header = [&[0x06, id.len() as u8], id, &[0x04]].concat();
+        let at = checklist.windows(header.len()).position(|bytes| bytes == header).unwrap() + header.len();
+        (id.to_vec(), Some(checklist[at + 1..][..checklist[at].into()].to_vec()))
+    });
+    let circular = changed(|rpki| rpki.anchor.extensions = pointers.into());
+    let (_folder, cache) = cache_of(&circular);
+    assert_refused(Proof::gather(checklist, &cache), Oversized, "12 certificates");
+    assert_refused(circular.proof().verify(&[], NOW), Malformed, "its issuer has another name");
+    assert_refused(circular.proof().verify(&[rpki().trust_anchor()], NOW), Malformed, "its own issuer");
+}
