@@ -6,7 +6,11 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-cargo_test() { cargo test --workspace --locked "$@"; }
+# Tests in these modules put a lab under load, and need the machine to themselves.
+alone=(as_root::cleanup:: as_root::demo:: as_root::install:: as_root::reload:: as_root::router::)
+
+# Without `env`, a job in the background would ignore Ctrl-C.
+cargo_test() { env --default-signal=INT cargo test --workspace --locked "$@"; }
 
 if [[ -n ${WEIR_TEST_DATA:-} ]]; then
     if [[ ! -d $WEIR_TEST_DATA ]]; then
@@ -39,7 +43,18 @@ leave_out() {
 [[ -v WEIR_TEST_DATA ]] || leave_out public_data "the public data (set WEIR_TEST_DATA to its folder)"
 
 status=0
-cargo_test --no-fail-fast -- "${options[@]}" || status=$?
+if ((EUID == 0)); then
+    # The other tests that need root mostly wait, and the rest mostly compute, so the two groups run side by side.
+    log=$(mktemp)
+    trap 'rm -f "$log"' EXIT
+    cargo_test --no-fail-fast --tests -- "${options[@]}" as_root "${alone[@]/#/--skip=}" &>"$log" &
+    cargo_test --no-fail-fast -- "${options[@]}" --skip as_root || status=$?
+    wait $! || status=$?
+    cat "$log"
+    cargo_test --no-fail-fast --tests -- "${options[@]}" "${alone[@]}" || status=$?
+else
+    cargo_test --no-fail-fast -- "${options[@]}" || status=$?
+fi
 for note in "${notes[@]}"; do
     echo "$note"
 done

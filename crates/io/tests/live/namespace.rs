@@ -157,8 +157,10 @@ impl Tap {
     }
 }
 
+/// Named by its path. To search a changed `PATH`, the standard library forks, and copies the page tables of all the
+/// frames that earlier tests have left behind.
 fn tool(program: &str) -> Command {
-    let mut command = Command::new(program);
-    command.env("PATH", env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin");
-    command
+    let folders = env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin";
+    let found = env::split_paths(&folders).map(|folder| folder.join(program)).find(|path| path.is_file());
+    Command::new(found.expect(program))
 }
