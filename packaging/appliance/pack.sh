@@ -21,6 +21,8 @@ printf '%s\0' "${options[*]}" >"$work/cmdline"
 printf 'ID=weir\nNAME="Weir appliance"\n' >"$work/osrel"
 cp "$folder/vmlinuz" "$work/linux"
 
+# Folders inherit this bit from the one that the build runs in.
+chmod -R g-s "$folder/root"
 find "$folder/root" -exec touch --no-dereference --date @0 {} +
 (cd "$folder/root" && find . -print0 | sort --zero-terminated |
     cpio --quiet --null --create --format newc --owner 0:0 --reproducible) | gzip --fast --no-name >"$work/initrd"

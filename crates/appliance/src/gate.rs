@@ -16,8 +16,8 @@ use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 
-use crate::Settings;
 use crate::submission::{CONFIG, Submission};
+use crate::{OWNER_LOG, Settings};
 
 const NOTIFY_SOCKET: &str = "/run/notify";
 const OWNER_KEY: &str = "/run/owner";
@@ -41,8 +41,8 @@ impl Gate {
     pub(crate) fn new(network: &str, settings: &Settings) -> Result<Self> {
         fs::write(OWNER_KEY, &*settings.owner).context(OWNER_KEY)?;
         let attested = format!(
-            "[control.attested]\nlisten = \"{}\"\noperator_key_file = \"{OWNER_KEY}\"\n",
-            settings.api
+            "[control.attested]\nlisten = \"{}\"\noperator_key_file = \"{OWNER_KEY}\"\nevent_logs = [\"{OWNER_LOG}\"]\n",
+            settings.api()
         );
         let fixed = format!("{network}[control]\nstate = \"{STATE}\"\n{attested}");
         Ok(Self { fixed, submissions: 0, folder: None, daemon: None })
@@ -138,6 +138,8 @@ impl Gate {
 fn weir(subcommand: &str, folder: &Path) -> Command {
     let mut command = Command::new("/usr/bin/weir");
     command.args([subcommand, CONFIG]).current_dir(folder).env_clear().stdin(Stdio::null());
+    // A device or a file of the kernel's would be the host's to fill.
+    command.env("WEIR_FILES_BELOW_ONLY", "1");
     command
 }
 

@@ -24,6 +24,7 @@ use gate::Gate;
 pub use settings::Settings;
 pub use submission::{Answer, Submission};
 
+const OWNER_LOG: &str = "/run/owner-events";
 const WATCH_EVERY: Duration = Duration::from_millis(500);
 
 /// Returns only if the machine cannot be set up.
@@ -31,12 +32,21 @@ pub fn boot() -> Result<Infallible> {
     ensure!(std::process::id() == 1, "this runs only as the first process of the appliance's image");
     machine::start()?;
     let settings = machine::find_settings()?;
+    Tpm::open(Path::new(Tpm::DEVICE))?.measure_owner(&settings.owner, Path::new(OWNER_LOG))?;
     let gate = Mutex::new(Gate::new(&machine::connect(&settings)?, &settings)?);
-    let listener = TcpListener::bind(settings.listen).context(settings.listen)?;
+    let listener = TcpListener::bind(settings.listen()).context(settings.listen())?;
 
-    let (key, attester) = (Key::generate(), Attester::new(Source::tpm(Path::new(Tpm::DEVICE))));
-    let endpoint = Endpoint { shows: Some((&attester, Role::Gate)), ..Endpoint::new(&key) };
-    tracing::info!("waiting for the owner on {}", settings.listen);
+    let mut source = Source::tpm(Path::new(Tpm::DEVICE));
+    if let Source::Tpm { event_logs, .. } = &mut source {
+        event_logs.push(OWNER_LOG.into());
+    }
+    let (key, attester) = (Key::generate(), Attester::new(source));
+    let endpoint = Endpoint {
+        shows: Some((&attester, Role::Gate)),
+        favours: Some(&settings.owner),
+        ..Endpoint::new(&key)
+    };
+    tracing::info!("waiting for the owner on {}", settings.listen());
     std::thread::scope(|scope| {
         scope.spawn(|| {
             endpoint.serve(&listener, |peer, channel| {

@@ -26,6 +26,8 @@ pub(crate) fn start() -> Result<()> {
     ] {
         mount(Some(kind), at, Some(kind), flags, None::<&str>).context(at)?;
     }
+    // Without one, a device that the host has programmed could write anywhere.
+    ensure!(!entries("/sys/class/iommu").is_empty(), "no IOMMU is active: switch on VT-d or AMD-Vi");
     entries("/modules").iter().try_for_each(|module| run("insmod", [&*module.to_string_lossy()]))?;
     fs::write("/proc/sys/kernel/modules_disabled", "1").context("cannot forbid further modules")
 }

@@ -12,10 +12,8 @@ use weir_text::{Diagnostic, quote};
 pub struct Settings {
     #[serde(deserialize_with = "public_key")]
     pub(crate) owner: Base64,
-    #[serde(default = "everywhere::<7444>")]
-    pub(crate) listen: SocketAddr,
-    #[serde(default = "everywhere::<7445>")]
-    pub(crate) api: SocketAddr,
+    listen: Option<SocketAddr>,
+    api: Option<SocketAddr>,
     #[serde(rename = "interface")]
     pub(crate) interfaces: Vec<Interface>,
     #[serde(default, rename = "route")]
@@ -53,6 +51,21 @@ pub(crate) struct Route {
 pub(crate) struct Network(IpAddr, u8);
 
 impl Settings {
+    pub(crate) fn listen(&self) -> SocketAddr {
+        self.listen.unwrap_or_else(|| self.managed_at(7444))
+    }
+
+    pub(crate) fn api(&self) -> SocketAddr {
+        self.api.unwrap_or_else(|| self.managed_at(7445))
+    }
+
+    /// Out of strangers' reach, if the machine has a management interface.
+    fn managed_at(&self, port: u16) -> SocketAddr {
+        let mut addresses =
+            self.interfaces.iter().filter(|it| it.side == Side::Management).flat_map(|it| &it.addresses);
+        (addresses.next().map_or(Ipv6Addr::UNSPECIFIED.into(), |network| network.0), port).into()
+    }
+
     pub const MAX_BYTES: usize = 64 << 10;
     /// The line by which the disk is found.
     pub(crate) const MARK: &str = "# weir-settings-1";
@@ -114,10 +127,6 @@ fn text_of(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or_default()
 }
 
-fn everywhere<const PORT: u16>() -> SocketAddr {
-    (Ipv6Addr::UNSPECIFIED, PORT).into()
-}
-
 fn public_key<'de, D: Deserializer<'de>>(pem: D) -> Result<Base64, D::Error> {
     let pem = String::deserialize(pem)?;
     if pem.contains("PRIVATE") {
@@ -145,7 +154,7 @@ mod tests {
             format!("\u{feff}# Zürich\n\n{}\0old = [", example(&key.public_pem())).replace('\n', "\r\n");
         let disk = disk.replace("owner", "Owner").replace("\"front", "\"FRONT").replace("route", "ROUTE");
         let settings = Settings::parse("disk", disk.as_bytes()).unwrap();
-        assert_eq!((settings.owner, settings.listen.port()), (key.public(), 7444));
+        assert_eq!((settings.listen().port(), settings.owner), (7444, key.public()));
         assert_eq!(settings.routes[0].to.to_string(), "0.0.0.0/0");
     }
 

@@ -130,7 +130,7 @@ mod tests {
     }
 
     #[test]
-    fn nothing_reaches_beyond_the_submissions_folder_or_into_the_hosts_part() {
+    fn nothing_is_written_beyond_the_submissions_folder_or_into_the_hosts_part() {
         for config in ["[network]", "control.state = \"/usr/bin/weir\"", "[BGP]", "role = \"grantor\""] {
             assert!(check(config, &[]).unwrap_err().to_string().contains("takes only"), "{config}");
         }

@@ -1,6 +1,7 @@
 //! One attestation within a channel: an offer, a challenge, the evidence and a verdict.
 
 use std::io::{Read, Write};
+use std::sync::{Mutex, PoisonError};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -33,14 +34,25 @@ enum Reply {
     Refused(Refusal),
 }
 
-pub(super) fn prove(tls: &mut Tls, attester: &Attester, role: Role, key: Base64) -> Result<(), Error> {
+pub(super) fn prove(
+    tls: &mut Tls,
+    (attester, is_favoured): (&Attester, bool),
+    role: Role,
+    key: Base64,
+) -> Result<(), Error> {
+    // A TPM does one thing at a time, and slowly. The others queue here, and not before the favoured caller.
+    static QUEUE: Mutex<()> = Mutex::new(());
+    let turn = || (!is_favoured).then(|| QUEUE.lock().unwrap_or_else(PoisonError::into_inner));
     let uncertified = match &attester.source {
         Source::Tpm { path, label, .. } if attester.collateral.is_empty() => Some((path, label)),
         _ => None,
     };
+    let held = turn();
     let identity = uncertified.map(|(path, label)| Tpm::open(path)?.identity(label)).transpose()?;
+    drop(held);
     send(tls, &Offer { identity })?;
-    let secret = match (receive(tls, MAX_SHORT_BYTES)?, uncertified) {
+    let (reply, held) = (receive(tls, MAX_SHORT_BYTES)?, turn());
+    let secret = match (reply, uncertified) {
         (Reply::Secret(secret), _) => secret.0,
         (Reply::Credential(credential), Some((path, label))) => {
             Tpm::open(path)?.activate(label, &credential)?
@@ -48,6 +60,7 @@ pub(super) fn prove(tls: &mut Tls, attester: &Attester, role: Role, key: Base64)
         (other, _) => return Err(unexpected(other)),
     };
     let evidence = attester.attest(Claim { role, nonce: tls.nonce(&secret)?, key })?;
+    drop(held);
     send(tls, &evidence)?;
     match receive(tls, MAX_SHORT_BYTES)? {
         Reply::Accepted => Ok(()),

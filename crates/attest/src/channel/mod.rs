@@ -3,6 +3,7 @@
 //! No byte of the application's passes until all evidence that was asked for has been accepted.
 
 mod exchange;
+mod seats;
 mod tls;
 
 use std::io::{self, Read, Write};
@@ -13,9 +14,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::files::Version;
 use crate::{Appraisal, Attester, Base64, Collateral, Context, Error, Evidence, Key, Policy, Reason, Role};
+use seats::Seats;
 use tls::Tls;
 
-const CALLERS: usize = 8;
+/// For a caller's TLS handshake, so that a silent one soon loses its seat.
+const HANDSHAKE: Duration = Duration::from_secs(5);
 
 /// One end's part in any number of channels.
 #[derive(Clone, Copy)]
@@ -29,6 +32,8 @@ pub struct Endpoint<'a> {
     pub at: Option<u64>,
     /// For the handshake and the attestation together, however slowly the peer sends.
     pub patience: Duration,
+    /// A peer with this key waits for the TPM behind at most one other caller.
+    pub favours: Option<&'a Base64>,
 }
 
 /// Reads and writes block, for as long as [`Channel::finish_within`] allows.
@@ -55,7 +60,7 @@ struct Hello {
 impl<'a> Endpoint<'a> {
     /// It neither shows nor demands anything yet.
     pub fn new(key: &'a Key) -> Self {
-        Self { key, shows: None, demands: None, at: None, patience: Duration::from_secs(30) }
+        Self { key, shows: None, demands: None, at: None, patience: Duration::from_secs(30), favours: None }
     }
 
     pub fn connect(&self, socket: TcpStream) -> Result<Channel, Error> {
@@ -66,28 +71,36 @@ impl<'a> Endpoint<'a> {
         self.open(socket, true)
     }
 
-    /// Accepts for ever, and handles eight callers at a time.
+    /// Accepts for ever. A caller for whom there is no seat is closed at once.
     pub fn serve(
         &self,
         listener: &TcpListener,
         handle: impl Fn(SocketAddr, Result<Channel, Error>) + Sync,
     ) -> ! {
-        let work = || loop {
-            match listener.accept() {
-                Ok((socket, peer)) => handle(peer, self.accept(socket)),
-                // Without free descriptors the error would repeat at once.
-                Err(_) => std::thread::sleep(Duration::from_millis(100)),
-            }
-        };
+        let (seats, handle) = (Seats::default(), &handle);
         std::thread::scope(|scope| {
-            (1..CALLERS).for_each(|_| _ = scope.spawn(work));
-            work()
+            loop {
+                let Ok((socket, peer)) = listener.accept() else {
+                    // Without free descriptors the error would repeat at once.
+                    std::thread::sleep(Duration::from_millis(100));
+                    continue;
+                };
+                let Some(seat) = seats.take(peer.ip()) else { continue };
+                let answer = move || {
+                    let _seated = seat;
+                    handle(peer, self.accept(socket));
+                };
+                std::thread::Builder::new().spawn_scoped(scope, answer).ok();
+            }
         })
     }
 
     /// The server proves itself first, so a client shows its TPM only to a server that it has accepted.
     fn open(&self, socket: TcpStream, is_server: bool) -> Result<Channel, Error> {
-        let mut tls = Tls::open(socket, self.key, is_server, Instant::now() + self.patience)?;
+        let (began, handshake) =
+            (Instant::now(), if is_server { HANDSHAKE.min(self.patience) } else { self.patience });
+        let mut tls = Tls::open(socket, self.key, is_server, began + handshake)?;
+        tls.set_deadline(began + self.patience);
         let hello = Hello { version: Version, demands: self.demands.is_some(), shows: self.shows.is_some() };
         exchange::send(&mut tls, &hello)?;
         let theirs: Hello =
@@ -99,7 +112,8 @@ impl<'a> Endpoint<'a> {
         for is_own_turn in [is_server, !is_server] {
             match (is_own_turn, self.shows, self.demands) {
                 (true, Some((attester, role)), _) if theirs.demands => {
-                    exchange::prove(&mut tls, attester, role, self.key.public())?;
+                    let is_favoured = self.favours.is_none_or(|key| *key == peer.key);
+                    exchange::prove(&mut tls, (attester, is_favoured), role, self.key.public())?;
                 }
                 (false, _, Some((policy, role, collateral))) => {
                     let now = self.at.unwrap_or_else(|| UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());

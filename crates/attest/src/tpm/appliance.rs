@@ -3,18 +3,35 @@
 //! Any running system can extend a PCR with an image's digests. But the firmware has by then measured that system
 //! itself into PCR 4, so the whole of PCR 4 is compared, from its first event.
 
-use super::Quote;
+use std::path::Path;
+
+use super::{Quote, Tpm};
 use crate::bytes::{is_zero, sha256};
-use crate::{Hex, Reason, Refusal};
+use crate::{Allowed, Base64, Error, Hex, Reason, Refusal};
 
 /// The firmware's code, and that of the drivers and option ROMs that it ran.
 pub(crate) const FIRMWARE: [&str; 2] = ["pcr0", "pcr2"];
 
 const BOOT: u8 = 4;
+/// Where Weir's appliance measures its owner's key, before it takes any connection.
+const OWNER: u8 = 14;
 /// Where systemd's stub measures a command line and credentials that it was given, and system extensions.
 const ADDITIONS: [u8; 2] = [12, 13];
 const CALLING: &[u8] = b"Calling EFI Application from Boot Option";
 const SEPARATOR: &[u8] = &[0; 4];
+
+impl Tpm {
+    pub fn measure_owner(&mut self, key: &Base64, log: &Path) -> Result<(), Error> {
+        self.measure(OWNER, &sha256(&[key]), "owner", log).map(drop)
+    }
+}
+
+impl Allowed {
+    pub fn owned_by(mut self, key: &Base64) -> Self {
+        self.measurements.insert(format!("pcr{OWNER}"), Hex(sha256(&[&[0; 32], &sha256(&[key])]).into()));
+        self
+    }
+}
 
 /// The quote's values have been verified.
 pub(crate) fn check(quote: &Quote, boot: &[Hex]) -> Result<(), Refusal> {

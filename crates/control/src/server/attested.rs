@@ -51,8 +51,13 @@ impl Answerer {
     fn answer(&self, stream: TcpStream, address: IpAddr, seat: Seat) -> Result<()> {
         stream.set_nonblocking(false)?;
         let shows = Some((&self.shown.attester, self.shown.role));
-        let mut channel =
-            Endpoint { shows, patience: PATIENCE, ..Endpoint::new(&self.key) }.accept(stream)?;
+        let mut channel = Endpoint {
+            shows,
+            patience: PATIENCE,
+            favours: self.shown.operator.as_ref(),
+            ..Endpoint::new(&self.key)
+        }
+        .accept(stream)?;
         channel.finish_within(PATIENCE);
         let Question { method, target, token, body } = channel.receive(MAX_QUESTION_BYTES)?;
 

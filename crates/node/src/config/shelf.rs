@@ -5,13 +5,16 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use weir_text::Diagnostic;
 
 use crate::files;
+
+/// The appliance sets this variable, and starts its gate in the configuration's folder.
+const FILES_BELOW_ONLY: &str = "WEIR_FILES_BELOW_ONLY";
 
 #[derive(Default)]
 pub struct Shelf {
@@ -71,6 +74,10 @@ impl Shelf {
     }
 
     pub(super) fn read(&self, path: &Path, kind: Kind, max_bytes: u64) -> Result<Vec<u8>, String> {
+        let is_below = path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        if !is_below && std::env::var_os(FILES_BELOW_ONLY).is_some() {
+            return Err("only files below the configuration's folder can be named here".into());
+        }
         self.get(path, kind, || files::read(path, max_bytes)).map(|bytes| bytes.to_vec())
     }
 

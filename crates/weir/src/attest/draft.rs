@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use weir_attest::tpm::{Image, Pcrs};
-use weir_attest::{Allowed, Facts, Hex, Kind, Level, Policy, Roots, files};
+use weir_attest::{Allowed, Facts, Hex, Kind, Level, Policy, Roots, files, read_public_key};
 
 use super::submitted::Submitted;
 use crate::output;
@@ -19,6 +19,9 @@ pub(crate) struct Args {
     /// Allow only this unified kernel image, on the firmware that the evidence shows
     #[arg(long, value_name = "FILE", requires_all = ["evidence", "tpm_id"])]
     image: Option<PathBuf>,
+    /// Allow only an appliance whose owner has this key
+    #[arg(long, value_name = "FILE", requires = "image")]
+    owner: Option<PathBuf>,
     /// Allow only this TPM, as `connect` and `certify` name it; can be repeated
     #[arg(long, value_name = "HEX", requires = "evidence")]
     tpm_id: Vec<Hex>,
@@ -93,6 +96,8 @@ impl Args {
             Some(image) => Allowed::appliance(&self.name, submitted.role(), &facts, measure(image)?.boot()),
             None => Allowed::exactly(&self.name, submitted.role(), &facts),
         };
+        let owner = self.owner.as_ref().map(|file| files::read_as(file, read_public_key)).transpose()?;
+        let entry = owner.iter().fold(entry, Allowed::owned_by);
         Ok((Allowed { tpm_ids: self.tpm_id.clone(), ..entry }, facts))
     }
 }

@@ -54,6 +54,7 @@ impl<'a> Guest<'a> {
         };
         guest.start(&format!(
             "qemu-system-x86_64 -machine q35 -cpu max -m 1024 -nodefaults -no-reboot -display none -serial file:console \
+             -device intel-iommu \
              -drive if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd \
              -drive if=pflash,format=raw,file=variables \
              -chardev socket,id=tpm,path=control -tpmdev emulator,id=tpm,chardev=tpm -device tpm-tis,tpmdev=tpm \

@@ -6,6 +6,7 @@ mod guest;
 mod workshop;
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use serde_json::Value;
 use weir_attest::Hex;
@@ -23,7 +24,7 @@ rules = "shop.rules"
 policy_file = "shop.lua"
 "#;
 
-/// Boots the same kernel, and then writes the genuine image's digests into PCR 4 and a log.
+/// Boots the same kernel, and then writes the genuine image's digests into PCR 4 and a log, and the owner's into PCR 14.
 const IMPOSTOR: &str = r#"#!/usr/bin/dash
 PATH=/usr/bin
 mount -t devtmpfs dev /dev
@@ -40,6 +41,7 @@ exec genuine attest serve 0.0.0.0:7444 --event-log /forged
 fn the_image_is_attested_and_filters_and_no_other_boot_passes_for_it() {
     let shop = Workshop::new();
     shop.build("image");
+    fs::set_permissions(shop.path(""), fs::Permissions::from_mode(0o2700)).unwrap();
     shop.build("again");
     assert!(shop.read("image.efi") == shop.read("again.efi"), "two builds differ");
 
@@ -50,7 +52,7 @@ fn the_image_is_attested_and_filters_and_no_other_boot_passes_for_it() {
     shop.write(
         "policy.toml",
         shop.succeed(&format!(
-            "{draft} --lowest-level simulated --tpm-id {}",
+            "{draft} --owner owner.key --lowest-level simulated --tpm-id {}",
             first["tpm_id"].as_str().unwrap()
         )),
     );
@@ -78,6 +80,18 @@ fn the_image_is_attested_and_filters_and_no_other_boot_passes_for_it() {
 
     build_impostor(&shop);
     assert_refused(&shop, "impostor.efi", "foreign_boot");
+
+    let settings = String::from_utf8(shop.read("settings.toml")).unwrap();
+    let parts: Vec<_> = settings.split("'''").collect();
+    shop.write(
+        "usurped.toml",
+        [parts[0], &format!("\n{}", shop.succeed("attest keygen other.key")), parts[2]].join("'''"),
+    );
+    let genuine_settings = shop.read("settings.img");
+    shop.succeed("appliance settings usurped.toml usurped.img");
+    shop.write("settings.img", shop.read("usurped.img"));
+    assert_refused(&shop, "image.efi", "unknown_measurement");
+    shop.write("settings.img", genuine_settings);
 
     shop.write("esp/loader/credentials/added.cred", "from the host");
     assert_refused(&shop, "image.efi", "added_command_line");
@@ -110,7 +124,11 @@ fn only_the_owner_changes_what_passes(shop: &Workshop, guest: &Guest) {
     assert_eq!(guest.ports_that_pass(&[19, 53]), [53]);
 
     shop.succeed("attest keygen host.key");
-    for (key, rules, cause) in [("host.key", "", "another owner"), ("owner.key", "\ndorp", "shop.rules:2")] {
+    for (key, rules, cause) in [
+        ("host.key", "", "another owner"),
+        ("owner.key", "drop src @/proc/kmsg", "only files below"),
+        ("owner.key", "\ndorp", "shop.rules:2"),
+    ] {
         let answer = submit(shop, guest, key, rules);
         assert!(answer["running"] == false && answer["detail"].as_str().unwrap().contains(cause), "{answer}");
         assert_eq!(guest.ports_that_pass(&[19, 53]), [53]);
@@ -124,6 +142,7 @@ fn a_tenant_changes_its_part_through_the_api(shop: &Workshop, guest: &Guest) {
     let ctl = |line: &str| format!("ctl --attested {} --appraisal policy.toml {line}", guest.api);
     shop.write("shop.token", shop.succeed(&ctl("--operator-key owner.key token create shop --tenant shop")));
     shop.succeed(&ctl("--token-file shop.token policy set shop.lua"));
+    assert_eq!(shop.json(&ctl("--token-file shop.token policy list"))["policies"][0]["source"], "uploaded");
     shop.succeed(&ctl("--token-file shop.token rule add drop proto udp dport 19"));
     assert_eq!(guest.ports_that_pass(&[19, 123, 53]), [53]);
     assert!(shop.fail(&ctl("--operator-key host.key rule add allow")).contains("a token is needed"));
@@ -144,10 +163,14 @@ fn build_impostor(shop: &Workshop) {
         [hex("00000000 03000000"), vec![0; 20], hex("21000000"), b"Spec ID Event03\0".into()].concat();
     log.extend(hex("00000000 00020002 01000000 0b002000 00"));
     let (predicted, mut extend) = (shop.json("attest predict image.efi"), String::new());
-    for digest in ["image", "kernel"].map(|part| predicted[part].as_str().unwrap()) {
-        log.extend(hex(&format!("04000000 03000080 01000000 0b00 {digest} 00000000")));
+    let boot = ["image", "kernel"].map(|part| predicted[part].as_str().unwrap().to_owned());
+    boot.iter()
+        .for_each(|digest| log.extend(hex(&format!("04000000 03000080 01000000 0b00 {digest} 00000000"))));
+    shop.write("owner.der", &*weir_attest::read_public_key(&shop.read("owner.key")).unwrap());
+    let owner = Hex(weir_attest::files::digest(&shop.path("owner.der")).unwrap().into()).to_string();
+    for (pcr, digest) in [(4, &boot[0]), (4, &boot[1]), (14, &owner)] {
         let command = hex(&format!(
-            "8002 00000041 00000182 00000004 00000009 40000009 0000 00 0000 00000001 000b {digest}"
+            "8002 00000041 00000182 {pcr:08x} 00000009 40000009 0000 00 0000 00000001 000b {digest}"
         ));
         let escaped: String = command.iter().map(|byte| format!("\\{byte:03o}")).collect();
         extend += &format!("printf '{escaped}' >/dev/tpm0\n");
