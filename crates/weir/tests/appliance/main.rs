@@ -24,7 +24,7 @@ rules = "shop.rules"
 policy_file = "shop.lua"
 "#;
 
-/// Boots the same kernel, and then writes the genuine image's digests into PCR 4 and a log, and the owner's into PCR 14.
+/// Boots the same kernel, and then writes the genuine image's digests and its owner's into the PCRs and a log.
 const IMPOSTOR: &str = r#"#!/usr/bin/dash
 PATH=/usr/bin
 mount -t devtmpfs dev /dev
@@ -164,11 +164,10 @@ fn build_impostor(shop: &Workshop) {
     log.extend(hex("00000000 00020002 01000000 0b002000 00"));
     let (predicted, mut extend) = (shop.json("attest predict image.efi"), String::new());
     let boot = ["image", "kernel"].map(|part| predicted[part].as_str().unwrap().to_owned());
-    boot.iter()
-        .for_each(|digest| log.extend(hex(&format!("04000000 03000080 01000000 0b00 {digest} 00000000"))));
     shop.write("owner.der", &*weir_attest::read_public_key(&shop.read("owner.key")).unwrap());
     let owner = Hex(weir_attest::files::digest(&shop.path("owner.der")).unwrap().into()).to_string();
     for (pcr, digest) in [(4, &boot[0]), (4, &boot[1]), (14, &owner)] {
+        log.extend(hex(&format!("{pcr:02x}000000 03000080 01000000 0b00 {digest} 00000000")));
         let command = hex(&format!(
             "8002 00000041 00000182 {pcr:08x} 00000009 40000009 0000 00 0000 00000001 000b {digest}"
         ));
