@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Reason, Refusal};
 
 /// Bytes that people compare. They are read in either case, with or without `0x`, colons and white space.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Hex(pub Vec<u8>);
 
@@ -162,7 +162,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-pub(crate) fn sha256(parts: &[&[u8]]) -> [u8; 32] {
+pub fn sha256(parts: &[&[u8]]) -> [u8; 32] {
     let mut context = Context::new(&SHA256);
     parts.iter().for_each(|part| context.update(part));
     let digest = context.finish();

@@ -5,7 +5,7 @@ use crate::{Reason, Refusal, files, intel};
 
 const MAX_ITEMS: usize = 64;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Collateral {
     pub(crate) certificates: Vec<Certificate>,
     pub(crate) revocation_lists: Vec<Vec<u8>>,

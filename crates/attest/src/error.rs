@@ -3,7 +3,7 @@ use std::fmt::Display;
 use serde::{Deserialize, Serialize};
 use weir_text::Diagnostic;
 
-use crate::names::named;
+use crate::named;
 
 named! {
     /// Why evidence, a credential or a sealed secret was refused.
@@ -76,8 +76,7 @@ impl Reason {
 
     pub fn because(self, detail: impl Display) -> Refusal {
         // Details quote certificates, parsers and peers.
-        let detail = detail.to_string().chars().filter(|c| !c.is_control()).take(600).collect();
-        Refusal { reason: self, detail }
+        Refusal { reason: self, detail: weir_text::printable(detail) }
     }
 
     pub(crate) fn unless(self, holds: bool, detail: impl Display) -> Result<(), Refusal> {

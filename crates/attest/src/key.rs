@@ -1,6 +1,7 @@
 //! A holder's own key, and the public keys that sign reports.
 
-use rcgen::{KeyPair, PublicKeyData};
+use rcgen::{KeyPair, PublicKeyData, SigningKey};
+use ring::hkdf;
 use ring::signature::{self, RsaPublicKeyComponents, UnparsedPublicKey};
 use yasna::models::ObjectIdentifier;
 
@@ -37,8 +38,40 @@ impl Key {
     }
 
     pub fn public_pem(&self) -> String {
-        self.0.public_key_pem()
+        public_pem(&self.public())
     }
+
+    /// ECDSA signatures are in DER, and RSA ones are PKCS #1 v1.5 with SHA-256.
+    pub fn sign(&self, message: &[u8]) -> Result<Base64, Refusal> {
+        self.0.sign(message).map(Base64).map_err(|error| Reason::UnfitKey.because(error))
+    }
+
+    /// A secret for one purpose: HKDF-SHA-256 of the key's PKCS #8 form, without a salt.
+    pub fn derive<const N: usize>(&self, purpose: &[&[u8]]) -> [u8; N] {
+        let (root, mut secret) = (hkdf::Salt::new(hkdf::HKDF_SHA256, &[]).extract(self.to_der()), [0; 32]);
+        let expanded = root.expand(purpose, hkdf::HKDF_SHA256).and_then(|output| output.fill(&mut secret));
+        expanded.expect("HKDF can always give one block");
+        const { assert!(N <= 32) };
+        std::array::from_fn(|index| secret[index])
+    }
+}
+
+/// Checks what [`Key::sign`] made.
+pub fn is_signed_by(public: &Base64, message: &[u8], signed: &[u8]) -> bool {
+    let Ok((algorithm, bits)) = split(public) else { return false };
+    let algorithm: &dyn signature::VerificationAlgorithm = match algorithm.components().as_slice() {
+        P256 => &signature::ECDSA_P256_SHA256_ASN1,
+        P384 => &signature::ECDSA_P384_SHA384_ASN1,
+        ED25519 => &signature::ED25519,
+        RSA => &signature::RSA_PKCS1_2048_8192_SHA256,
+        _ => return false,
+    };
+    UnparsedPublicKey::new(algorithm, bits).verify(message, signed).is_ok()
+}
+
+pub fn public_pem(public: &Base64) -> String {
+    let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    pem::encode_config(&pem::Pem::new("PUBLIC KEY", public.to_vec()), config)
 }
 
 /// The DER SubjectPublicKeyInfo of a public key, a private key or a certificate, in PEM or DER.
@@ -54,6 +87,7 @@ pub fn read_public_key(bytes: &[u8]) -> Result<Base64, Refusal> {
 
 const RSA: &[u64] = &[1, 2, 840, 113549, 1, 1, 1];
 const ELLIPTIC: &[u64] = &[1, 2, 840, 10045, 2, 1];
+const ED25519: &[u64] = &[1, 3, 101, 112];
 const P256: &[u64] = &[1, 2, 840, 10045, 3, 1, 7];
 const P384: &[u64] = &[1, 3, 132, 0, 34];
 
@@ -72,7 +106,7 @@ impl PublicKey {
         match algorithm.components().as_slice() {
             P256 if bits.len() == 65 => Ok(Self::P256(bits)),
             P384 if bits.len() == 97 => Ok(Self::P384(bits)),
-            RSA => yasna::parse_der(&bits, |key| {
+            RSA => crate::asn1::der(&bits, |key| {
                 key.read_sequence(|key| {
                     let mut number = || key.next().read_bigint_bytes().map(|(bytes, _)| trimmed(&bytes));
                     Ok(Self::Rsa { modulus: number()?, exponent: number()? })
@@ -137,7 +171,7 @@ impl PublicKeyData for Encoded {
 
 /// A SubjectPublicKeyInfo's curve, or else its algorithm, and its bits.
 fn split(info: &[u8]) -> yasna::ASN1Result<(ObjectIdentifier, Vec<u8>)> {
-    yasna::parse_der(info, |info| {
+    crate::asn1::der(info, |info| {
         info.read_sequence(|info| {
             let algorithm = info.next().read_sequence(|named| {
                 let algorithm = named.next().read_oid()?;

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod appraise;
+mod asn1;
 mod attester;
 mod bytes;
 pub mod channel;
@@ -22,11 +23,11 @@ mod x509;
 
 pub use appraise::{Appraisal, Context};
 pub use attester::{Attester, Source};
-pub use bytes::{Base64, Hex};
+pub use bytes::{Base64, Hex, sha256};
 pub use collateral::Collateral;
 pub use error::{Error, Reason, Refusal};
 pub use evidence::{Claim, Evidence, Facts, Nonce, Report};
 pub use intel::{Tcb, TcbStatus};
-pub use key::{Key, read_public_key};
+pub use key::{Key, is_signed_by, public_pem, read_public_key};
 pub use names::{Kind, Level, Role};
 pub use policy::{Allowed, Policy, Roots};

@@ -1,6 +1,7 @@
 //! The words that evidence, policies and results share.
 
 /// An enum whose variants have names in files. They are read in any letter case, and with `-` or `_`.
+#[macro_export]
 macro_rules! named {
     ($(#[$doc:meta])* $type:ident { $($(#[$variant_doc:meta])* $variant:ident = $name:literal,)+ }) => {
         $(#[$doc])*
@@ -46,7 +47,6 @@ macro_rules! named {
         }
     };
 }
-pub(crate) use named;
 
 named! {
     /// How much accepted evidence proves.

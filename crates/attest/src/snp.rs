@@ -153,6 +153,6 @@ pub(crate) fn host_certificates(table: &[u8]) -> Result<Vec<Vec<u8>>, Refusal> {
 fn certified(vcek: &Certificate) -> [Option<u8>; 5] {
     PART_IDS.map(|id| {
         let value = vcek.extension(&[1, 3, 6, 1, 4, 1, 3704, 1, 3, id])?;
-        yasna::parse_ber(value, |number| number.read_u8()).ok()
+        crate::asn1::ber(value, |number| number.read_u8()).ok()
     })
 }

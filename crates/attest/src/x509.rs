@@ -46,7 +46,7 @@ pub(crate) struct Trust<'a> {
 
 impl Certificate {
     pub(crate) fn parse(der: &[u8]) -> Result<Self, Refusal> {
-        let read = yasna::parse_ber(der, |whole| {
+        let read = crate::asn1::ber(der, |whole| {
             whole.read_sequence(|whole| {
                 let certificate = Self::read_signed_part(whole.next(), der)?;
                 whole.next().read_der()?;

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -17,11 +18,15 @@ pub(crate) const MAX_QUESTION_BYTES: usize = crate::MAX_REMOTE_BODY_BYTES * 3 / 
 /// For the attestation, for the question and for the reply.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 256;
+/// The method and target of the question after which a party to a contract has the channel to itself.
+pub(crate) const AS_PARTY: (&str, &str) = ("CONNECT", "contracts");
 
 /// The daemon's end.
 pub struct Shown {
     pub attester: Attester,
     pub role: Role,
+    /// It lasts as long as the daemon, and is never stored.
+    pub key: Arc<Key>,
     /// Whoever has this public key is an operator. All others need a token.
     pub operator: Option<Base64>,
 }
@@ -47,6 +52,15 @@ pub(crate) struct Question {
 pub(crate) struct Reply {
     pub status: u16,
     pub length: u64,
+}
+
+/// A party is known by its key, and needs no token.
+pub fn call_as_party(channel: &mut Channel) -> Result<()> {
+    let (method, target) = (AS_PARTY.0.into(), AS_PARTY.1.into());
+    channel.send(&Question { method, target, token: None, body: Base64::default() })?;
+    let Reply { status, .. } = channel.receive(MAX_REPLY_BYTES)?;
+    ensure!(status == StatusCode::OK, "that daemon takes no contracts");
+    Ok(())
 }
 
 impl Demanded {

@@ -14,7 +14,7 @@ pub mod store;
 mod tls;
 mod tokens;
 
-pub use attested::{Demanded, Shown};
+pub use attested::{Demanded, Shown, call_as_party};
 pub use caller::Caller;
 pub use client::Client;
 pub use refusal::Refusal;

@@ -6,7 +6,7 @@ use weir_admit::{Bucket, Pace};
 use weir_table::KeyedHash;
 use weir_wire::{Headers, Time};
 
-use crate::{Counters, Note, Reason, Target};
+use crate::{Counters, Logs, Note, Reason, Target};
 
 /// For each reason. Rare reasons are thus recorded in full, whatever a flood does to the common ones.
 const DROPS_PER_SECOND: f64 = 20.0;
@@ -61,6 +61,7 @@ pub(crate) struct Books {
     pub(crate) counters: Counters,
     /// By index, for every tenant of the plan.
     pub(crate) tenants: Vec<TenantCounters>,
+    pub(crate) logs: Logs,
     one_in: u32,
     until_draw: u32,
     /// The start of the present period, and the packets that its draws stand for.
@@ -76,6 +77,7 @@ impl Books {
         Self {
             counters: Counters::default(),
             tenants: vec![TenantCounters::default(); tenants],
+            logs: Logs::default(),
             one_in: 1,
             until_draw: 1,
             period: (Time(0), 0),
@@ -102,7 +104,7 @@ impl Books {
         }
     }
 
-    /// Counts the packet. `ip` is called only if it is a sample for `take`.
+    /// Counts the packet. `ip` is called only if it is for a log, or a sample for `take`.
     #[inline(always)]
     pub(crate) fn enter<'a>(
         &mut self,
@@ -119,6 +121,12 @@ impl Books {
             Fate::Pardoned(reason) => (&mut tenant.pardoned[reason as usize], Some(reason)),
         };
         volume.add(headers);
+        if self.logs.are_kept() && !matches!(fate, Fate::Pardoned(_)) {
+            self.logs.count(note, reason);
+            if fate == Fate::Forwarded {
+                self.logs.depart((headers, note), ip());
+            }
+        }
         self.until_draw -= 1;
         let weight = (self.until_draw == 0).then(|| self.draw());
         let is_news = reason.is_some_and(|reason| {
@@ -146,7 +154,9 @@ impl Books {
 
     /// Takes back a packet that was entered as forwarded, and that its port had no room for.
     #[cold]
-    pub(crate) fn recall(&mut self, (headers, note): (&Headers, &Note)) {
+    pub(crate) fn recall(&mut self, (headers, note): (&Headers, &Note), ip: &[u8]) {
+        self.logs.take_back((headers, note), ip);
+        self.logs.recall(note);
         if let Some(TenantCounters { forwarded, dropped, .. }) = self.tenants.get_mut(note.target.tenant()) {
             (forwarded.packets, forwarded.bytes) =
                 (forwarded.packets - 1, forwarded.bytes - u64::from(headers.length));

@@ -94,16 +94,28 @@ impl<O: Outside> Turn<'_, O> {
         );
     }
 
-    /// Takes a tenant's packet that has been wrapped, and so ends its frame.
+    /// Takes a tenant's packet that has been wrapped.
     #[inline(always)]
     pub(crate) fn forward(&mut self, port: u16, frame: Frame, packet: (&Headers, &Note)) {
-        let ip = || &frame.bytes()[frame.bytes().len().saturating_sub(packet.0.length as usize)..];
+        let ip = || inner(&frame, packet.0);
         self.books.enter(self.now, packet, Fate::Forwarded, ip, |sample| self.outside.sample(sample));
         match self.outside.send(port.into(), frame) {
             Ok(()) => self.books.counters.forwarded += 1,
             Err(frame) => {
-                self.books.recall(packet);
+                self.books.recall(packet, inner(&frame, packet.0));
                 self.discard(frame, Reason::Overload);
+            }
+        }
+    }
+
+    /// As [`Self::forward`], for a fragment that another stands for in the counters.
+    pub(crate) fn forward_piece(&mut self, port: u16, frame: Frame, piece: (&Headers, &Note)) {
+        self.books.logs.depart(piece, inner(&frame, piece.0));
+        match self.outside.send(port.into(), frame) {
+            Ok(()) => self.books.counters.generated += 1,
+            Err(frame) => {
+                self.books.logs.take_back(piece, inner(&frame, piece.0));
+                self.outside.recycle(frame);
             }
         }
     }
@@ -137,8 +149,16 @@ impl<O: Outside> Turn<'_, O> {
 
     #[inline]
     pub(crate) fn hand_over(&mut self, worker: usize, handoff: Handoff) {
+        let note = if let Handoff::Packet(packet) = &handoff { Some(packet.note) } else { None };
         if let Err(Some(frame)) = self.outside.hand_over(worker, handoff) {
+            note.inspect(|note| self.books.logs.count(note, Some(Reason::Overload)));
             self.discard(frame, Reason::Overload);
         }
     }
+}
+
+/// A wrapped packet ends its frame.
+#[inline(always)]
+fn inner<'a>(frame: &'a Frame, headers: &Headers) -> &'a [u8] {
+    &frame.bytes()[frame.bytes().len().saturating_sub(headers.length as usize)..]
 }

@@ -23,6 +23,12 @@ pub struct Note {
     pub(crate) exempt: bool,
     /// The length of the frame's Ethernet header and tags.
     pub(crate) link_len: u16,
+    /// The place of its neighbour's log.
+    pub(crate) inlet: u16,
+    /// The tunnel that it takes, if its tenant has several.
+    pub(crate) tunnel: u16,
+    /// Its audit round, as a tunnel header has it.
+    pub(crate) mark: u8,
 }
 
 #[inline]
@@ -40,6 +46,11 @@ impl Packet {
     }
 }
 
+impl Note {
+    pub(crate) const NO_INLET: u16 = u16::MAX;
+    pub(crate) const NO_TUNNEL: u16 = u16::MAX;
+}
+
 impl Default for Note {
     #[inline]
     fn default() -> Self {
@@ -50,6 +61,9 @@ impl Default for Note {
             cost: 0,
             exempt: false,
             link_len: 0,
+            inlet: Self::NO_INLET,
+            tunnel: Self::NO_TUNNEL,
+            mark: 0,
         }
     }
 }

@@ -9,8 +9,8 @@ use crate::courier::{Courier, PARKED_FRAMES};
 use crate::grantor::Grantor;
 use crate::outside::Turn;
 use crate::{
-    Answer, Batch, Counters, Destination, Exit, Fate, Gate, Handoff, Network, Note, Outside, Packet, Plan,
-    Programs, Question, Reason, Role, TenantCounters, Vouched,
+    Answer, Batch, Counters, Destination, Exit, Fate, Gate, Handoff, Logs, Network, Note, Outside, Packet,
+    Plan, Programs, Question, Reason, Role, TenantCounters, Vouched,
 };
 
 /// All that one thread runs. Call [`Self::poll`] after each other call, and again at the time that it returns.
@@ -166,6 +166,10 @@ impl Worker {
         self.stages.courier.dead()
     }
 
+    pub fn logs(&mut self) -> &mut Logs {
+        &mut self.books.logs
+    }
+
     pub fn gate_mut(&mut self) -> Option<&mut Gate> {
         if let Job::Gate(gate) = &mut self.stages.job { Some(gate) } else { None }
     }
@@ -191,6 +195,9 @@ impl Stages {
             self.batch.load(frames);
             self.sort(turn);
             if let Job::Gate(gate) = &mut self.job {
+                if turn.books.logs.are_kept() {
+                    turn.books.logs.arrive(&mut self.batch);
+                }
                 gate.receive(turn.now, &mut self.batch, turn);
             }
             self.courier.deliver(turn, &mut self.batch);

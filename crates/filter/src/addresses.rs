@@ -18,8 +18,8 @@ pub(crate) struct List {
 }
 
 /// Ascending prefixes. None covers another, and no two are the halves of a shorter one.
-#[derive(Clone, Debug)]
-pub(crate) struct PrefixSet(Box<[Prefix]>);
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PrefixSet(Box<[Prefix]>);
 
 impl Addresses {
     pub(crate) fn of(prefix: Prefix) -> Self {
@@ -36,7 +36,7 @@ impl Addresses {
 }
 
 impl PrefixSet {
-    pub(crate) fn new(mut prefixes: Vec<Prefix>) -> Self {
+    pub fn new(mut prefixes: Vec<Prefix>) -> Self {
         prefixes.sort_unstable();
         let mut kept = 0;
         for at in 0..prefixes.len() {
@@ -56,7 +56,7 @@ impl PrefixSet {
         Self(prefixes.into())
     }
 
-    pub(crate) fn all(&self) -> &[Prefix] {
+    pub fn all(&self) -> &[Prefix] {
         &self.0
     }
 
@@ -65,7 +65,7 @@ impl PrefixSet {
         if family == Family::V4 { v4 } else { v6 }
     }
 
-    pub(crate) fn covers(&self, prefix: &Prefix) -> bool {
+    pub fn covers(&self, prefix: &Prefix) -> bool {
         self.overlap(prefix).is_some_and(|own| own.covers(prefix))
     }
 

@@ -87,6 +87,11 @@ impl Filter {
         self.lines[rule as usize]
     }
 
+    /// Whether the key decides what that rule does.
+    pub fn is_fractional(&self, rule: u32) -> bool {
+        self.effects[rule as usize].only.is_some()
+    }
+
     /// The rates of the `limit` rules, in their order.
     pub fn limits(&self) -> impl Iterator<Item = Limit> {
         self.limits.iter().copied()

@@ -13,6 +13,7 @@ mod share;
 pub mod synthetic;
 mod warnings;
 
+pub use addresses::PrefixSet;
 pub use classifier::Classifier;
 pub use filter::{Filter, Outcome, Verdict};
 pub use matches::Match;

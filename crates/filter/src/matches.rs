@@ -54,6 +54,11 @@ impl Match {
         self.dst.iter().flat_map(Addresses::sets).flat_map(|set| set.all()).copied()
     }
 
+    /// Whether it depends on the TTL or the DSCP, which any router may change.
+    pub fn reads_rewritable_fields(&self) -> bool {
+        self.get(Field::Ttl).or(self.get(Field::Dscp)).is_some()
+    }
+
     pub(crate) fn get(&self, field: Field) -> Option<&Numbers> {
         self.numbers.iter().find(|(own, _)| *own == field).map(|(_, numbers)| numbers)
     }

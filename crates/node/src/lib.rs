@@ -9,6 +9,7 @@ pub mod daemon;
 pub mod doctor;
 pub mod files;
 pub mod keys;
+pub mod lookout;
 mod programs;
 pub mod replay;
 pub mod router;

@@ -44,6 +44,11 @@ pub fn quote(input: &str) -> String {
     quoted + "`"
 }
 
+/// For a message that holds a peer's words: of bounded length, and without control characters.
+pub fn printable(message: impl fmt::Display) -> String {
+    message.to_string().chars().filter(|c| !c.is_control()).take(600).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

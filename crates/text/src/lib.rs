@@ -6,4 +6,4 @@ mod diagnostic;
 pub mod units;
 
 pub use decode::decode;
-pub use diagnostic::{Diagnostic, quote};
+pub use diagnostic::{Diagnostic, printable, quote};

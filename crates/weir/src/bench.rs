@@ -49,6 +49,14 @@ pub(crate) enum Args {
         /// Treat all sources alike, as algorithm = "gatekeeper" does
         #[arg(long, conflicts_with = "challenge_rate")]
         plain: bool,
+
+        /// Keep a contract's logs: one for the neighbour that sends every packet, and one for the tenant
+        #[arg(long)]
+        audit: bool,
+
+        /// Run only the filter before the tunnel, as a contract can demand
+        #[arg(long, conflicts_with_all = ["traffic", "peacetime", "program"])]
+        stateless: bool,
     },
     /// A Lua policy that looks each source up in a prefix table, with its process on the same core
     Policy {
@@ -99,6 +107,8 @@ pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
             syns,
             challenge_rate,
             plain,
+            audit,
+            stateless,
         } => {
             let (traffic, least_packets) = match traffic {
                 Traffic::Known => (bench::Traffic::Known, flows),
@@ -114,6 +124,8 @@ pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
                 program,
                 web_traffic,
                 syns,
+                audit,
+                stateless,
                 proof: (!plain).then_some(Proof { challenges_per_second: challenge_rate }),
             })?;
             output::print(&report, &report, json)

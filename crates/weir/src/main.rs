@@ -3,8 +3,10 @@
 
 mod appliance;
 mod attest;
+mod audit;
 mod bench;
 mod configure;
+mod contract;
 mod ctl;
 mod demo;
 mod doctor;
@@ -99,6 +101,12 @@ enum Command {
     /// Make and verify evidence of what a machine runs
     #[command(subcommand)]
     Attest(attest::Args),
+    /// Hand rules to a gate that someone else runs
+    #[command(subcommand)]
+    Contract(contract::Args),
+    /// Check what such a gate did
+    #[command(subcommand)]
+    Audit(audit::Args),
     /// Set up a gate that runs as a measured image
     #[command(subcommand)]
     Appliance(appliance::Args),
@@ -141,6 +149,8 @@ fn main() -> ExitCode {
         Command::Policy(args) => policy::run(args, json),
         Command::Appliance(args) => appliance::run(args, json),
         Command::Attest(args) => attest::run(args, json),
+        Command::Contract(args) => contract::run(args, json),
+        Command::Audit(args) => audit::run(args, json),
         Command::PolicyProcess => Ok(weir_node::scripts::serve()),
         Command::GuardianProcess(log) => {
             with_log(log, |_, _| Ok(weir_io::ports::guard().map(|()| ExitCode::SUCCESS)?))

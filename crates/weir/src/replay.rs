@@ -19,6 +19,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
+    /// Run only the filter of the contract in this tenant's file, with its secret key
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["rules", "config"])]
+    contract: Option<PathBuf>,
+
     /// Write each packet's verdict as CSV
     #[arg(long, value_name = "FILE")]
     verdicts: Option<PathBuf>,
@@ -33,6 +37,7 @@ pub(crate) fn run(args: &Args, json: bool) -> Result<ExitCode> {
         capture: &args.capture,
         rules: args.rules.as_deref(),
         config: args.config.as_deref(),
+        contract: args.contract.as_deref(),
         verdicts: args.verdicts.as_deref(),
         write: args.write.as_deref(),
     };

@@ -147,6 +147,11 @@ impl Channel {
         exchange::receive(&mut self.tls, max_bytes)
     }
 
+    /// For a message with a `version`, which is judged first.
+    pub fn receive_document<T: serde::de::DeserializeOwned>(&mut self, max_bytes: usize) -> Result<T, Error> {
+        Ok(crate::files::document(&exchange::receive_bytes(&mut self.tls, max_bytes)?)?)
+    }
+
     /// Without this, the peer's read ends in an error, as it would if the channel had been cut.
     pub fn close(mut self) -> io::Result<()> {
         self.tls.close()

@@ -10,7 +10,7 @@ use crate::x509::{self, Certificate, Trust};
 use crate::{Hex, Reason, Refusal, files};
 
 /// The fields of Intel's `sgx_ql_qve_collateral_t`.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, PartialEq)]
 pub(crate) struct Documents {
     root_ca_crl: String,
     pck_crl: String,

@@ -5,7 +5,7 @@ use yasna::models::TaggedDerValue;
 
 use super::documents::{Component, Identity, PlatformInfo, PlatformVersions, QuoterInfo, Rated};
 use super::quote::{Body, Domain, Enclave, Quote};
-use crate::names::named;
+use crate::named;
 use crate::x509::Certificate;
 use crate::{Reason, Refusal};
 
@@ -143,7 +143,7 @@ impl Platform {
     fn of(pck: &Certificate) -> Option<Self> {
         let all = by_last_arc(pck.extension(&[1, 2, 840, 113741, 1, 13, 1])?)?;
         let versions = by_last_arc(&der(find(&all, 2)?))?;
-        let number = |arc| yasna::parse_der(&der(find(&versions, arc)?), |number| number.read_u16()).ok();
+        let number = |arc| crate::asn1::der(&der(find(&versions, arc)?), |number| number.read_u16()).ok();
         Some(Self {
             family: find(&all, 4)?.value().into(),
             pce: find(&all, 3)?.value().into(),
@@ -186,7 +186,7 @@ fn at_least(versions: &[u8], least: &[Component]) -> bool {
 
 /// Intel's extension is a list of identifiers and values, and so is its part with the versions.
 fn by_last_arc(list: &[u8]) -> Option<Vec<(u64, TaggedDerValue)>> {
-    let read = yasna::parse_der(list, |list| {
+    let read = crate::asn1::der(list, |list| {
         list.collect_sequence_of(|pair| {
             pair.read_sequence(|pair| {
                 let arc = pair.next().read_oid()?.components().last().copied().unwrap_or_default();

@@ -112,7 +112,7 @@ pub(super) fn vouched(
 }
 
 fn tpm_named_in(certificate: &Certificate) -> Option<Hex> {
-    let names = yasna::parse_der(certificate.extension(ALTERNATIVE_NAME)?, |names| {
+    let names = crate::asn1::der(certificate.extension(ALTERNATIVE_NAME)?, |names| {
         names.collect_sequence_of(|name| name.read_tagged_der())
     });
     names

@@ -47,7 +47,8 @@ pub struct FlowChoice {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Explanation {
     pub tenant: String,
-    /// `forward`, `drop`, or `request` if it would have to pass the request channel and the policy.
+    /// `forward`, `drop`, `request` if it would have to pass the request channel and the policy, or `secret` if a
+    /// contract's fractional rule decides.
     pub verdict: String,
     /// The reason for a drop, also one that monitor mode would only count.
     pub reason: Option<String>,

@@ -3,6 +3,7 @@
 mod admin;
 mod bgp;
 mod code;
+mod contracts;
 mod feeds;
 mod gate;
 mod node;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use admin::*;
 pub use bgp::*;
 pub use code::*;
+pub use contracts::*;
 pub use feeds::*;
 pub use gate::*;
 pub use node::*;

@@ -8,28 +8,28 @@ use anyhow::Result;
 use axum::Router;
 use axum::body::{Body, Bytes};
 use http_body_util::BodyExt;
-use hyper::Request;
 use hyper::header::AUTHORIZATION;
 use hyper::service::Service;
+use hyper::{Request, StatusCode};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
-use weir_attest::Key;
+
 use weir_attest::channel::Endpoint;
 
+use super::routes::Parties;
 use super::{Peer, Seat, Seats};
-use crate::attested::{MAX_QUESTION_BYTES, PATIENCE, Question, Reply, Shown};
+use crate::attested::{AS_PARTY, MAX_QUESTION_BYTES, PATIENCE, Question, Reply, Shown};
 
 struct Answerer {
     shown: Shown,
-    /// It lasts as long as the daemon, and is never stored.
-    key: Key,
     router: Router,
+    parties: Option<Parties>,
     runtime: Handle,
 }
 
-pub(super) async fn accept(listener: TcpListener, shown: Shown, router: Router) {
-    let answerer = Arc::new(Answerer { shown, key: Key::generate(), router, runtime: Handle::current() });
+pub(super) async fn accept(listener: TcpListener, shown: Shown, router: Router, parties: Option<Parties>) {
+    let answerer = Arc::new(Answerer { shown, router, parties, runtime: Handle::current() });
     let seats = Seats::default();
     loop {
         let (stream, address, seat) = seats.next_remote(&listener).await;
@@ -55,11 +55,17 @@ impl Answerer {
             shows,
             patience: PATIENCE,
             favours: self.shown.operator.as_ref(),
-            ..Endpoint::new(&self.key)
+            ..Endpoint::new(&self.shown.key)
         }
         .accept(stream)?;
         channel.finish_within(PATIENCE);
         let Question { method, target, token, body } = channel.receive(MAX_QUESTION_BYTES)?;
+
+        if let Some(parties) = self.parties.as_ref().filter(|_| (&*method, &*target) == AS_PARTY) {
+            channel.send(&Reply { status: StatusCode::OK.as_u16(), length: 0 })?;
+            parties(&mut channel, address)?;
+            return Ok(channel.close()?);
+        }
 
         let is_operator = self.shown.operator.as_ref() == Some(&channel.peer().key);
         let name = if is_operator { format!("the operator's key at {address}") } else { address.to_string() };

@@ -71,11 +71,11 @@ impl Server {
     /// Serves until `stopping` says so, and then waits for the calls that are running.
     pub fn run<S: Send + Sync + 'static>(
         self,
-        routes: Routes<S>,
+        mut routes: Routes<S>,
         tokens: Arc<Tokens>,
         stopping: impl Fn() -> bool,
     ) -> io::Result<()> {
-        let router = routes.into_router(tokens);
+        let (parties, router) = (routes.parties.take(), routes.into_router(tokens));
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().thread_name("control-call").build()?;
         runtime.block_on(async {
@@ -91,6 +91,7 @@ impl Server {
                     tokio::net::TcpListener::from_std(listener)?,
                     shown,
                     router.clone(),
+                    parties,
                 ));
             }
             if let Some((listener, Identity(tls))) = self.tcp {

@@ -1,6 +1,7 @@
 //! From a request to its handler: who calls, whether they may, and what they sent.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +18,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
+
+use weir_attest::channel::Channel;
 
 use super::openapi::Description;
 use super::{PATIENCE, Peer};
@@ -35,7 +38,10 @@ pub struct Routes<S> {
     state: Arc<S>,
     by_path: BTreeMap<&'static str, Vec<Arc<Served>>>,
     description: Description,
+    pub(super) parties: Option<Parties>,
 }
+
+pub(super) type Parties = Box<dyn Fn(&mut Channel, IpAddr) -> anyhow::Result<()> + Send + Sync>;
 
 /// A request from a caller who has the operation's access.
 pub struct Call<Q, B> {
@@ -56,7 +62,7 @@ struct Served {
 
 impl<S: Send + Sync + 'static> Routes<S> {
     pub fn new(state: Arc<S>) -> Self {
-        Self { state, by_path: BTreeMap::new(), description: Description::default() }
+        Self { state, by_path: BTreeMap::new(), description: Description::default(), parties: None }
     }
 
     #[must_use]
@@ -95,6 +101,21 @@ impl<S: Send + Sync + 'static> Routes<S> {
             let call = Call { caller, name, query: parse_query(&query)?, body: Nothing {} };
             Ok((TEXT, handler(&state, call)?.0.into_bytes()))
         });
+        self
+    }
+
+    /// Answers those who come by [`crate::call_as_party`]. The handler reads their request itself.
+    #[must_use]
+    pub fn with_parties<A: Serialize>(
+        mut self,
+        handler: impl Fn(&S, &mut Channel, IpAddr) -> anyhow::Result<A> + Send + Sync + 'static,
+    ) -> Self {
+        let state = self.state.clone();
+        self.parties = Some(Box::new(move |channel, from| {
+            let answer = handler(&state, channel, from)?;
+            channel.finish_within(crate::attested::PATIENCE);
+            Ok(channel.send(&answer)?)
+        }));
         self
     }
 

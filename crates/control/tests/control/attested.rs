@@ -17,8 +17,10 @@ fn only_an_accepted_daemon_is_called_and_only_by_its_operator_or_with_a_token() 
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     let attester = Attester::new(Source::tpm(&tpm.socket()));
-    let rig =
-        Rig::with(Some((listener, Shown { attester, role: Role::Gate, operator: Some(operator.public()) })));
+    let rig = Rig::with(Some((
+        listener,
+        Shown { attester, role: Role::Gate, key: Key::generate().into(), operator: Some(operator.public()) },
+    )));
     let client = |key, lowest_level| {
         let tpm_simulators = files::read_as(&tpm.roots(), Roots::parse).unwrap();
         let policy = Policy { lowest_level, tpm_simulators, any_measurement: true, ..Policy::default() };

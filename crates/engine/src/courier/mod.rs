@@ -17,7 +17,7 @@ pub(crate) use uplink::Uplink;
 use ways::{Obstacle, Ways, Wrapped};
 use weir_table::KeyedHash;
 use weir_wire::tunnel::{Decisions, Hello, Kind, Sealed};
-use weir_wire::{Family, Fragments, Headers, Time, fragment, icmp};
+use weir_wire::{Family, Fragments, Headers, Link, Time, fragment, icmp};
 
 use crate::batch::Slots;
 use crate::network::{NoPath, Path};
@@ -79,6 +79,9 @@ impl Courier {
     /// Empties the batch.
     #[inline(never)]
     pub(crate) fn deliver(&mut self, turn: &mut Turn<impl Outside>, batch: &mut Batch) {
+        if turn.books.logs.are_kept() {
+            turn.books.logs.mark(batch);
+        }
         self.ways.wrap_all(batch, &mut self.wrapped);
         for index in batch.live() {
             match self.wrapped[index] {
@@ -182,7 +185,9 @@ impl Courier {
             let mut frame = turn.spare(length).ok_or(Reason::Overload)?;
             frame.origin = packet.frame.origin;
             fragments.write(piece, frame.bytes_mut());
-            let headers = Headers { length: length as u32, ..whole.unframed() };
+            // A log must have the piece as its receiver will read it.
+            let parsed = weir_wire::parse(Link::Raw, frame.bytes()).ok().flatten();
+            let headers = parsed.unwrap_or(Headers { length: length as u32, ..whole.unframed() });
             batch.put(index, Packet { frame, headers, note: *note });
             self.ways.wrap(batch, place, note.target, &mut self.wrapped);
             let frame = batch.take_frame(index).ok_or(Reason::Overload)?;
@@ -191,7 +196,7 @@ impl Courier {
                     turn.books.add_forwarded_bytes(note, whole.length - headers.length);
                     turn.forward(port, frame, (&headers, note));
                 }
-                Ok(port) => turn.originate(port, frame),
+                Ok(port) => turn.forward_piece(port, frame, (&headers, note)),
                 Err(_) => {
                     turn.outside.recycle(frame);
                     return Err(Reason::Overload);

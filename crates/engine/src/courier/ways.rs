@@ -68,7 +68,11 @@ impl Ways {
         while let Some(first) = run.clone().next() {
             let mut alike = Slots::default();
             run.filter(|&index| ways[index] == ways[first]).for_each(|index| alike.insert(index));
-            alike.for_each(|index| run.remove(index));
+            for index in alike {
+                run.remove(index);
+                batch.notes[index].tunnel =
+                    if let Way::Tunnel(tunnel) = ways[first] { tunnel as u16 } else { Note::NO_TUNNEL };
+            }
             self.wrap_for(ways[first], batch, alike, wrapped);
         }
     }
@@ -199,7 +203,8 @@ fn encapsulate<const V6: bool, const IPIP: bool>(
         } else {
             Envelope { flow, sport: *sport, dport: settings.port, tos }.write(outer);
             let kind = Kind::Packet(note.label);
-            let header = Header::new(kind, outlet.session, sequences.next(kind.lane()));
+            let header =
+                Header { round: note.mark, ..Header::new(kind, outlet.session, sequences.next(kind.lane())) };
             let payload = &mut buffer[FRONT - tunnel::PREFIX_LEN..];
             sealer.push(&settings.key, &outlet.context, header, payload, (length, inner.tunnel_cover()));
         }

@@ -42,7 +42,7 @@ impl Gate {
             let scales = Scales::new(plan, siege.target);
             for index in run.within(new).filter(|_| siege.strained) {
                 let headers = &batch.headers[index];
-                if self.examiner.can_stay_a_stranger(siege.target, headers)
+                if self.examiner.can_stay_a_stranger(&siege, headers)
                     && (siege.is_always_pressed() || scales.gauge(headers.destination()).engaged.is_some())
                 {
                     screened.insert(index);

@@ -34,6 +34,8 @@ pub struct Explanation {
     pub rule: Option<u32>,
     /// Whether that rule is a limit, which the packet is taken to be within.
     pub limited: bool,
+    /// Whether that rule is a contract's and fractional. The packet is then taken to pass it, to keep the key secret.
+    pub is_secret: bool,
     pub exempt: bool,
     /// Whether it would be forwarded whatever the outcome.
     pub monitored: bool,
@@ -110,8 +112,8 @@ impl Gate {
         let Destination::Tenant(target) = plan.destination(headers.destination()) else { return None };
         let siege = Siege::of(plan, target, now, &self.dead);
         let tenant = siege.tenant;
-        let ((exempt, rule, outcome), flow) = (judge(plan, tenant, headers), tenant.flow(headers.flow()));
-        let known = self.flows.table.find_entry(&flow);
+        let ((exempt, rule, judged), flow) = (judge(plan, tenant, headers), tenant.flow(headers.flow()));
+        let (known, outcome) = (self.flows.table.find_entry(&flow), judged.unwrap_or(Outcome::Allow));
         let engaged = Scales::new(plan, target).gauge(headers.destination()).engaged;
         let admits = tenant.enforcement != Enforcement::Never;
         let decides_here = tenant.grantors.tunnels().is_empty() || siege.orphaned;
@@ -119,6 +121,7 @@ impl Gate {
             target,
             rule,
             limited: matches!(outcome, Outcome::Limit(_)),
+            is_secret: judged.is_none(),
             exempt,
             monitored: tenant.monitors,
             enforced: admits && siege.conditions(engaged).enforced,
@@ -150,7 +153,7 @@ impl Gate {
         let mut entry = known.map_or_else(|| FlowEntry::new(&headers.flow(), now), |(_, entry)| *entry);
         let mut state = known.map_or_else(State::default, |(slot, _)| self.flows.states[slot]);
         let is_pressed = matches!(conditions.phase, Phase::Pressed { .. });
-        if is_pressed && self.examiner.vouched.holds(siege.target, headers.source()) {
+        if is_pressed && self.examiner.is_vouched(siege, headers) {
             entry.raise(now, Trust::Established);
         }
         let mut refusal = Reason::OverBudget;
@@ -177,17 +180,18 @@ impl Gate {
     }
 }
 
-/// Whether the packet is exempt, the line of the rule that matches, and what that does.
-fn judge(plan: &Plan, tenant: &Tenant, headers: &Headers) -> (bool, Option<u32>, Outcome) {
+/// Whether the packet is exempt, the line of the rule that matches, and what that does unless it is secret.
+fn judge(plan: &Plan, tenant: &Tenant, headers: &Headers) -> (bool, Option<u32>, Option<Outcome>) {
     for layer in plan.layers(tenant) {
         if layer.exempt.as_ref().is_some_and(|exempt| exempt.hold(headers)) {
-            return (true, None, Outcome::Allow);
+            return (true, None, Some(Outcome::Allow));
         }
         let (Some(book), mut verdict) = (&layer.rules, [Verdict::default()]) else { continue };
         book.filter.judge(&[*headers], &mut verdict);
         if let [Verdict { rule: Some(rule), outcome }] = verdict {
-            return (false, Some(book.filter.line(rule)), outcome);
+            let is_secret = tenant.contract.is_some() && book.filter.is_fractional(rule);
+            return (false, Some(book.filter.line(rule)), Some(outcome).filter(|_| !is_secret));
         }
     }
-    (false, None, Outcome::Allow)
+    (false, None, Some(Outcome::Allow))
 }

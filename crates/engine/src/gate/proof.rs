@@ -11,7 +11,7 @@ use weir_wire::{
 
 use super::siege::Siege;
 use crate::batch::Slots;
-use crate::{Batch, Note, Plan, Reason, Target, Vouched};
+use crate::{Batch, Note, Plan, Reason, Vouched};
 
 /// What one source can have each second, whatever its destinations. The first bounds what a flood that forges
 /// one address can reflect at it.
@@ -64,8 +64,13 @@ impl Examiner {
 
     /// Whether the gate loses nothing by keeping no flow for this packet: another like it would be recognised.
     #[inline(always)]
-    pub(super) fn can_stay_a_stranger(&self, target: Target, headers: &Headers) -> bool {
-        counts_when_repeated(headers) && !self.vouched.holds(target, headers.source())
+    pub(super) fn can_stay_a_stranger(&self, siege: &Siege, headers: &Headers) -> bool {
+        counts_when_repeated(headers) && !self.is_vouched(siege, headers)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_vouched(&self, siege: &Siege, headers: &Headers) -> bool {
+        self.vouched.holds(siege.target, headers.source()) && siege.tenant.takes_feeds()
     }
 
     /// Holds packets against earlier ones, and returns those that show nothing. This comes before [`Self::examine`].
@@ -95,7 +100,7 @@ impl Examiner {
     pub(super) fn examine(&mut self, siege: &Siege, flow: &mut FlowEntry, case: &mut Case) -> Finding {
         let (now, headers, Sight { trace, sequence, shown }) =
             (siege.now, case.headers, self.sights[case.index]);
-        if self.vouched.holds(case.note.target, headers.source()) {
+        if self.is_vouched(siege, headers) {
             flow.raise(now, Trust::Established);
         }
         if headers.is_reset() && siege.plan.cookies.holds(now, headers, sequence) {

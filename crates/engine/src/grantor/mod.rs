@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use sessions::{Session, Sessions};
 use weir_wire::tunnel::{self, Decisions, Epochs, Header, Hello, Kind, Sealed, SessionId, Welcome};
-use weir_wire::{Decision, Family, Flow, Headers, Label, Link, Time, ecn, proto};
+use weir_wire::{Address, Decision, Family, Flow, Headers, Label, Link, Time, ecn, proto};
 
 use crate::courier::{Courier, Letter};
 use crate::outside::Turn;
@@ -38,7 +38,9 @@ enum Arrival {
         inner: Headers,
         target: Target,
         label: Label,
+        mark: u8,
         session: SessionId,
+        gate: Address,
     },
 }
 
@@ -77,8 +79,10 @@ impl Grantor {
                     .into_iter()
                     .for_each(|frame| turn.hand_over(worker, Handoff::Message(frame)));
             }
-            Ok(Arrival::Packet { inner, target, label, session }) => {
-                (*headers, *note) = (inner, Note { target, label, link_len: outer.l3, ..Note::default() });
+            Ok(Arrival::Packet { inner, target, label, mark, session, gate }) => {
+                (*headers, *note) =
+                    (inner, Note { target, label, mark, link_len: outer.l3, ..Note::default() });
+                turn.books.logs.observe(turn.now, gate, (headers, note), inner.ip(frame.bytes()));
                 match ecn::decapsulate(inner.tos, outer.tos) {
                     None => Err(Reason::Congested),
                     Some(tos) => {
@@ -155,7 +159,7 @@ impl Grantor {
         outer: &Headers,
     ) -> Result<Arrival, Reason> {
         let sealed = Sealed::in_udp(frame, outer).ok_or(Reason::Forged)?;
-        let Header { kind, receiver, sequence, .. } = sealed.header;
+        let Header { kind, receiver, sequence, round, .. } = sealed.header;
         let label = match kind {
             Kind::Packet(label) => label,
             Kind::Hello => return self.greet(turn, courier, &sealed, outer),
@@ -173,7 +177,7 @@ impl Grantor {
         if !session.windows[kind.lane() as usize].accept(sequence) {
             return Err(Reason::Replayed);
         }
-        arrive(&self.plan, session, inner, label)
+        arrive(&self.plan, session, inner, (label, round))
     }
 
     fn open_ipip(&mut self, frame: &[u8], outer: &Headers) -> Result<Arrival, Reason> {
@@ -185,7 +189,7 @@ impl Grantor {
         let inner = parse_inner(outer.payload(frame), outer.l4.into())
             .filter(|inner| (inner.family == Family::V4) == (outer.proto == proto::IPV4))
             .ok_or(Reason::Malformed)?;
-        arrive(&self.plan, session, inner, self.plan.dscp.label(outer.dscp()))
+        arrive(&self.plan, session, inner, (self.plan.dscp.label(outer.dscp()), 0))
     }
 
     fn greet(
@@ -286,9 +290,21 @@ fn parse_inner(payload: &[u8], offset: usize) -> Option<Headers> {
     Some(Headers { l3: offset, l4: inner.l4.checked_add(offset)?, ..inner })
 }
 
-fn arrive(plan: &Plan, session: &Session, inner: Headers, label: Label) -> Result<Arrival, Reason> {
+fn arrive(
+    plan: &Plan,
+    session: &Session,
+    inner: Headers,
+    (label, mark): (Label, u8),
+) -> Result<Arrival, Reason> {
     let target = plan.target_through(session.tunnel, inner.destination()).ok_or(Reason::NoTenant)?;
-    Ok(Arrival::Packet { inner, target, label, session: session.id })
+    Ok(Arrival::Packet {
+        inner,
+        target,
+        label,
+        mark,
+        session: session.id,
+        gate: session.envelope.flow.destination(),
+    })
 }
 
 fn send_decisions(plan: &Plan, turn: &mut Turn<impl Outside>, courier: &mut Courier, session: &mut Session) {

@@ -50,12 +50,16 @@ impl Bottleneck {
             replies: Pace::new(rate_bps as f64 / 8.0 * shares.replies, REPLY_BURST, LEAST_REPLY_BURST_BYTES),
             pressure: earlier.map_or_else(unmeasured, |earlier| earlier.pressure.clone()),
             shares,
-            contended: match tenant.enforcement {
-                Enforcement::Never => Some(false),
-                Enforcement::UnderPressure(_) => None,
-                Enforcement::Always => Some(true),
-            },
+            contended: None,
         }
+    }
+
+    pub(super) fn enforce(&mut self, enforcement: Enforcement) {
+        self.contended = match enforcement {
+            Enforcement::Never => Some(false),
+            Enforcement::UnderPressure(_) => None,
+            Enforcement::Always => Some(true),
+        };
     }
 
     /// Whether packets go through the channels.

@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub(crate) use bottleneck::Bottleneck;
 use rules::Layer;
 pub use rules::Rulebook;
-pub use succession::{Amendment, NeedsRestart};
+pub use succession::{Agreed, Amendment, NeedsRestart};
 pub(crate) use tenant::Tenant;
 use weir_admit::{Cookies, KeyedBuckets};
 use weir_table::{KeyedHash, PrefixMap};
@@ -73,11 +73,12 @@ pub struct Target {
 }
 
 /// How things stand with one of a plan's tenants.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct TenantStatus<'a> {
     pub index: usize,
     pub name: &'a str,
     pub monitors: bool,
+    pub enforcement: Enforcement,
     /// Whether any of its destinations is under pressure.
     pub engaged: bool,
     pub challenging: bool,
@@ -132,8 +133,8 @@ impl Plan {
     /// The present tenants, by rising index.
     pub fn tenants(&self, now: Time) -> Vec<TenantStatus<'_>> {
         let mut all = Vec::new();
-        for (index, Tenant { name, monitors, .. }) in self.tenants.iter().enumerate() {
-            all.push(TenantStatus { index, name, monitors: *monitors, engaged: false, challenging: false });
+        for (index, &Tenant { ref name, monitors, enforcement, .. }) in self.tenants.iter().enumerate() {
+            all.push(TenantStatus { index, name, monitors, enforcement, engaged: false, challenging: false });
         }
         for bottleneck in &self.bottlenecks {
             let tenant = &mut all[bottleneck.target.tenant as usize];
@@ -149,8 +150,9 @@ impl Plan {
         tenant.map_or(&self.added, |index| &self.tenants[index].layers[0]).rules.as_ref()
     }
 
+    /// A contract's, while there is one.
     pub fn configured_rules(&self, tenant: usize) -> Option<&Arc<Rulebook>> {
-        self.tenants[tenant].layers[1].rules.as_ref()
+        self.layers(&self.tenants[tenant])[2].rules.as_ref()
     }
 
     /// A target of a later plan has no name here.
@@ -166,7 +168,11 @@ impl Plan {
     /// In the order in which they apply.
     #[inline(always)]
     pub(crate) fn layers<'a>(&'a self, tenant: &'a Tenant) -> [&'a Layer; 3] {
-        [&self.added, &tenant.layers[0], &tenant.layers[1]]
+        static NONE: Layer = Layer { exempt: None, rules: None };
+        match &tenant.contract {
+            None => [&self.added, &tenant.layers[0], &tenant.layers[1]],
+            Some(contract) => [&NONE, &NONE, &contract.layer],
+        }
     }
 
     /// A tunnel carries packets and decisions only for the tenants that use it.

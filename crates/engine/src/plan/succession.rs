@@ -8,6 +8,7 @@ use weir_table::PrefixMap;
 use weir_wire::Prefix;
 
 use super::rules::{Exemptions, Layer};
+use super::tenant::Contract;
 use super::{Bottleneck, ENDPOINT, Plan, Rulebook, Target, Tenant};
 use crate::{Map, Settings, TenantSettings};
 
@@ -22,6 +23,19 @@ pub enum Amendment<'a> {
     Exempt(Option<usize>, &'a [Prefix]),
     /// Later settings replace this.
     Monitor(usize, bool),
+    /// While a tenant has one, no other rule, exemption or monitor mode applies to it.
+    Contract(usize, Option<Agreed<'a>>),
+}
+
+pub struct Agreed<'a> {
+    pub rules: &'a Rules,
+    /// Keys the fractional rules.
+    pub key: [u8; 16],
+    pub exempt: &'a [Prefix],
+    pub monitors: bool,
+    /// Nothing runs but the filter.
+    pub is_stateless: bool,
+    pub takes_feeds: bool,
 }
 
 /// Names what workers cannot change while they run.
@@ -61,7 +75,26 @@ impl Plan {
                 self.added_mut(tenant).rules = Rulebook::new(rules, key, self.workers, random);
             }
             Amendment::Exempt(tenant, prefixes) => self.added_mut(tenant).exempt = Exemptions::new(prefixes),
-            Amendment::Monitor(tenant, monitors) => self.tenants[tenant].monitors = monitors,
+            Amendment::Monitor(tenant, monitors) => {
+                self.tenants[tenant].hosts.1 = monitors;
+                self.tenants[tenant].follow_contract();
+            }
+            Amendment::Contract(tenant, agreed) => {
+                self.tenants[tenant].contract = agreed.map(|agreed| {
+                    let Agreed { rules, key, exempt, monitors, is_stateless, takes_feeds } = agreed;
+                    let rules = Rulebook::new(rules, key, self.workers, random);
+                    let layer = Layer { exempt: Exemptions::new(exempt), rules };
+                    Contract { layer, monitors, is_stateless, takes_feeds }
+                });
+                self.follow_contracts();
+            }
+        }
+    }
+
+    fn follow_contracts(&mut self) {
+        self.tenants.iter_mut().for_each(Tenant::follow_contract);
+        for bottleneck in &mut self.bottlenecks {
+            bottleneck.enforce(self.tenants[bottleneck.target.tenant()].enforcement);
         }
     }
 
@@ -101,6 +134,7 @@ impl Plan {
             );
             put(&mut self.tenants, tenant, settled);
         }
+        self.follow_contracts();
         self.destinations = Arc::new(PrefixMap::new(destinations.into_iter().chain(ends)));
     }
 }

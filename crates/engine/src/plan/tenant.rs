@@ -19,6 +19,8 @@ pub(crate) struct Tenant {
     pub(crate) overhead_bytes: u32,
     /// What was added at run time, and then its rules file.
     pub(crate) layers: [Layer; 2],
+    pub(crate) contract: Option<Contract>,
+    /// As the host has set them, unless a contract says otherwise.
     pub(crate) enforcement: Enforcement,
     pub(crate) monitors: bool,
     pub(crate) operational: Arc<[Match]>,
@@ -30,9 +32,20 @@ pub(crate) struct Tenant {
     pub(crate) delivery: Delivery,
     pub(crate) grantors: Arc<Grantors>,
 
+    /// The host's `enforcement` and `monitors`.
+    pub(super) hosts: (Enforcement, bool),
     pub(super) filter_key: [u8; 16],
     rules_digest: Option<u64>,
     source_mask: u128,
+}
+
+/// What a tenant has signed. It takes the place of every other layer.
+#[derive(Clone)]
+pub(crate) struct Contract {
+    pub(crate) layer: Layer,
+    pub(super) monitors: bool,
+    pub(super) is_stateless: bool,
+    pub(super) takes_feeds: bool,
 }
 
 impl Tenant {
@@ -57,6 +70,8 @@ impl Tenant {
             is_present: true,
             overhead_bytes: settings.overhead_bytes,
             layers: [added, Layer { exempt: None, rules }],
+            contract: earlier.and_then(|earlier| earlier.contract.clone()),
+            hosts: (settings.enforcement, settings.monitors),
             enforcement: settings.enforcement,
             monitors: settings.monitors,
             operational: settings.operational.into(),
@@ -71,6 +86,20 @@ impl Tenant {
             rules_digest: digest,
             source_mask: !u128::MAX.unbounded_shr(settings.ipv6_source_length.into()),
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn takes_feeds(&self) -> bool {
+        self.contract.as_ref().is_none_or(|contract| contract.takes_feeds)
+    }
+
+    /// Call this after a change of the contract or of the host's settings.
+    pub(super) fn follow_contract(&mut self) {
+        (self.enforcement, self.monitors) = match &self.contract {
+            None => self.hosts,
+            Some(Contract { is_stateless: true, monitors, .. }) => (Enforcement::Never, *monitors),
+            Some(Contract { monitors, .. }) => (self.hosts.0, *monitors),
+        };
     }
 
     /// The flow that an address pair counts as.

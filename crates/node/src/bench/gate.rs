@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
 use serde::Serialize;
+use weir_audit::{Cover, Log, Sketch};
 use weir_engine::{Batch, Delivery, Enforcement, FlowTable, Policy, Role, Settings, Shares};
-use weir_engine::{Proof, TenantSettings, Trigger, TunnelSettings, WeightedTunnel};
+use weir_engine::{Outcomes, Proof, RoundLogs, TenantSettings, Trigger, TunnelSettings, WeightedTunnel};
 use weir_filter::synthetic::Workload;
 use weir_filter::{Filter, Match, Rules};
 use weir_wire::tunnel::{DEFAULT_PORT, Key};
@@ -52,6 +53,10 @@ pub struct GateOptions {
     /// Makes every packet a SYN to that port.
     pub syns: bool,
     pub proof: Option<Proof>,
+    /// Logs each packet as it comes from a neighbour, and again as it leaves.
+    pub audit: bool,
+    /// Runs only the filter, as a contract can demand.
+    pub stateless: bool,
 }
 
 #[derive(Serialize)]
@@ -68,6 +73,16 @@ pub struct GateReport {
     pub rules_hit: usize,
     /// The share of the packets that match a rule.
     pub matched: f64,
+    /// What each of the two logs took in, and the memory of the tenant's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub audit: Option<Logged>,
+}
+
+#[derive(Serialize)]
+pub struct Logged {
+    pub logged_in: u64,
+    pub logged_out: u64,
+    pub log_bytes: usize,
 }
 
 pub fn gate(options: GateOptions) -> Result<GateReport> {
@@ -103,6 +118,7 @@ pub fn gate(options: GateOptions) -> Result<GateReport> {
     }
     rig.settle();
     let (occupancy, before) = (occupancy(&rig)?, rig.gate.counters());
+    rig.gate.logs().swap(0, options.audit.then(round_logs));
     let elapsed = time(&mut rig, &drawn.packets, options.packets);
     let ns_per_packet = elapsed.as_nanos() as f64 / options.packets as f64;
     rig.drain();
@@ -119,6 +135,24 @@ pub fn gate(options: GateOptions) -> Result<GateReport> {
         rules: options.rules,
         rules_hit: drawn.rules_hit,
         matched: drawn.matched as f64 / drawn.packets.len() as f64,
+        audit: rig.gate.logs().swap(0, None).map(|logs| Logged {
+            logged_in: logs.inlets.into_iter().flatten().map(|(log, _)| log.finish().packets()).sum(),
+            logged_out: logs.outlets.into_iter().map(|(_, log)| log.finish().packets()).sum(),
+            log_bytes: size_of::<Log>() + Sketch::BYTES,
+        }),
+    })
+}
+
+/// Every frame comes from one neighbour.
+fn round_logs() -> Box<RoundLogs> {
+    let log = |secret| Log::new(weir_audit::Key::new(&[secret; weir_audit::Key::LEN], Cover::Payload));
+    Box::new(RoundLogs {
+        round: 1,
+        unlogged: None,
+        outcomes: Outcomes::default(),
+        outlets: vec![(0, log(1))],
+        inlets: vec![Some((log(2), Outcomes::default()))],
+        senders: Arc::new([([0; 6], 0)].into_iter().collect()),
     })
 }
 
@@ -183,9 +217,10 @@ pub(super) fn settings(
         shares: Shares::default(),
         rules: if role == Role::Gate { rules.clone() } else { Rules::default() },
         filter_key: Default::default(),
-        enforcement: match options.is_some_and(|options| options.peacetime) {
-            true => Enforcement::UnderPressure(Trigger::default()),
-            false => Enforcement::Always,
+        enforcement: match options {
+            Some(GateOptions { stateless: true, .. }) => Enforcement::Never,
+            Some(GateOptions { peacetime: true, .. }) => Enforcement::UnderPressure(Trigger::default()),
+            _ => Enforcement::Always,
         },
         monitors: false,
         operational: Vec::new(),
@@ -217,6 +252,9 @@ impl fmt::Display for GateReport {
             f,
             "{flows} flows at {bytes_per_flow:.0} bytes each; {rules_hit} of {rules} rules were hit"
         )?;
+        if let Some(Logged { logged_in, logged_out, log_bytes }) = self.audit {
+            writeln!(f, "{logged_in} packets logged in and {logged_out} out; a log takes {log_bytes} bytes")?;
+        }
         tally.fmt(f)
     }
 }

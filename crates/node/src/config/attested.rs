@@ -44,12 +44,13 @@ impl Attested {
             event_logs.extend(self.event_logs);
         }
         let attester = Attester { source, collateral: self.collateral };
-        let trial = Claim { role, nonce: Nonce::fresh(), key: Key::generate().public() };
+        let key = Key::generate();
+        let trial = Claim { role, nonce: Nonce::fresh(), key: key.public() };
         attester.attest(trial).context("[control.attested] cannot make evidence")?;
         let listener =
             TcpListener::bind(self.listen).with_context(|| format!("cannot listen on {}", self.listen))?;
         tracing::info!("attested control API on {}", listener.local_addr()?);
-        Ok((listener, Shown { attester, role, operator: self.operator }))
+        Ok((listener, Shown { attester, role, key: key.into(), operator: self.operator }))
     }
 }
 

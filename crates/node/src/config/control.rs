@@ -66,6 +66,12 @@ pub(super) fn read(source: &Source, config: &Path, written: &Written, purpose: P
     })
 }
 
+impl Written {
+    pub(super) fn is_attested(&self) -> bool {
+        self.attested.is_some()
+    }
+}
+
 pub(super) fn address(source: &Source, listen: &Text) -> Checked<SocketAddr> {
     listen.get_ref().trim().parse().map_err(|_| {
         let example = "such as 192.0.2.1:7443 or [2001:db8::1]:7443";

@@ -2,7 +2,9 @@
 
 mod attested;
 mod bgp;
+mod contracts;
 mod control;
+pub mod party;
 mod policy;
 mod schema;
 mod shelf;
@@ -15,6 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use bgp::Bgp;
+pub use contracts::Contracts;
 pub use control::Control;
 pub(crate) use policy::MAX_SCRIPTS;
 use policy::Policies;
@@ -49,6 +52,7 @@ pub struct Config {
     pub scripts: Vec<Spec>,
     pub network: Network,
     pub control: Control,
+    pub contracts: Contracts,
     /// For each tenant, whether its prefixes are announced.
     pub announced: Vec<bool>,
     pub warnings: Vec<Diagnostic>,
@@ -100,7 +104,7 @@ impl Config {
     ) -> Result<Self, Diagnostic> {
         let text = shelf.read_text(path, MAX_BYTES)?;
         let source = Source::new(path, &text, &shelf);
-        let file = source.parse()?;
+        let file: schema::File = source.parse()?;
         if let Some(version) = file.version.as_ref().filter(|version| *version.get_ref() != VERSION) {
             return Err(source.error(version, format!("this Weir reads only version {VERSION}")));
         }
@@ -130,6 +134,10 @@ impl Config {
             tunnels,
             tenants,
         };
+        let contracts = match purpose {
+            Purpose::Live => contracts::read(&source, &file, &settings)?,
+            Purpose::Replay => Contracts::default(),
+        };
         let (warnings, mut files) = source.finish();
         files.extend(shelf.paths());
         Ok(Self {
@@ -140,6 +148,7 @@ impl Config {
             scripts: policies.into_scripts(),
             network,
             control,
+            contracts,
             warnings,
             files,
             shelf,
@@ -179,7 +188,7 @@ impl Uploads {
 pub fn interfaces(path: &Path) -> Result<Vec<String>, Diagnostic> {
     let (text, shelf) = (files::read_text(path, MAX_BYTES)?, Shelf::default());
     let source = Source::new(path, &text, &shelf);
-    let network = network(&source, path, &source.parse()?.network, Purpose::Live)?;
+    let network = network(&source, path, &source.parse::<schema::File>()?.network, Purpose::Live)?;
     Ok(network.ports.into_iter().map(|port| port.name).collect())
 }
 

@@ -22,6 +22,10 @@ pub(super) struct File {
     #[serde(default)]
     pub(super) control: super::control::Written,
     #[serde(default)]
+    pub(super) contracts: super::contracts::Written,
+    #[serde(default, alias = "neighbor")]
+    pub(super) neighbour: Vec<super::contracts::WrittenNeighbour>,
+    #[serde(default)]
     pub(super) programs: BTreeMap<Text, Text>,
     #[serde(default)]
     pub(super) tenant: Vec<Tenant>,
@@ -77,6 +81,9 @@ pub(super) struct Tenant {
     pub(super) framing: Option<Text>,
     pub(super) rules: Option<Text>,
     pub(super) rules_key_file: Option<Text>,
+    pub(super) contract: Option<Text>,
+    pub(super) contract_key_file: Option<Text>,
+    pub(super) contract_file: Option<Text>,
     pub(super) admission: Option<Text>,
     #[serde(default)]
     pub(super) monitor: bool,

@@ -3,10 +3,11 @@
 use std::cell::RefCell;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 use weir_filter::{Match, MatchError};
@@ -14,7 +15,7 @@ use weir_text::units::{self, UnitError};
 use weir_text::{Diagnostic, quote};
 use weir_wire::Prefix;
 
-use super::schema::{File, Number, Text};
+use super::schema::{Number, Text};
 use super::{Kind, Shelf};
 use crate::files;
 
@@ -35,7 +36,7 @@ impl<'a> Source<'a> {
         Self { path, text, line_starts, warnings: RefCell::default(), files: RefCell::default(), shelf }
     }
 
-    pub(super) fn parse(&self) -> Checked<File> {
+    pub(super) fn parse<T: DeserializeOwned>(&self) -> Checked<T> {
         let explain = |error: toml::de::Error| {
             let cause = error.message().replace("field", "key").replace("a sequence", "a list in [ ]");
             let cause = cause.replace("a string", "text in quotes").replace("i64", "a whole number");
@@ -47,7 +48,7 @@ impl<'a> Source<'a> {
         };
         let mut root = DeTable::parse(self.text).map_err(explain)?;
         self.lower_keys(root.get_mut())?;
-        File::deserialize(toml::de::Deserializer::from(root)).map_err(explain)
+        T::deserialize(toml::de::Deserializer::from(root)).map_err(explain)
     }
 
     pub(super) fn line<T>(&self, place: &Spanned<T>) -> u32 {
@@ -89,6 +90,30 @@ impl<'a> Source<'a> {
 
     pub(super) fn read_text(&self, path: &Path, max_bytes: u64) -> Checked<String> {
         self.shelf.read_text(path, max_bytes)
+    }
+
+    pub(super) fn shelf(&self) -> &Shelf {
+        self.shelf
+    }
+
+    /// Reads a key, a certificate or the like.
+    pub(super) fn file<T, E: Display>(
+        &self,
+        name: &Text,
+        parse: impl FnOnce(&[u8]) -> Result<T, E>,
+    ) -> Checked<T> {
+        let path = self.path(name);
+        let read = self.read(&path, weir_attest::files::MAX_BYTES as u64);
+        let parsed = read.and_then(|bytes| parse(&bytes).map_err(|cause| cause.to_string()));
+        parsed.map_err(|cause| self.error(name, format!("{}: {cause}", path.display())))
+    }
+
+    pub(super) fn warn_if_public(&self, secret: &Text) {
+        let path = self.path(secret);
+        if path.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o004 != 0) {
+            let cause = format!("every user can read {}: restrict it with chmod 600", path.display());
+            self.warn([self.error(secret, cause)]);
+        }
     }
 
     /// Reads the lists that a file names.

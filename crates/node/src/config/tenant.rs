@@ -26,13 +26,7 @@ pub(super) fn read(
     tunnels: &mut Tunnels,
     policies: &mut Policies,
 ) -> Checked<TenantSettings> {
-    let name = tenant.name.get_ref();
-    if !(1..=MAX_NAME_LEN).contains(&name.len())
-        || name.contains(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c))
-    {
-        let cause = format!("{} is not 1 to {MAX_NAME_LEN} letters, digits, `-`, `_` and `.`", quote(name));
-        return Err(source.error(&tenant.name, cause));
-    }
+    let name = name(source, &tenant.name)?;
     let prefixes: Vec<_> =
         tenant.prefixes.get_ref().iter().map(|text| source.prefix(text)).collect::<Checked<_>>()?;
     if prefixes.is_empty() {
@@ -56,7 +50,7 @@ pub(super) fn read(
         Role::Grantor => Default::default(),
     };
     Ok(TenantSettings {
-        name: name.clone(),
+        name,
         link_bps,
         overhead_bytes: (ETHERNET_HEADER_BYTES + framing) as u32 + tunnel_bytes,
         capacities: capacities(source, &tenant.capacity, &prefixes, link_bps)?,
@@ -75,6 +69,17 @@ pub(super) fn read(
         delivery,
         grantors,
     })
+}
+
+pub(super) fn name(source: &Source, written: &schema::Text) -> Checked<String> {
+    let name = written.get_ref();
+    if !(1..=MAX_NAME_LEN).contains(&name.len())
+        || name.contains(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c))
+    {
+        let cause = format!("{} is not 1 to {MAX_NAME_LEN} letters, digits, `-`, `_` and `.`", quote(name));
+        return Err(source.error(written, cause));
+    }
+    Ok(name.clone())
 }
 
 fn shares(source: &Source, tenant: &schema::Tenant) -> Checked<Shares> {

@@ -1,7 +1,6 @@
 //! Each tenant's way of delivery. Tenants that name the same grantor and the same way share a tunnel.
 
 use std::net::{IpAddr, SocketAddr};
-use std::os::unix::fs::PermissionsExt;
 
 use weir_engine::{Delivery, Role, TenantSettings, TunnelSettings, WeightedTunnel};
 use weir_io::ports::MAX_ENDPOINTS;
@@ -158,9 +157,7 @@ pub(super) fn read_key(source: &Source, name: &schema::Text) -> Checked<Secret> 
         .read(&path, keys::MAX_BYTES)
         .and_then(keys::parse)
         .map_err(|cause| source.error(name, format!("{shown}: {cause}")))?;
-    if path.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o004 != 0) {
-        source.warn([source.error(name, format!("every user can read {shown}: restrict it with chmod 600"))]);
-    }
+    source.warn_if_public(name);
     Ok(secret)
 }
 

@@ -42,8 +42,8 @@ pub(super) fn problems(control: &Control) -> Vec<String> {
     let node = &control.node;
     let files = control.store.problem().into_iter().chain(node.watch.drops.problem()).collect();
     let bgp = node.routing.announcements().map(|bgp| bgp.problems.clone()).unwrap_or_default();
-    [files, node.shared.health.problems(), bgp, control.changes.problems(), control.follower.problems()]
-        .concat()
+    let changes = [control.changes.problems(), control.follower.problems()].concat();
+    [files, node.shared.health.problems(), bgp, changes, control.audits.problems()].concat()
 }
 
 pub(super) fn history(control: &Control, call: Call<Recent, Nothing>) -> Result<api::History, Refusal> {

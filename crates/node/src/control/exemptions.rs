@@ -52,6 +52,7 @@ pub(super) fn monitor(control: &Control, call: Call<Changing, Monitor>) -> Resul
         edits: tenants
             .or_all(tenant)
             .iter()
+            .filter(|each| tenant.is_some() || entry.is_none() || control.contracts.of(&each.name).is_none())
             .map(|tenant| (Kind::Monitor.key(&tenant.name, ""), entry.clone()))
             .collect(),
     })

@@ -32,6 +32,7 @@ pub(super) fn explain(
     let found = found.ok_or_else(|| Refusal::unavailable("no worker knows the tenant"))?;
     let verdict = match found.outcome {
         _ if found.monitored => "forward",
+        Ok(_) if found.is_secret => "secret",
         Ok(Rank::Request(_)) => "request",
         Ok(_) => "forward",
         Err(_) => "drop",
@@ -58,10 +59,15 @@ fn steps(found: &Explanation) -> Vec<String> {
         (_, Some(id)) => format!("The added rule {id}"),
         (None, None) => "No rule".into(),
     };
-    let rule = format!(
-        "{matched} matches{}.",
-        if found.limited { ", and drops the packet if its limit is spent" } else { "" }
-    );
+    let rule = match found {
+        Explanation { limited: true, .. } => {
+            format!("{matched} matches, and drops the packet if its limit is spent.")
+        }
+        Explanation { is_secret: true, .. } => {
+            format!("{matched} matches, and drops it if the tenant's secret key chooses its connection.")
+        }
+        _ => format!("{matched} matches."),
+    };
     let admission = match (found.enforced, found.challenging) {
         (false, _) => "Admission is not enforced for its destination.",
         (true, false) => "Admission is enforced for its destination.",

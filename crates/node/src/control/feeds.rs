@@ -53,6 +53,11 @@ pub(super) fn add(control: &Control, call: Call<Owner, Addition>) -> Result<Feed
     if id.name.parse::<FeedItem>().is_ok() {
         return Err(Refusal::invalid(format!("`{}` is an address: name the feed before its items", id.name)));
     }
+    if let Some(tenant) =
+        id.tenant.as_deref().filter(|name| control.contracts.of(name).is_some_and(|it| !it.terms.feeds))
+    {
+        control.contracts.ensure_none(tenant, "feeds")?;
+    }
     let lifetime = call.body.lifetime.as_deref().unwrap_or(DEFAULT_LIFETIME);
     let (ttl, items) = (input::duration(lifetime, MAX_FEED_TTL)?, parse_items(&id, &call.body.items)?);
     let shares = call.caller.own_tenant().map_or(1, |_| MAX_SHARES.min(control.node.tenants().all.len() + 1));
@@ -60,7 +65,8 @@ pub(super) fn add(control: &Control, call: Call<Owner, Addition>) -> Result<Feed
     note.detail += &format!(" for {}", input::compact(lifetime));
     let useless =
         items.iter().filter_map(|item| Some(format!("`{item}` can never match: {}", item.never_matches()?)));
-    let warnings = useless.take(NAMED_ITEMS).chain(unread(&control.node, &id)).collect();
+    let unsigned = control.contracts.warning(|contract| id.tenant.is_none() && !contract.terms.feeds);
+    let warnings = useless.take(NAMED_ITEMS).chain(unread(&control.node, &id)).chain(unsigned).collect();
 
     let turn = control.feeds.turn(&control.node, &control.store);
     if count > 0 {
@@ -156,7 +162,7 @@ fn unread(node: &Node, id: &FeedId) -> Option<String> {
     let tenants = all.or_all(id.tenant.as_ref().and_then(|name| all.find(name)));
     let advice = match node.tenants().role {
         Role::Grantor if &*id.name == VOUCHED => "fill it on the gate".into(),
-        Role::Gate if tenants.iter().all(|tenant| tenant.grantor.is_some()) => {
+        Role::Gate if tenants.iter().all(|tenant| !tenant.tunnels.is_empty()) => {
             "policies run on the grantor, so fill it there".into()
         }
         _ => format!("a Lua policy would with `weir.feed \"{}\"`", id.name),

@@ -9,7 +9,7 @@ use weir_control::{Call, Refusal};
 use weir_engine::{Counters, DecisionCounts, Reason};
 use weir_io::ports::Diverted;
 
-use super::tenants::Tenant;
+use super::tenants::{Tenant, is_engaged};
 use super::{Control, admin, counters, rules};
 use crate::watch;
 
@@ -32,6 +32,7 @@ pub(super) fn metrics(control: &Control, call: Call<Nothing, Nothing>) -> Result
         interfaces(control, &mut page);
     }
     states(control, &mut page, tenants.or_all(own));
+    audits(control, &mut page, tenants.or_all(own));
     rule_hits(control, &mut page, tenants.or_all(own), own.is_none());
     if answers {
         fates(control, &mut page, tenants.or_all(own))?;
@@ -140,10 +141,30 @@ fn states(control: &Control, page: &mut Page, tenants: &[Tenant]) {
         let name = &[("tenant", tenant.name.as_str())];
         page.of("weir_tenant_link_bytes_per_second", "A tenant's link").add(name, tenant.link_bps / 8);
         page.of("weir_tenant_engaged", "Whether admission is enforced")
-            .add(name, tenant.is_engaged(role, status).into());
+            .add(name, is_engaged(role, status).into());
         page.of("weir_tenant_challenging", "Whether sources are challenged")
             .add(name, status.challenging.into());
         page.of("weir_tenant_monitored", "Whether monitor mode is on").add(name, status.monitors.into());
+    }
+}
+
+fn audits(control: &Control, page: &mut Page, tenants: &[Tenant]) {
+    for tenant in tenants {
+        let name = ("tenant", tenant.name.as_str());
+        if let Some(contract) = control.contracts.of(&tenant.name) {
+            page.of("weir_contract_version", "The version of a tenant's contract that is in force")
+                .add(&[name], contract.terms.rules_version);
+        }
+        let findings = control.audits.findings.lock();
+        let Some(totals) = findings.totals.get(&tenant.name.to_ascii_lowercase()) else { continue };
+        for outcome in weir_contract::Outcome::ALL {
+            page.of("weir_audit_rounds_total", "Rounds by what a grantor's audit found")
+                .add(&[name, ("outcome", outcome.name())], totals.rounds.get(outcome).copied().unwrap_or(0));
+        }
+        for (kind, packets) in [("dropped", totals.dropped), ("injected", totals.injected)] {
+            page.of("weir_audit_packets_total", "Packets in which the gate's and the grantor's logs differ")
+                .add(&[name, ("kind", kind)], packets);
+        }
     }
 }
 

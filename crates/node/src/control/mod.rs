@@ -3,8 +3,10 @@
 //! A change is checked, stored, and only then applied. Each kind of change keeps its own records in the store.
 
 mod admin;
+mod audits;
 mod changes;
 mod code;
+mod contracts;
 mod counters;
 mod drain;
 mod exemptions;
@@ -40,8 +42,10 @@ use weir_policy::SharedLedger;
 use crate::config::Config;
 use crate::daemon::{Inspector, Policies, Shared, Starter};
 use crate::watch::Watch;
+use audits::Audits;
 use changes::Changes;
 pub(crate) use changes::origin;
+use contracts::Contracts;
 use follower::Follower;
 pub use items::{read_items, read_prefixes, read_rules};
 use keeper::Keeper;
@@ -61,6 +65,7 @@ pub(crate) struct Claim {
     tokens: Arc<Tokens>,
     feeds: Keeper,
     changes: Changes,
+    contracts: Contracts,
     server: Server,
 }
 
@@ -82,6 +87,8 @@ pub(crate) struct Control {
     tokens: Arc<Tokens>,
     feeds: Keeper,
     changes: Changes,
+    contracts: Contracts,
+    audits: Audits,
     follower: Follower,
 }
 
@@ -115,13 +122,14 @@ impl Claim {
             Role::Grantor => weir_attest::Role::Grantor,
         };
         let attested = config.attested.take().map(|attested| attested.open(role)).transpose()?;
+        let contracts = Contracts::restore(&records, attested.as_ref().map(|(_, shown)| shown.key.clone()));
         let (server, changes) =
             (Server { socket, tcp: tcp.transpose()?, attested }, Changes::restore(&records));
         let (whole, hosts) = changes.load(whole)?;
         let (tokens, feeds) =
             (Tokens::restore(&records).into(), Keeper::restore(&Tenants::new(&whole), &records));
         let drained = drain::restore(&records);
-        Ok((Self { drained, store, tokens, feeds, changes, server }, whole, hosts))
+        Ok((Self { drained, store, tokens, feeds, changes, contracts, server }, whole, hosts))
     }
 
     /// The plan with the stored rules, exemptions and monitor modes.
@@ -139,8 +147,9 @@ impl Claim {
     }
 
     pub(crate) fn attach(self, node: Node) -> (Arc<Control>, Server) {
-        let Self { store, tokens, feeds, changes, server, .. } = self;
-        (Control { node, store, tokens, feeds, changes, follower: Follower::default() }.into(), server)
+        let Self { store, tokens, feeds, changes, contracts, server, .. } = self;
+        let (audits, follower) = Default::default();
+        (Control { node, store, tokens, feeds, changes, contracts, audits, follower }.into(), server)
     }
 }
 
@@ -203,6 +212,10 @@ impl Control {
             .with(&api::LIST_ANNOUNCEMENTS, drain::list)
             .with(&api::DRAIN, |control, call| drain::set(control, call, true))
             .with(&api::UNDRAIN, |control, call| drain::set(control, call, false))
+            .with(&api::LIST_CONTRACTS, contracts::list)
+            .with(&api::END_CONTRACT, contracts::end)
+            .with(&api::LIST_FINDINGS, audits::list)
+            .with_parties(contracts::serve)
             .with(&api::LIST_ROUTES, network::routes)
             .with(&api::LIST_NEIGHBOURS, network::neighbours);
         let stopping = || self.node.shared.stopping();
@@ -217,6 +230,19 @@ impl Control {
     pub(crate) fn tend_changes(&self) -> Result<()> {
         self.changes.take_up_policies(self);
         self.repeat(|| self.changes.tend(self))
+    }
+
+    /// Ends audit rounds on time, for a gate's contracts and a grantor's audits.
+    pub(crate) fn turn_rounds(&self) -> Result<()> {
+        let mut audits = self.audits.follow(&self.node);
+        while !self.node.shared.stopping() {
+            std::thread::park_timeout(self.contracts.tend(self).min(audits()).min(PERIOD));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn watch_proofs(&self) -> Result<()> {
+        self.repeat(self.contracts.watch_proofs(self))
     }
 
     pub(crate) fn follow_lists(&self) -> Result<()> {

@@ -9,7 +9,7 @@ use weir_text::quote;
 use weir_wire::{Address, Prefix, Time};
 
 use super::Control;
-use crate::config::Config;
+use crate::config::{Config, Contracts};
 
 pub(crate) struct Tenants {
     pub(super) role: Role,
@@ -17,6 +17,7 @@ pub(crate) struct Tenants {
     pub(super) all: Vec<Tenant>,
     /// The names of the programs that their policies can choose from.
     pub(super) programs: Vec<String>,
+    pub(super) contracts: Contracts,
     /// By name in lower case.
     places: HashMap<String, usize>,
 }
@@ -27,30 +28,39 @@ pub(super) struct Tenant {
     pub index: usize,
     /// Its Lua policy, if that runs on this node.
     pub script: Option<usize>,
-    pub grantor: Option<Address>,
+    /// Each tunnel's index and grantor.
+    pub tunnels: Vec<(usize, Address)>,
     /// Ascending, and none covers another.
     pub prefixes: Vec<Prefix>,
     pub link_bps: u64,
     pub monitors: bool,
-    enforcement: Enforcement,
 }
 
 impl Tenants {
     /// For the first plan.
-    pub(crate) fn new(Config { settings, program_names, .. }: &Config) -> Self {
+    pub(crate) fn new(Config { settings, program_names, contracts, .. }: &Config) -> Self {
         let all = settings.tenants.iter().enumerate().map(|(index, tenant)| Tenant {
             name: tenant.name.clone(),
             index,
             script: tenant.policy.script(),
-            grantor: tenant.grantors.first().map(|first| settings.tunnels[first.tunnel].grantor),
+            tunnels: tenant
+                .grantors
+                .iter()
+                .map(|it| (it.tunnel, settings.tunnels[it.tunnel].grantor))
+                .collect(),
             prefixes: widest(tenant.prefixes.clone()),
             link_bps: tenant.link_bps,
             monitors: tenant.monitors,
-            enforcement: tenant.enforcement,
         });
         let places =
             settings.tenants.iter().map(|tenant| tenant.name.to_ascii_lowercase()).zip(0..).collect();
-        Self { role: settings.role, all: all.collect(), programs: program_names.clone(), places }
+        Self {
+            role: settings.role,
+            all: all.collect(),
+            programs: program_names.clone(),
+            contracts: contracts.clone(),
+            places,
+        }
     }
 
     /// For a later plan, in which tenants keep the indices that they had.
@@ -82,7 +92,7 @@ impl Tenants {
     }
 
     pub(super) fn decides_for(&self, tenant: &Tenant) -> bool {
-        self.role == Role::Grantor || tenant.grantor.is_none()
+        self.role == Role::Grantor || tenant.tunnels.is_empty()
     }
 
     /// The prefixes whose packets this node takes from its front ports, in order.
@@ -93,17 +103,17 @@ impl Tenants {
 }
 
 impl Tenant {
-    /// Whether this node enforces its admission.
-    pub(super) fn is_engaged(&self, role: Role, status: &TenantStatus) -> bool {
-        match self.enforcement {
-            Enforcement::Never => false,
-            Enforcement::UnderPressure(_) => status.engaged,
-            Enforcement::Always => role == Role::Gate,
-        }
-    }
-
     pub(super) fn has_part_of(&self, prefix: &Prefix) -> bool {
         overlap(&self.prefixes, prefix).is_some()
+    }
+}
+
+/// Whether this node enforces the tenant's admission.
+pub(super) fn is_engaged(role: Role, status: &TenantStatus) -> bool {
+    match status.enforcement {
+        Enforcement::Never => false,
+        Enforcement::UnderPressure(_) => status.engaged,
+        Enforcement::Always => role == Role::Gate,
     }
 }
 
@@ -129,7 +139,7 @@ pub(super) fn describe(control: &Control, role: Role, tenants: &[Tenant]) -> Vec
     let statuses = plan.tenants(control.node.shared.now());
     let shown = tenants.iter().filter_map(|tenant| {
         let status = &statuses[statuses.binary_search_by_key(&tenant.index, |status| status.index).ok()?];
-        let admission = match tenant.enforcement {
+        let admission = match status.enforcement {
             Enforcement::Never => "off",
             Enforcement::UnderPressure { .. } => "pressure",
             Enforcement::Always => "always",
@@ -139,9 +149,9 @@ pub(super) fn describe(control: &Control, role: Role, tenants: &[Tenant]) -> Vec
             prefixes: tenant.prefixes.iter().map(Prefix::to_string).collect(),
             link_bps: tenant.link_bps,
             admission: admission.into(),
-            engaged: tenant.is_engaged(role, status),
+            engaged: is_engaged(role, status),
             monitor: status.monitors,
-            grantor: tenant.grantor.map(|address| address.to_string()),
+            grantor: tenant.tunnels.first().map(|(_, address)| address.to_string()),
         })
     });
     shown.collect()

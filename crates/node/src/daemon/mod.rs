@@ -217,6 +217,8 @@ fn serve(
             spawn(scope, shared, "feeds".into(), || control.tend_feeds()),
             spawn(scope, shared, "timeouts".into(), || control.tend_changes()),
             spawn(scope, shared, "lists".into(), || control.follow_lists()),
+            spawn(scope, shared, "rounds".into(), || control.turn_rounds()),
+            spawn(scope, shared, "proofs".into(), || control.watch_proofs()),
             spawn(scope, shared, "samples".into(), || control.node.watch.follow(shared)),
         ];
         let serve =

@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use ledger::Ledger;
+use weir_contract::{Party, Written};
 use weir_engine::{Batch, Destination, Gate, Governors, MAX_LIFETIME, Plan, Reason};
-use weir_filter::{Filter, Outcome, Verdict};
+use weir_filter::{Filter, Outcome, PrefixSet, Verdict};
 use weir_io::capture::{Reader, Record};
 use weir_text::Diagnostic;
-use weir_wire::{Family, Frame, Headers, Time, proto};
+use weir_wire::{Family, Frame, Headers, Prefix, Time, proto};
 
-use crate::config::{Config, Purpose};
+use crate::config::{Config, Purpose, Shelf, party};
 use crate::scripts::Script;
 use crate::{Tally, daemon, files};
 
@@ -27,13 +28,21 @@ pub struct Options<'a> {
     /// Alone, the only stage. With a configuration, these replace every tenant's rules.
     pub rules: Option<&'a Path>,
     pub config: Option<&'a Path>,
+    /// A tenant's file, whose contract's filter is then the only stage.
+    pub contract: Option<&'a Path>,
     pub verdicts: Option<&'a Path>,
     pub write: Option<&'a Path>,
 }
 
 enum Stages {
-    Filter(Box<Filter>),
+    Filter(Box<Filter>, Option<Covered>),
     Gate(Box<Whole>),
+}
+
+/// The packets that a contract's rules apply to.
+struct Covered {
+    prefixes: PrefixSet,
+    exempt: PrefixSet,
 }
 
 /// A gate that is its own grantor.
@@ -65,7 +74,10 @@ pub fn run(options: &Options, mut warn: impl FnMut(&Diagnostic)) -> Result<Tally
             (Err(_), _) => ledger.settle_now(&record, Some(Reason::Malformed), None),
             (Ok(None), _) => ledger.settle_now(&record, None, None),
             (Ok(Some(headers)), Stages::Gate(whole)) => whole.receive(&record, headers, &mut ledger),
-            (Ok(Some(headers)), Stages::Filter(filter)) => {
+            (Ok(Some(headers)), Stages::Filter(_, Some(covered))) if !covered.holds(&headers) => {
+                ledger.settle_now(&record, None, None);
+            }
+            (Ok(Some(headers)), Stages::Filter(filter, _)) => {
                 let mut verdict = [Verdict::default()];
                 filter.judge(&[headers], &mut verdict);
                 let [Verdict { rule, outcome }] = verdict;
@@ -102,14 +114,36 @@ fn lacks_headers(record: &Record, headers: Option<Headers>) -> bool {
     record.bytes.len() < headers.map_or(shortest_ipv6, needed).min(record.wire_len as usize)
 }
 
+impl Covered {
+    fn holds(&self, packet: &Headers) -> bool {
+        let [source, destination] = [packet.source(), packet.destination()].map(Prefix::host);
+        self.prefixes.covers(&destination)
+            && !self.exempt.covers(&source)
+            && !self.exempt.covers(&destination)
+    }
+}
+
 impl Stages {
     /// Also returns the files that the configuration names.
     fn load(options: &Options, warn: &mut impl FnMut(&Diagnostic)) -> Result<(Self, Vec<PathBuf>)> {
+        if let Some(path) = options.contract {
+            let (shelf, fault) =
+                (Shelf::default(), Diagnostic::of_file(path.display(), "it has no [contract]"));
+            let party = party::load(path, &shelf, |warning| warn(&warning))?;
+            let terms = &party.contract().ok_or(fault)?.terms;
+            let rules = terms.compile("").map_err(|(_, fault)| fault)?;
+            let filter = Filter::new(&rules, Party::rules_key(&party.key, &party.tenant));
+            let covered = Covered {
+                prefixes: terms.scope.prefixes(),
+                exempt: PrefixSet::new(Written::all(&terms.exempt)),
+            };
+            return Ok((Self::Filter(filter.into(), Some(covered)), shelf.paths().into_iter().collect()));
+        }
         let rules = options.rules.map(files::read_rules).transpose()?;
         let Some(path) = options.config else {
             let rules = rules.unwrap_or_default();
             rules.warnings(&[]).iter().for_each(warn);
-            return Ok((Self::Filter(Box::new(Filter::new(&rules, Default::default()))), Vec::new()));
+            return Ok((Self::Filter(Box::new(Filter::new(&rules, Default::default())), None), Vec::new()));
         };
         let Config { mut settings, scripts, mut warnings, files, .. } = Config::load(path, Purpose::Replay)?;
         if let Some(rules) = rules {

@@ -15,3 +15,8 @@ pub(crate) fn kernel_version() -> Option<(u32, u32)> {
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().ok());
     numbers.next()?.zip(numbers.next()?)
 }
+
+/// From now on a crash writes no core dump, which would hold the contracts' secrets.
+pub(crate) fn keep_memory_out_of_files() {
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable).ok();
+}

@@ -20,6 +20,8 @@ use serde_json::json;
 use weir_attest::tpm::{Authority, Identity};
 use weir_attest::{Error, Key, Nonce, Policy, files};
 
+pub(crate) use verify::Judge;
+
 use crate::output;
 
 pub(crate) use holder::Shown;

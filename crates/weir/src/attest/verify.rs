@@ -39,7 +39,7 @@ pub(crate) struct Args {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Judge {
+pub(crate) struct Judge {
     /// The appraisal policy. Without one, Intel and AMD are trusted and any measurement is allowed
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
@@ -48,7 +48,7 @@ pub(super) struct Judge {
     collateral: Vec<PathBuf>,
     /// Judge expiry at this time, in seconds since 1970
     #[arg(long, value_name = "UNIX_TIME")]
-    at: Option<u64>,
+    pub(crate) at: Option<u64>,
     /// In place of the policy's: simulated, tpm-host, tpm-appliance, cvm or sgx
     #[arg(long, value_name = "LEVEL")]
     lowest_level: Option<Level>,
@@ -179,13 +179,13 @@ impl Parts {
 }
 
 impl Judge {
-    pub(super) fn policy(&self) -> Result<Policy> {
+    pub(crate) fn policy(&self) -> Result<Policy> {
         let given = self.policy.as_deref().map(Policy::read).transpose()?;
         let policy = given.unwrap_or_else(|| Policy { any_measurement: true, ..Policy::default() });
         Ok(Policy { lowest_level: self.lowest_level.unwrap_or(policy.lowest_level), ..policy })
     }
 
-    pub(super) fn context(&self) -> Result<Context, Error> {
+    pub(crate) fn context(&self) -> Result<Context, Error> {
         let mut context = Context::at(self.at.unwrap_or_else(super::now));
         let mut add = |path: &Path| files::read_as(path, |bytes| context.collateral.add(bytes));
         self.collateral.iter().try_for_each(|path| add(path))?;

@@ -4,6 +4,7 @@ mod bgp;
 pub(crate) mod capture;
 mod change;
 mod code;
+mod contract;
 mod feed;
 mod items;
 mod list;
@@ -160,6 +161,8 @@ enum Command {
     },
     #[command(flatten)]
     Bgp(bgp::Command),
+    #[command(flatten)]
+    Contracts(contract::Command),
     /// Make and end tokens, for callers over TCP
     #[command(subcommand)]
     Token(Token),
@@ -255,6 +258,7 @@ pub(crate) fn run(Args { command, connection }: Args, json: bool) -> Result<Exit
             show::neighbours,
             json,
         ),
+        Command::Contracts(command) => contract::run(&client, command, json),
         Command::Bgp(command) => bgp::run(&client, command, json),
         Command::Token(command) => token(&client, command, json),
         Command::Openapi => {

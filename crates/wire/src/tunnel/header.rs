@@ -11,8 +11,9 @@ pub struct Header {
     pub receiver: SessionId,
     /// 48 bits, counted apart for each [`Lane`].
     pub sequence: u64,
-    /// The audit round and the delivery tag (24 bits). Zero while no stage sets them.
+    /// The mark of the audit round, or zero.
     pub round: u8,
+    /// The delivery tag (24 bits). Zero while no stage sets it.
     pub tag: u32,
 }
 

@@ -45,7 +45,15 @@ impl Turn<'_> {
             Files::Kept(shelf) => Some(shelf),
             Files::Disk => Some(Arc::default()),
         };
-        let fits = if room == Room::Checked { entries.check_room(&undo, is_token) } else { Ok(()) };
+        let mut imposed =
+            undo.keys().filter(|key| key.kind.needs_tenants_signature() && entries.get(key).is_some());
+        let fits = match room {
+            Room::Checked => entries.check_room(&undo, is_token).and_then(|()| {
+                let what = "rules, exemptions and monitor mode";
+                imposed.try_for_each(|key| self.control.contracts.ensure_none(&key.owner, what))
+            }),
+            Room::Unchecked => Ok(()),
+        };
         let built = fits.and_then(|()| {
             let Some(shelf) = shelf else {
                 let mut plan = Plan::clone(&node.shared.plan.load());
@@ -59,6 +67,7 @@ impl Turn<'_> {
             drop(notices);
             let loaded = reload::load(node, (entries, &left_out), shelf, restart);
             let (mut plan, loaded) = loaded.map_err(|cause| reload::refusal(self.by, &cause))?;
+            self.control.contracts.check(&loaded.tenants)?;
             // New settings replace monitor mode, and a tenant that is new to the plan has nothing yet.
             let running = node.tenants();
             let is_new = |owner: &str| !owner.is_empty() && running.find(owner).is_none();

@@ -69,6 +69,11 @@ impl Kind {
         (Self::Program, "program", 128),
     ];
 
+    /// Under a contract.
+    pub(super) fn needs_tenants_signature(self) -> bool {
+        matches!(self, Self::Rule | Self::Exemption | Self::Monitor)
+    }
+
     pub(crate) fn most(self) -> usize {
         Self::ALL[self as usize].2
     }

@@ -167,6 +167,8 @@ impl Turn<'_> {
         ids.sort_unstable();
         let next_rule = ids.last().map_or(self.state.next_rule, |last| last + 1);
 
+        let is_imposed = tenant.is_none()
+            && edits.iter().any(|(key, new)| key.kind.needs_tenants_signature() && new.is_some());
         let prepared = self.prepare(files, edits, Room::Checked)?;
         let step = Step {
             tenant: tenant.map(String::from),
@@ -195,7 +197,8 @@ impl Turn<'_> {
         forgotten.iter().for_each(|number| drop(self.state.journal.steps.remove(number)));
         self.state.journal.steps.insert(change, step);
         (self.state.next_rule, self.rules_added) = (next_rule, ids.len() as u32);
-        let warnings = self.install(prepared);
+        let mut warnings = self.install(prepared);
+        warnings.extend(self.control.contracts.warning(|_| is_imposed));
         Ok(api::Changed { change, ids, undo_in_ms: within.map(|within| within.as_millis() as u64), warnings })
     }
 

@@ -110,8 +110,11 @@ fn the_description_has_each_operation_that_is_served_and_no_other() {
                 "{path}"
             );
             let (status, answer) = curl(&rig, method, &format!("{target}?{query}"), &body.to_string());
+            // No tenant has a contract here.
+            let (due, kind) =
+                if operation["operationId"] == "endContract" { (404, "default") } else { (200, "200") };
             assert!(
-                status == 200 && fits(&answer, &operation["responses"]["200"]),
+                status == due && fits(&answer, &operation["responses"][kind]),
                 "{method} {path}: {answer}"
             );
             let (status, answer) = curl(&rig, method, &format!("{target}?unknown=1"), &body.to_string());

@@ -1,0 +1,150 @@
+//! What an audit says of one round.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use weir_attest::Level;
+use weir_audit::{Allowance, Estimate, Side};
+
+use crate::Counts;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub tenant: String,
+    pub round: u64,
+    /// When it was made, since 1970.
+    pub at_ms: u64,
+    /// `neighbour-gate` or `gate-tenant`.
+    pub segment: String,
+    pub outcome: Outcome,
+    pub detail: String,
+    /// The lowest among the gates.
+    pub level: Option<Level>,
+    pub rules_version: Option<u64>,
+
+    /// At the segment's start, and at its end.
+    pub sent: u64,
+    pub seen: u64,
+    pub dropped: u64,
+    pub injected: u64,
+    /// The share of the packets that could be told apart. At 1 nothing is estimated.
+    pub sample: f64,
+    pub smallest_visible_loss: u64,
+    pub connections: Vec<Differing>,
+    /// Of this party's packets.
+    pub gate: Counts,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Differing {
+    pub connection: String,
+    pub dropped: u64,
+    pub injected: u64,
+}
+
+weir_attest::named! {
+    Outcome {
+        Clean = "clean",
+        /// The logs differ by more than is allowed.
+        Alarm = "alarm",
+        /// They agree, but the gate failed to deliver more than is allowed. Senders can cause that too.
+        GateLoss = "gate_loss",
+        /// A gate restarted, stalled, gave no report or ended the contract.
+        Interrupted = "interrupted",
+        /// The party cannot tell, and no gate is at fault.
+        Unaudited = "unaudited",
+    }
+}
+
+impl Finding {
+    pub(crate) fn unaudited(tenant: &str, side: Side, round: u64, detail: &str) -> Self {
+        Self {
+            tenant: tenant.into(),
+            round,
+            at_ms: 0,
+            segment: if side == Side::Tenant { "gate-tenant" } else { "neighbour-gate" }.into(),
+            outcome: Outcome::Unaudited,
+            detail: detail.into(),
+            level: None,
+            rules_version: None,
+            sent: 0,
+            seen: 0,
+            dropped: 0,
+            injected: 0,
+            sample: 0.0,
+            smallest_visible_loss: 0,
+            connections: Vec::new(),
+            gate: Counts::default(),
+        }
+    }
+
+    pub(crate) fn judged(self, estimate: Estimate, allowed: Allowance) -> Self {
+        let Estimate { sent, seen, dropped, injected, sample, smallest_visible_loss, .. } = estimate;
+        let undelivered = self.gate.other_drops.values().fold(0, |sum: u64, &more| sum.saturating_add(more));
+        let (outcome, detail) = match (estimate.dropped_too_many, estimate.injected_too_many) {
+            (true, true) => (Outcome::Alarm, "packets were dropped and injected, or altered".into()),
+            (true, false) => (Outcome::Alarm, "packets were dropped".into()),
+            (false, true) => (Outcome::Alarm, "packets were injected".into()),
+            _ if sample == 0.0 => (Outcome::Interrupted, "the logs differ too much to be read".into()),
+            _ if allowed.is_exceeded(undelivered, self.gate.arrived) => {
+                let reasons: Vec<_> = self.gate.other_drops.keys().map(String::as_str).collect();
+                (
+                    Outcome::GateLoss,
+                    format!("the gate could not deliver {undelivered}: {}", reasons.join(", ")),
+                )
+            }
+            _ => (Outcome::Clean, String::new()),
+        };
+        let connections = estimate.connections.iter().map(|one| Differing {
+            connection: one.connection.to_string(),
+            dropped: one.dropped,
+            injected: one.injected,
+        });
+        let connections = connections.collect();
+        Self {
+            outcome,
+            detail,
+            sent,
+            seen,
+            dropped,
+            injected,
+            sample,
+            smallest_visible_loss,
+            connections,
+            ..self
+        }
+    }
+}
+
+impl Outcome {
+    /// Whether the logs were compared.
+    pub fn is_judged(self) -> bool {
+        matches!(self, Self::Clean | Self::Alarm | Self::GateLoss)
+    }
+}
+
+/// One line. The alternate form adds one for each connection.
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { round, segment, outcome, detail, sent, dropped, injected, gate, .. } = self;
+        write!(f, "round {round} {segment} {outcome}{}{detail}", if detail.is_empty() { "" } else { ": " })?;
+        if !outcome.is_judged() {
+            return Ok(());
+        }
+        let about = if self.sample < 1.0 && dropped.max(injected) > &0 { "about " } else { "" };
+        write!(f, "; of {sent} sent, {about}{dropped} dropped and {injected} injected")?;
+        write!(f, " (a loss of {} shows)", self.smallest_visible_loss)?;
+        let (version, stateful) =
+            (self.rules_version.unwrap_or(0), gate.stateful_drops.values().sum::<u64>());
+        write!(
+            f,
+            "; version {version} of the rules dropped {}, stateful stages {stateful}",
+            gate.filter_drops
+        )?;
+        self.level.iter().try_for_each(|level| write!(f, "; level {level}"))?;
+        let is_listed = f.alternate() && *outcome == Outcome::Alarm;
+        self.connections.iter().filter(|_| is_listed).try_for_each(|one| {
+            write!(f, "\n    {}: {} dropped, {} injected", one.connection, one.dropped, one.injected)
+        })
+    }
+}

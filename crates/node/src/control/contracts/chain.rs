@@ -1,0 +1,79 @@
+//! One party's reports on one tenant. They go on from one contract to the next, until the gate stops.
+
+use std::collections::VecDeque;
+
+use weir_attest::{Base64, Hex, Key, sha256};
+use weir_audit::Sketch;
+use weir_contract::messages::{Opening, PAGE, Reported};
+use weir_contract::{Counts, Report, Signed};
+use weir_engine::{Outcomes, Reason};
+use weir_wire::Address;
+
+const KEPT_REPORTS: usize = 1024;
+const KEPT_LOGS: usize = 8;
+
+pub(super) struct Chain {
+    pub party: Base64,
+    pub grantor: Option<Address>,
+    pub opening: Opening,
+    /// Whether the next report is the first of a log.
+    pub opens: bool,
+    next_index: u64,
+    previous: Option<Hex>,
+    /// Each with the serial number of the oldest contract that it names.
+    kept: VecDeque<(u64, Reported)>,
+}
+
+impl Chain {
+    pub(super) fn new(party: Base64, grantor: Option<Address>, opening: Opening) -> Self {
+        Self { party, grantor, opening, opens: true, next_index: 0, previous: None, kept: VecDeque::new() }
+    }
+
+    /// Fills in the party's part of the report, and signs it.
+    pub(super) fn append(&mut self, key: &Key, report: Report, sketch: &Sketch, serial: u64) {
+        let log = sketch.encode();
+        let report = Report {
+            grantor: self.grantor.map(weir_contract::Written),
+            party: Hex(sha256(&[&self.party]).into()),
+            level: self.opening.level,
+            index: self.next_index,
+            previous: self.previous.clone(),
+            opens: std::mem::take(&mut self.opens),
+            logged: sketch.packets(),
+            log: Hex(sha256(&[&log]).into()),
+            ..report
+        };
+        let Ok(report) = Signed::new(&report, key) else { return };
+        (self.next_index, self.previous) = (self.next_index + 1, Some(report.digest()));
+        self.kept.push_back((serial, Reported { report, log: Some(Base64(log)) }));
+        self.kept.iter_mut().rev().nth(KEPT_LOGS).into_iter().for_each(|(_, old)| old.log = None);
+        self.kept.drain(..self.kept.len().saturating_sub(KEPT_REPORTS));
+    }
+
+    /// Gives up the reports that name a contract before this one.
+    pub(super) fn forget_before(&mut self, serial: u64) {
+        while self.kept.pop_front_if(|(oldest, _)| *oldest < serial).is_some() {}
+    }
+
+    pub(super) fn page(&self, from_index: Option<u64>, with_logs: bool) -> Vec<Reported> {
+        let newer = from_index.map_or(KEPT_LOGS as u64, |index| self.next_index.saturating_sub(index));
+        let first = self.kept.len().saturating_sub(newer.try_into().unwrap_or(usize::MAX));
+        let copy = |(_, kept): &(_, Reported)| Reported {
+            report: kept.report.clone(),
+            log: kept.log.as_ref().filter(|_| with_logs).cloned(),
+        };
+        self.kept.range(first..).take(PAGE).map(copy).collect()
+    }
+}
+
+pub(super) fn counts(outcomes: &Outcomes) -> Counts {
+    let mut counts = Counts { arrived: outcomes.arrived, forwarded: outcomes.forwarded, ..Counts::default() };
+    for (reason, &packets) in Reason::ALL.iter().zip(&outcomes.dropped).filter(|(_, packets)| **packets > 0) {
+        match reason.stage() {
+            "filter" => counts.filter_drops += packets,
+            "admit" | "schedule" => drop(counts.stateful_drops.insert(reason.name().into(), packets)),
+            _ => drop(counts.other_drops.insert(reason.name().into(), packets)),
+        }
+    }
+    counts
+}

@@ -1,0 +1,216 @@
+//! The party's own log for `weir audit watch`, from an interface or a capture.
+
+use std::path::Path;
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use weir_audit::{Key, Observer, Page, Rounds, Seen};
+use weir_contract::{Mac, Part, Party, Scope, Written};
+use weir_filter::PrefixSet;
+use weir_io::capture::Reader;
+use weir_io::ports::Wiretap;
+use weir_text::Diagnostic;
+use weir_wire::{Link, Prefix, Time};
+
+/// 8 MB for each round that is held.
+const EDGE_ROOM: usize = 200_000;
+/// Frames wait this long in the ring at most, before a quiet round is ended without them.
+const SETTLE: Duration = Duration::from_millis(20);
+/// Of a longer silence in a capture, only the rounds at its start are logged.
+const MAX_SILENT_ROUNDS: u64 = 64;
+
+pub enum Source {
+    Interface(Box<Wiretap>),
+    Capture(Box<Reader>, String),
+}
+
+pub struct Lookout {
+    source: Source,
+    pages: Pages,
+}
+
+struct Pages {
+    key: Key,
+    rounds: Rounds,
+    prefixes: PrefixSet,
+    unlogged: PrefixSet,
+    choice: Choice,
+    observer: Observer,
+    round: Option<u64>,
+    ended: Vec<Seen>,
+    /// Packets of this round that were not as the wire has them.
+    unusable: u64,
+}
+
+/// The frames that the contract's path carries. An empty list is any address.
+struct Choice {
+    /// Where the MAC address stands in a frame.
+    at: usize,
+    macs: Vec<Mac>,
+    vlan: Option<u16>,
+    is_tenant: bool,
+}
+
+struct Sighting<'a> {
+    time: Duration,
+    link: Link,
+    bytes: &'a [u8],
+    wire_len: usize,
+    /// A tag that is not among the bytes.
+    vlan: Option<u16>,
+    is_merged: bool,
+}
+
+impl Source {
+    pub fn interface(name: &str) -> Result<Self> {
+        let tap = Wiretap::open(name)?;
+        tap.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(Self::Interface(tap.into()))
+    }
+
+    pub fn capture(path: &Path) -> Result<Self> {
+        Ok(Self::Capture(Reader::open(path)?.into(), path.display().to_string()))
+    }
+}
+
+impl Lookout {
+    /// Whether a party can watch such a contract.
+    pub fn check(party: &Party, scope: &Scope) -> Result<()> {
+        Choice::new(party, scope).map(drop)
+    }
+
+    pub fn new(source: Source, party: &Party, scope: &Scope) -> Result<Self> {
+        let choice = Choice::new(party, scope)?;
+        let (key, rounds, prefixes) = (party.log_key(scope), scope.rounds(), scope.prefixes());
+        let unlogged = PrefixSet::new(if choice.is_tenant { scope.unlogged() } else { Vec::new() });
+        let (observer, round, ended, unusable) = Default::default();
+        Ok(Self {
+            source,
+            pages: Pages { key, rounds, prefixes, unlogged, choice, observer, round, ended, unusable },
+        })
+    }
+
+    /// Returns the rounds that have ended, which may be none. After a capture's last packet it returns `None`.
+    pub fn look(&mut self) -> Result<Option<Vec<Seen>>> {
+        let pages = &mut self.pages;
+        match &mut self.source {
+            Source::Interface(tap) => {
+                let (began, mut is_idle) = (weir_contract::now(), true);
+                tap.watch(Duration::ZERO, |it| {
+                    is_idle = false;
+                    // What a tenant's machine sends on is what it has just received.
+                    if !(it.outgoing && pages.choice.is_tenant) {
+                        let (time, bytes, wire_len, vlan) = (it.time, it.bytes, it.wire_len, it.vlan);
+                        pages.see(Sighting {
+                            time,
+                            link: Link::Ethernet,
+                            bytes,
+                            wire_len,
+                            vlan,
+                            is_merged: it.merged,
+                        });
+                    }
+                });
+                if is_idle {
+                    pages.advance(began.saturating_sub(SETTLE));
+                    std::thread::sleep(SETTLE / 4);
+                }
+                // Some may be of the next round, whose audit counts this one's too.
+                if let Some(last) = pages.ended.last_mut() {
+                    last.missed += tap.missed();
+                }
+            }
+            Source::Capture(reader, name) => {
+                let Some(record) = reader.read()? else {
+                    reader.warning().inspect(|cut| tracing::warn!("{cut}"));
+                    return Ok(None);
+                };
+                let choice = &pages.choice;
+                if record.link != Link::Ethernet && (!choice.macs.is_empty() || choice.vlan.is_some()) {
+                    bail!(Diagnostic::of_file(
+                        name,
+                        "the path names MAC addresses or a VLAN, and this is not Ethernet"
+                    ));
+                }
+                let (time, link, bytes, wire_len) =
+                    (record.time, record.link, record.bytes, record.wire_len as usize);
+                pages.see(Sighting { time, link, bytes, wire_len, vlan: None, is_merged: false });
+                if pages.unusable > 0 {
+                    let cause = "the snap length cuts what the logs cover: capture whole packets";
+                    bail!(Diagnostic::of_file(name, cause));
+                }
+            }
+        }
+        Ok(Some(std::mem::take(&mut pages.ended)))
+    }
+}
+
+impl Pages {
+    fn see(&mut self, Sighting { time, link, bytes, wire_len, vlan, is_merged }: Sighting) {
+        self.advance(time);
+        let Ok(Some(headers)) = weir_wire::parse_captured(link, bytes, wire_len) else { return };
+        let [source, destination] = [headers.source(), headers.destination()].map(Prefix::host);
+        if !self.choice.takes(bytes, vlan)
+            || !self.prefixes.covers(&destination)
+            || self.unlogged.covers(&source)
+        {
+            return;
+        }
+        let ip = headers.ip(bytes);
+        if is_merged || ip.len() < self.key.covered(&headers) {
+            self.unusable += 1;
+        } else {
+            self.observer.observe(Time(0) + time, 0, &headers, ip);
+        }
+    }
+
+    /// A time that goes back stays in the present round.
+    fn advance(&mut self, time: Duration) {
+        let due = self.rounds.at(time);
+        let first = self.round.map_or(due, |round| round.saturating_add(1));
+        if first > due || self.round == Some(due) {
+            return;
+        }
+        for round in (first..due).take(MAX_SILENT_ROUNDS as usize).chain([due]) {
+            let start = Time(0) + self.rounds.start(round);
+            let page = Page::new(self.key.clone(), (round, self.rounds), start, Some(EDGE_ROOM));
+            let Some(mut seen) = self.observer.turn(page).map(|page| page.finish()) else { continue };
+            // Each may stand for many on the wire, so the round cannot be judged.
+            if let unusable @ 1.. = std::mem::take(&mut self.unusable) {
+                tracing::warn!(
+                    "{unusable} packets were merged or unfinished: switch the interface's offloads off"
+                );
+                seen.is_whole = false;
+            }
+            self.ended.push(seen);
+        }
+        self.round = Some(due);
+    }
+}
+
+impl Choice {
+    fn new(party: &Party, scope: &Scope) -> Result<Self> {
+        Ok(match (&party.part, &scope.path) {
+            (Part::Neighbour { to }, _) => Self { at: 0, macs: to.clone(), vlan: None, is_tenant: false },
+            (_, weir_contract::Path::Link { from, vlan, .. }) => {
+                Self { at: 6, macs: Written::all(from), vlan: *vlan, is_tenant: true }
+            }
+            _ => {
+                bail!("this contract's path is a tunnel, so its grantor audits: give that a `contract_file`")
+            }
+        })
+    }
+
+    fn takes(&self, frame: &[u8], stripped: Option<u16>) -> bool {
+        let tag = match frame.get(12..16) {
+            Some(&[0x81, 0, high, low] | &[0x88, 0xa8, high, low]) => {
+                Some(u16::from_be_bytes([high, low]) & 0xfff)
+            }
+            _ => None,
+        };
+        let mac = frame.get(self.at..self.at + 6);
+        (self.macs.is_empty() || self.macs.iter().any(|own| mac == Some(&own.0)))
+            && self.vlan.is_none_or(|own| stripped.or(tag) == Some(own))
+    }
+}

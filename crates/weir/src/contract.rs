@@ -1,0 +1,165 @@
+//! `weir contract`: a tenant's dealings with gates that others run.
+
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use serde_json::json;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use weir_attest::{Key, Level};
+use weir_contract::messages::{Answer, Standing};
+use weir_contract::{Keeper, Party, Refusal, Session};
+use weir_node::config::{Shelf, party};
+
+use crate::output;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Args {
+    /// Write a tenant's or a neighbour's new private key, and its public key to FILE.pub
+    Keygen { file: PathBuf },
+    /// Attest each gate, and give it the contract or its new version
+    Submit(File),
+    /// Show the contract that each gate has
+    Status(File),
+    /// End the contract at each gate
+    Abort(File),
+    /// Submit, and go on doing so whenever a gate restarts. Reports are collected, but not audited
+    Keep(File),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct File {
+    /// The party's file
+    file: PathBuf,
+}
+
+#[derive(Serialize)]
+struct Gates {
+    gates: Vec<Gate>,
+}
+
+#[derive(Serialize)]
+struct Gate {
+    address: String,
+    level: Option<Level>,
+    contract: Option<Standing>,
+    /// A refusal's name, or `failed`.
+    reason: Option<&'static str>,
+    detail: Option<String>,
+}
+
+pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
+    let own =
+        |party: &Party| party.contract().cloned().context("this needs a tenant's file, with a [contract]");
+    match args {
+        Args::Keygen { file } => keygen(&file, json),
+        Args::Submit(File { file }) => {
+            let party = load(&file)?;
+            let contract = own(&party)?;
+            at_each_gate(&party, json, |session| session.submit(&contract))
+        }
+        Args::Status(File { file }) => at_each_gate(&load(&file)?, json, Session::status),
+        Args::Abort(File { file }) => {
+            let party = load(&file)?;
+            own(&party).and_then(|_| at_each_gate(&party, json, Session::abort))
+        }
+        Args::Keep(File { file }) => keep(load(&file)?, json),
+    }
+}
+
+pub(crate) fn load(file: &Path) -> Result<Arc<Party>> {
+    Ok(party::load(file, &Shelf::default(), |warning| output::warn(&warning))?.into())
+}
+
+pub(crate) fn stop_signal() -> Result<Arc<AtomicBool>> {
+    let stop = Arc::default();
+    [SIGINT, SIGTERM]
+        .iter()
+        .try_for_each(|&signal| signal_hook::flag::register(signal, Arc::clone(&stop)).map(drop))?;
+    Ok(stop)
+}
+
+/// A refusal is a check that failed, and any other error stays one.
+pub(crate) fn refused(error: anyhow::Error, json: bool) -> Result<ExitCode> {
+    let Some(refusal) = error.downcast_ref::<Refusal>() else { return Err(error) };
+    output::say(format_args!("refused: {error:#}"));
+    output::print(refusal, &"", json).map(|_| ExitCode::FAILURE)
+}
+
+fn keygen(file: &Path, json: bool) -> Result<ExitCode> {
+    let (key, public) = (Key::generate(), file.with_added_extension("pub"));
+    ensure!(!public.exists(), "{}: exists already, and was left as it is", public.display());
+    weir_node::files::create(file, 0o600, &key.to_pem())?;
+    weir_node::files::create(&public, 0o644, &key.public_pem())?;
+    let text = format_args!("wrote {} and {}\n", file.display(), public.display());
+    output::print(&json!({ "private": file, "public": public }), &text, json)
+}
+
+fn at_each_gate(
+    party: &Arc<Party>,
+    json: bool,
+    call: impl Fn(&mut Session) -> Result<Answer>,
+) -> Result<ExitCode> {
+    let gate = |&address| {
+        let mut session = Session::new(party.clone(), address);
+        let (contract, (reason, detail)) = match call(&mut session) {
+            Ok(answer) => (Some(answer.standing), (None, None)),
+            Err(error) => match error.downcast::<Refusal>() {
+                Ok(Refusal { reason, detail }) => (None, (Some(reason.name()), Some(detail))),
+                Err(error) => (None, (Some("failed"), Some(format!("{error:#}")))),
+            },
+        };
+        Gate {
+            address: address.to_string(),
+            level: session.attested().map(|it| it.0),
+            contract,
+            reason,
+            detail,
+        }
+    };
+    let gates = Gates { gates: party.gates.iter().map(gate).collect() };
+    output::print(&gates, &gates, json)?;
+    Ok(u8::from(gates.gates.iter().any(|gate| gate.reason.is_some())).into())
+}
+
+fn keep(party: Arc<Party>, json: bool) -> Result<ExitCode> {
+    let (mut keeper, stop, mut reports) = (Keeper::new(party, false), stop_signal()?, 0);
+    let contract = match keeper.begin() {
+        Ok(contract) => contract,
+        Err(error) => return refused(error, json),
+    };
+    output::say(format_args!("keeping version {} of the contract", contract.terms.rules_version));
+    while !stop.load(Relaxed) && !keeper.has_ended() {
+        std::thread::sleep(Keeper::pause(&contract.terms.scope));
+        reports += keeper.poll().iter().map(|(received, _)| received.len()).sum::<usize>();
+    }
+    let ended = keeper.has_ended();
+    let text = format_args!("{reports} reports{}\n", if ended { "; the contract has ended" } else { "" });
+    output::print(&json!({ "reports": reports, "ended": ended }), &text, json)
+}
+
+impl Display for Gates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Gate { address, level, contract, reason, detail } in &self.gates {
+            write!(f, "{address}{}: ", level.map(|level| format!(" ({level})")).unwrap_or_default())?;
+            match contract {
+                Some(Standing { contract, ended }) => {
+                    let state = ended.map_or("in force", |ending| ending.name());
+                    writeln!(
+                        f,
+                        "version {} is {state}, with terms {}",
+                        contract.rules_version, contract.digest
+                    )?;
+                }
+                None => {
+                    writeln!(f, "{}: {}", reason.unwrap_or_default(), detail.as_deref().unwrap_or_default())?
+                }
+            }
+        }
+        Ok(())
+    }
+}
