@@ -94,3 +94,9 @@ fn levels_are_ordered_with_cvm_and_sgx_alike() {
     let met = |level: Level| Level::ALL.iter().filter(|&&lowest| level.meets(lowest)).count();
     assert_eq!(Level::ALL.iter().map(|&level| met(level)).collect::<Vec<_>>(), [1, 2, 3, 5, 5]);
 }
+
+#[test]
+fn a_length_that_overflows_is_refused() {
+    let huge = [0x30, 0x0c, 0x30, 0x0a, 0xa0, 0x88, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff];
+    assert!(weir_attest::Roots::parse(&huge).is_err() && weir_attest::read_public_key(&huge).is_err());
+}

@@ -135,3 +135,12 @@ fn a_gate_that_was_held_up_itself_blames_no_grantor() {
     farm.gate.wait(1);
     assert!(farm.gate.workers.iter().all(|worker| worker.dead_grantors() == [false; 3]));
 }
+
+#[test]
+fn each_grantor_has_a_log_of_its_own_packets() {
+    let mut farm = Farm::new();
+    crate::audits::turn_gate(&mut farm.gate, 1, 3);
+    let spread = farm.spread();
+    let (logs, ..) = crate::audits::turn_gate(&mut farm.gate, 2, 3);
+    assert_eq!([0, 1, 2].map(|at| logs[at].packets() as usize), [0, 1, 2].map(|at| share(&spread, at)));
+}

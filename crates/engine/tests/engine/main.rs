@@ -1,6 +1,7 @@
 //! Gates and grantors in memory, on a simulated clock.
 
 mod admission;
+mod audits;
 mod challenges;
 mod delivery;
 mod failover;

@@ -93,7 +93,7 @@ pub(super) fn add(control: &Control, call: Call<Changing, NewRules>) -> Result<C
     let found = all.renumbered(|line| all_ids[line as usize - 1]).warnings(&own).into_iter();
     let found = found.filter_map(|fault| Some((fault.line.filter(|id| ids.contains(id))?, fault.cause)));
     warnings.extend(found.map(|(id, cause)| format!("rule {id}: {}", cause.replace(": line", ": rule"))));
-    changed.warnings = warnings;
+    changed.warnings.extend(warnings);
     Ok(changed)
 }
 

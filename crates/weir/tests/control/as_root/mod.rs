@@ -1,6 +1,7 @@
 mod access;
 mod bgp;
 mod code;
+mod contracts;
 mod daemon;
 mod description;
 mod feeds;
