@@ -3,6 +3,7 @@ use weir_wire::Headers;
 
 use crate::connection::Words;
 use crate::edges::Edges;
+use crate::key::Summary;
 use crate::sketch::Print;
 use crate::{Connection, Key, Sketch};
 
@@ -13,7 +14,7 @@ pub struct Log {
     key: Key,
     sketch: Sketch,
     waiting: usize,
-    digests: [Block; BATCH],
+    summaries: [Summary; BATCH],
     connections: [Words; BATCH],
     /// A bit for each waiting packet that is to be in `edges` too.
     near_edge: u64,
@@ -22,15 +23,15 @@ pub struct Log {
 
 impl Log {
     pub fn new(key: Key) -> Self {
-        let (digests, connections) = ([Block::default(); BATCH], [Words::default(); BATCH]);
-        Self { key, sketch: Sketch::default(), waiting: 0, digests, connections, near_edge: 0, edges: None }
+        let (summaries, connections) = ([[0; _]; BATCH], [Words::default(); BATCH]);
+        Self { key, sketch: Sketch::default(), waiting: 0, summaries, connections, near_edge: 0, edges: None }
     }
 
     /// `ip` is the IP packet that the headers were parsed from.
     #[inline]
     pub fn add(&mut self, headers: &Headers, ip: &[u8]) {
         let place = self.waiting % BATCH;
-        self.digests[place] = self.key.digest(headers, ip);
+        self.key.summarise(headers, ip, &mut self.summaries[place]);
         self.connections[place] = Connection::words_of(headers);
         self.waiting += 1;
         if self.waiting == BATCH {
@@ -41,8 +42,9 @@ impl Log {
     /// Undoes an [`Self::add`].
     #[cold]
     pub fn take_back(&mut self, headers: &Headers, ip: &[u8]) {
-        let mut print = [self.key.digest(headers, ip)];
-        self.key.finish(&mut print);
+        let (mut summary, mut print) = ([0; _], [Block::default()]);
+        self.key.summarise(headers, ip, &mut summary);
+        self.key.fingerprint(&[summary], &mut print);
         self.sketch.add(Print::of(&print[0]), Connection::words_of(headers), u64::MAX);
     }
 
@@ -59,8 +61,8 @@ impl Log {
 
     #[inline(never)]
     pub(crate) fn flush(&mut self) {
-        let prints = &mut self.digests[..std::mem::take(&mut self.waiting)];
-        self.key.finish(prints);
+        let prints = &mut [Block::default(); BATCH][..std::mem::take(&mut self.waiting)];
+        self.key.fingerprint(&self.summaries, prints);
         for (print, words) in prints.iter().zip(&self.connections) {
             self.sketch.add(Print::of(print), *words, 1);
         }
