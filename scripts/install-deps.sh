@@ -78,6 +78,7 @@ find_missing() {
         ;;
     test)
         program bird bird2
+        program etcd etcd-server
         program systemd-analyze systemd
         program tshark tshark
         # Debian 13 has taken it out of the server's package.
@@ -92,13 +93,13 @@ find_missing() {
     esac
 }
 
-# The package would fetch the world's RPKI at once, and then every hour. The tests only give it files.
-mask_rpki_client() {
+# mask UNIT...
+mask() {
     local unit as_root=(env)
     ((EUID == 0)) || as_root=(sudo)
-    echo "Masking rpki-client's service and timer" >&2
+    echo "Masking $*" >&2
     "${as_root[@]}" mkdir -p /etc/systemd/system
-    for unit in /etc/systemd/system/rpki-client.{service,timer}; do
+    for unit in "${@/#//etc/systemd/system/}"; do
         [[ -e $unit ]] || "${as_root[@]}" ln -s /dev/null "$unit"
     done
 }
@@ -110,7 +111,10 @@ install_packages() {
         have sudo || fail "As root, run: apt-get update && apt-get install $*"
         apt=(sudo "${apt[@]}")
     fi
-    [[ " $* " != *" rpki-client "* ]] || mask_rpki_client
+    # The package would fetch the world's RPKI at once, and then every hour. The tests only give it files.
+    [[ " $* " != *" rpki-client "* ]] || mask rpki-client.{service,timer}
+    # The package would start a server that asks for no password. The lab starts its own.
+    [[ " $* " != *" etcd-server "* ]] || mask etcd.service
     echo "Installing $*" >&2
     # One broken source fails the update, though the packages may well come from another.
     "${apt[@]}" update >&2 || echo "apt-get update failed; trying with the lists at hand" >&2

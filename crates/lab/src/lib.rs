@@ -9,6 +9,7 @@
 mod bird;
 pub mod config;
 mod daemon;
+mod etcd;
 mod farm;
 mod flood;
 mod net;
@@ -25,6 +26,7 @@ mod workload;
 
 pub use bird::Bird;
 pub use daemon::{Counters, Daemon, Decisions, Reload};
+pub use etcd::Etcd;
 pub use farm::Farm;
 pub use flood::{Flood, Kind, Sources, Vector};
 pub use net::{Address, Crowd, Delay, Family, Host, Link, Network, Port};
