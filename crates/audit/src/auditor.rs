@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use crate::difference::{Difference, Strata};
 use crate::edges::Edges;
-use crate::sketch::Print;
+use crate::sketch::{COLUMNS, Print, ROWS, STRATA};
 use crate::{Connection, Seen, Sketch};
 
 /// An honest path with independent losses at the allowed rate raises an alarm in one round of 10^9, or fewer.
@@ -42,10 +42,12 @@ pub struct Comparison {
     round: u64,
     /// In the gate's log, and in the party's.
     packets: [u64; 2],
+    by_cell: [Box<[u32]>; 2],
     /// The gate's less the party's.
     difference: Difference,
     edges: Option<Edges>,
     missed: u64,
+    malformed: u64,
     unmarked: u64,
 }
 
@@ -85,17 +87,36 @@ struct Excess {
 
 impl Comparison {
     /// The sketch is the sum of all gates' for the round.
-    pub fn new(gate: Sketch, Seen { round, missed, sketch, edges, unmarked, .. }: Seen) -> Self {
-        let packets = [gate.packets(), sketch.packets()];
-        Self { round, packets, difference: Difference::new(gate, &sketch), edges, missed, unmarked }
+    pub fn new(gate: Sketch, Seen { round, missed, malformed, sketch, edges, unmarked, .. }: Seen) -> Self {
+        let (packets, by_cell) = ([gate.packets(), sketch.packets()], [gate.counts(), sketch.counts()]);
+        Self {
+            round,
+            packets,
+            by_cell,
+            difference: Difference::new(gate, &sketch),
+            edges,
+            missed,
+            malformed,
+            unmarked,
+        }
     }
 
-    /// The most copies of a packet that the party, or else the gate, may have logged here and the other in a
-    /// round beside this one.
-    fn may_have_crossed(&self, print: Print, by_party: bool) -> i64 {
-        let (surplus, near_edge) =
-            (self.difference.copies(print), self.edges.as_ref().map_or(0, |edges| edges.copies(print)));
-        if by_party { near_edge.max(-surplus) } else { (surplus + near_edge).max(0) }
+    /// By how many packets one log's cells exceed the other's of this round and those beside it. This shows many
+    /// copies of one packet, also outside the sample. Each packet is in every row, so any row gives a lower bound.
+    fn beyond_counts(&self, log: usize, beside: &[&Self]) -> u64 {
+        let others =
+            |cell: usize| beside.iter().chain([&self]).map(move |it| u64::from(it.by_cell[1 - log][cell]));
+        let beyond = |cell: usize| u64::from(self.by_cell[log][cell]).saturating_sub(others(cell).sum());
+        let row = |row: usize| (row * COLUMNS..(row + 1) * COLUMNS).map(beyond).sum::<u64>();
+        (0..STRATA).filter_map(|stratum| (stratum * ROWS..(stratum + 1) * ROWS).map(row).max()).sum()
+    }
+
+    /// The most copies of a packet that the party, or else the gate, may have logged here and the other in the
+    /// round beside this one. The gate's may be masked by as many that crossed at this round's far end.
+    fn may_have_crossed(&self, print: Print, beside: u64, by_party: bool) -> i64 {
+        let near = |at_end| self.edges.as_ref().map_or(0, |edges| edges.copies(print, at_end));
+        let (surplus, is_before) = (self.difference.copies(print), self.round < beside);
+        if by_party { near(is_before).max(-surplus) } else { (surplus + near(!is_before)).max(0) }
     }
 }
 
@@ -139,7 +160,8 @@ impl Auditor {
         let (mut excess, mut connections) = ([Excess::default(); 2], HashMap::<_, [u64; 2]>::default());
         for (&print, surplus) in &round.difference.packets {
             let log = usize::from(surplus.copies < 0);
-            let crossed: i64 = beside.iter().map(|other| other.may_have_crossed(print, log == 0)).sum();
+            let crossed: i64 =
+                beside.iter().map(|other| other.may_have_crossed(print, round.round, log == 0)).sum();
             let copies = (surplus.copies.abs() - crossed).max(0) as u64;
             if copies > 0 && (is_marked || sample.hold(print)) {
                 excess[log].sampled += u64::from(sample.hold(print));
@@ -150,8 +172,12 @@ impl Auditor {
         for log in [0, 1] {
             let others = beside.iter().chain([&round]).map(|other| other.packets[1 - log]);
             let found = if is_marked { excess[1 - log].found } else { 0 };
-            excess[log].counted = others.fold(round.packets[log].saturating_add(found), u64::saturating_sub);
+            excess[log].counted = others
+                .fold(round.packets[log].saturating_add(found), u64::saturating_sub)
+                .max(round.beyond_counts(log, beside));
         }
+        excess[1].found += round.malformed;
+        excess[1].counted = excess[1].counted.saturating_add(round.malformed);
 
         let (sent, seen, share) = (round.packets[from], round.packets[to], sample.share());
         let (mut dropped, mut injected) = (excess[from].estimate(share), excess[to].estimate(share));

@@ -9,7 +9,8 @@ use crate::difference::Strata;
 use crate::sketch::{Print, STRATA};
 
 pub(crate) struct Edges {
-    copies: HashMap<Print, u32>,
+    /// Near the start, and near the end.
+    copies: HashMap<Print, [u32; 2]>,
     room: usize,
     /// Strata below this one were given up for want of room.
     lowest: usize,
@@ -21,14 +22,14 @@ impl Edges {
         Self { copies: HashMap::with_capacity(2 * room), room, lowest: 0 }
     }
 
-    pub(crate) fn add(&mut self, print: Print, copies: u32) {
+    pub(crate) fn add(&mut self, print: Print, copies: [u32; 2]) {
         while self.copies.len() >= self.room && self.lowest < STRATA {
             self.lowest += 1;
             self.copies.retain(|print, _| print.stratum() >= self.lowest);
         }
         if print.stratum() >= self.lowest {
-            let count = self.copies.entry(print).or_default();
-            *count = count.saturating_add(copies);
+            let counts = self.copies.entry(print).or_default();
+            *counts = [0, 1].map(|edge| counts[edge].saturating_add(copies[edge]));
         }
     }
 
@@ -41,7 +42,7 @@ impl Edges {
         Strata::from(self.lowest)
     }
 
-    pub(crate) fn copies(&self, print: Print) -> i64 {
-        self.copies.get(&print).copied().unwrap_or(0).into()
+    pub(crate) fn copies(&self, print: Print, at_end: bool) -> i64 {
+        self.copies.get(&print).map_or(0, |counts| counts[usize::from(at_end)].into())
     }
 }

@@ -16,15 +16,23 @@ pub struct Log {
     waiting: usize,
     summaries: [Summary; BATCH],
     connections: [Words; BATCH],
-    /// A bit for each waiting packet that is to be in `edges` too.
-    near_edge: u64,
+    /// A bit for each waiting packet that is near the start, and for each near the end.
+    near_edge: [u64; 2],
     pub(crate) edges: Option<Edges>,
 }
 
 impl Log {
     pub fn new(key: Key) -> Self {
         let (summaries, connections) = ([[0; _]; BATCH], [Words::default(); BATCH]);
-        Self { key, sketch: Sketch::default(), waiting: 0, summaries, connections, near_edge: 0, edges: None }
+        Self {
+            key,
+            sketch: Sketch::default(),
+            waiting: 0,
+            summaries,
+            connections,
+            near_edge: [0; 2],
+            edges: None,
+        }
     }
 
     /// `ip` is the IP packet that the headers were parsed from.
@@ -54,8 +62,8 @@ impl Log {
     }
 
     #[inline]
-    pub(crate) fn add_near_edge(&mut self, headers: &Headers, ip: &[u8]) {
-        self.near_edge |= 1 << self.waiting;
+    pub(crate) fn add_near_edge(&mut self, at_end: bool, headers: &Headers, ip: &[u8]) {
+        self.near_edge[usize::from(at_end)] |= 1 << self.waiting;
         self.add(headers, ip);
     }
 
@@ -66,9 +74,13 @@ impl Log {
         for (print, words) in prints.iter().zip(&self.connections) {
             self.sketch.add(Print::of(print), *words, 1);
         }
-        if let (near @ 1.., Some(edges)) = (std::mem::take(&mut self.near_edge), &mut self.edges) {
-            let chosen = prints.iter().enumerate().filter(|(place, _)| near >> place & 1 == 1);
-            chosen.for_each(|(_, print)| edges.add(Print::of(print), 1));
+        if let (near, Some(edges)) = (std::mem::take(&mut self.near_edge), &mut self.edges) {
+            let all = prints
+                .iter()
+                .zip(0..)
+                .map(|(print, place)| (print, near.map(|bits| (bits >> place & 1) as u32)));
+            all.filter(|(_, copies)| *copies != [0; 2])
+                .for_each(|(print, copies)| edges.add(Print::of(print), copies));
         }
     }
 }

@@ -32,6 +32,10 @@ pub struct Seen {
     pub is_whole: bool,
     /// Packets that it failed to look at, whatever they were.
     pub missed: u64,
+    /// Packets for the tenant that no gate would forward, and so no log can take.
+    pub malformed: u64,
+    /// Packets that the contract leaves out of the logs.
+    pub unlogged: u64,
     pub(crate) sketch: Sketch,
     pub(crate) edges: Option<Edges>,
     /// Packets that should have had the mark of this round or one beside it, and did not.
@@ -60,7 +64,7 @@ impl Observer {
         if newer.log.edges.is_some() {
             return match newer.middle.contains(&now) {
                 true => newer.log.add(headers, ip),
-                false => newer.log.add_near_edge(headers, ip),
+                false => newer.log.add_near_edge(now >= newer.middle.end, headers, ip),
             };
         }
         let is_newer = mark == Rounds::mark(newer.round);
@@ -87,7 +91,16 @@ impl Page {
         self.log.flush();
         let Self { round, is_whole, unmarked, .. } = self;
         let edges = self.log.edges.take();
-        Seen { round, is_whole, missed: 0, sketch: self.log.finish(), edges, unmarked }
+        Seen {
+            round,
+            is_whole,
+            missed: 0,
+            malformed: 0,
+            unlogged: 0,
+            sketch: self.log.finish(),
+            edges,
+            unmarked,
+        }
     }
 }
 

@@ -81,6 +81,11 @@ impl Sketch {
         self.packets = self.packets.wrapping_add(copies);
     }
 
+    /// The packets in each cell.
+    pub(crate) fn counts(&self) -> Box<[u32]> {
+        self.cells().map(|cell| cell.0[0] as u32).collect()
+    }
+
     pub(crate) fn subtract(&mut self, other: &Self) {
         self.cells_mut().zip(other.cells()).for_each(|(cell, other)| cell.subtract(other));
     }

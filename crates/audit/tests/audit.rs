@@ -237,7 +237,10 @@ fn copies_of_one_packet_are_counted_once_each_and_cannot_hide_behind_allowed_los
         let estimate =
             path.cheated(|number, packet| vec![if number < copies { udp(8, b"same") } else { packet }]);
         assert_eq!((estimate.dropped_too_many, estimate.injected_too_many), (false, true));
-        assert_eq!((estimate.dropped, estimate.injected), (copies, copies));
+        assert!(
+            estimate.injected == estimate.dropped && estimate.injected.abs_diff(copies) <= copies / 5,
+            "{estimate:?}"
+        );
     }
 }
 
@@ -275,4 +278,17 @@ fn logs_merge_and_travel_and_depend_on_the_key() {
     let bytes = whole.encode();
     assert!(bytes.len() < Sketch::BYTES && Sketch::decode(&bytes) == Some(whole));
     assert!(Sketch::decode(&bytes[1..]).is_none() && Sketch::decode(&[&bytes[..], &[0]].concat()).is_none());
+}
+
+#[test]
+fn many_copies_of_one_packet_show_whatever_the_sample() {
+    for port in 0..6 {
+        let estimate = Path { packets_per_round: 8000, ..LINK }.cheated(|number, packet| {
+            [packet].into_iter().chain((number % 4 == 0).then(|| udp(port, b"same"))).collect()
+        });
+        assert!(
+            estimate.sample < 0.3 && estimate.injected_too_many && estimate.injected <= 800,
+            "{estimate:?}"
+        );
+    }
 }

@@ -42,6 +42,8 @@ pub struct Reader<'a> {
     trust: Trust<'a>,
     chain: Chain,
     evidence: Option<Evidence>,
+    /// The tenant and the party of the first report.
+    whose: Option<(String, Hex)>,
     unnamed: HashMap<Hex, Contract>,
     /// With each one's tenant and version.
     checked: HashMap<Hex, (String, u64)>,
@@ -72,9 +74,9 @@ impl<'a> Reader<'a> {
             bundle: HashMap<String, u32>,
         }
         let file = BufReader::new(File::open(path).with_context(|| path.display().to_string())?);
-        let (level, chain, evidence, unnamed, checked) = Default::default();
+        let (level, chain, evidence, whose, unnamed, checked) = Default::default();
         let mut reader =
-            Self { level, path: path.into(), file, line: 0, trust, chain, evidence, unnamed, checked };
+            Self { level, path: path.into(), file, line: 0, trust, chain, evidence, whose, unnamed, checked };
         let version =
             reader.read::<Head>().ok().flatten().and_then(|head| head.bundle.get("version").copied());
         let refusal = match version {
@@ -117,6 +119,10 @@ impl<'a> Reader<'a> {
                 }
                 Entry::Report(Reported { report, log }) => {
                     let received = self.chain.follow(&report, log.as_ref())?;
+                    let Report { tenant, party, .. } = &received.report;
+                    let whose = (tenant.clone(), party.clone());
+                    let is_same = *self.whose.get_or_insert_with(|| whose.clone()) == whose;
+                    Reason::AlteredReport.unless(is_same, "it is on another tenant, or for another party")?;
                     self.appraise(&received.report)?;
                     self.check_contracts(&received.report, named)?;
                     return Ok(Some(received));

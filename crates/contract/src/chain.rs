@@ -8,7 +8,7 @@ use crate::{Reason, Refusal, Report, Signed};
 #[derive(Default)]
 pub(crate) struct Chain {
     gate: Option<Base64>,
-    /// Its index, round and digest.
+    /// Its index, time and digest.
     last: Option<(u64, u64, Hex)>,
     has_restarted: bool,
 }
@@ -33,6 +33,12 @@ impl Chain {
         self.last.as_ref().map(|(index, ..)| if self.has_restarted { 0 } else { index.saturating_add(1) })
     }
 
+    /// Between two starts of a gate only the time gives an order. A first round may be longer than the last.
+    pub(crate) fn goes_back(&self, report: &Report) -> bool {
+        let end = report.time().saturating_add(report.round_ms.div_ceil(1000));
+        self.has_restarted && self.last.as_ref().is_some_and(|&(_, time, _)| end < time)
+    }
+
     /// The next report need not follow those that came so far.
     pub(crate) fn start_anew(&mut self) {
         (self.last, self.has_restarted) = (None, false);
@@ -48,12 +54,12 @@ impl Chain {
 
     pub(crate) fn follow(&mut self, signed: &Signed, log: Option<&Base64>) -> Result<Received, Refusal> {
         let report = self.open(signed)?;
-        if let Some((next, (_, round, digest))) = self.next().zip(self.last.as_ref()) {
+        if let Some((next, (.., digest))) = self.next().zip(self.last.as_ref()) {
             let detail = format_args!("report {} comes where report {next} is due", report.index);
             Reason::MissingReport.unless(report.index <= next, detail)?;
             Reason::ReorderedReport.unless(report.index == next, detail)?;
-            let detail = format_args!("round {} comes after round {round}", report.round);
-            Reason::ReorderedReport.unless(report.round >= *round, detail)?;
+            Reason::ReorderedReport
+                .unless(!self.goes_back(&report), "it is from an earlier start of the gate")?;
             let follows = self.has_restarted || report.previous.as_ref() == Some(digest);
             Reason::AlteredReport.unless(follows, "it follows another report than the one before it")?;
         }
@@ -62,7 +68,7 @@ impl Chain {
             sketch.ok_or_else(|| Reason::AlteredReport.because("its log is not the one that it names"))
         };
         let log = log.map(read).transpose()?;
-        self.last = Some((report.index, report.round, signed.digest()));
+        self.last = Some((report.index, report.time(), signed.digest()));
         Ok(Received { report, log, follows_restart: std::mem::take(&mut self.has_restarted) })
     }
 }

@@ -8,6 +8,10 @@ use weir_audit::{Allowance, Estimate, Side};
 
 use crate::Counts;
 
+/// A round is not called clean if a loss of more than both of these could hide in it.
+const BLIND_SHARE: f64 = 0.1;
+const BLIND_PACKETS: f64 = 100.0;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     pub tenant: String,
@@ -31,6 +35,8 @@ pub struct Finding {
     pub sample: f64,
     pub smallest_visible_loss: u64,
     pub connections: Vec<Differing>,
+    /// Seen from the sources that the contract leaves out of the logs.
+    pub unlogged: u64,
     /// Of this party's packets.
     pub gate: Counts,
 }
@@ -49,6 +55,8 @@ weir_attest::named! {
         Alarm = "alarm",
         /// They agree, but the gate failed to deliver more than is allowed. Senders can cause that too.
         GateLoss = "gate_loss",
+        /// They agree, but a balancer sent packets to a gate that they were not placed on.
+        Missteered = "missteered",
         /// A gate restarted, stalled, gave no report or ended the contract.
         Interrupted = "interrupted",
         /// The party cannot tell, and no gate is at fault.
@@ -74,24 +82,34 @@ impl Finding {
             sample: 0.0,
             smallest_visible_loss: 0,
             connections: Vec::new(),
+            unlogged: 0,
             gate: Counts::default(),
         }
     }
 
     pub(crate) fn judged(self, estimate: Estimate, allowed: Allowance) -> Self {
         let Estimate { sent, seen, dropped, injected, sample, smallest_visible_loss, .. } = estimate;
-        let undelivered = self.gate.other_drops.values().fold(0, |sum: u64, &more| sum.saturating_add(more));
+        let coarsest = (sent as f64 * (BLIND_SHARE + 2.0 * allowed.loss)).max(BLIND_PACKETS) as u64;
+        // Every new TCP connection over a tunnel finds its MTU that way.
+        let failures = || self.gate.other_drops.iter().filter(|(reason, _)| *reason != "too_big");
+        let undelivered = failures().fold(0, |sum: u64, (_, &more)| sum.saturating_add(more));
         let (outcome, detail) = match (estimate.dropped_too_many, estimate.injected_too_many) {
             (true, true) => (Outcome::Alarm, "packets were dropped and injected, or altered".into()),
             (true, false) => (Outcome::Alarm, "packets were dropped".into()),
             (false, true) => (Outcome::Alarm, "packets were injected".into()),
-            _ if sample == 0.0 => (Outcome::Interrupted, "the logs differ too much to be read".into()),
-            _ if allowed.is_exceeded(undelivered, self.gate.arrived) => {
-                let reasons: Vec<_> = self.gate.other_drops.keys().map(String::as_str).collect();
+            _ if sample == 0.0 || (sample < 1.0 && sent > 0 && smallest_visible_loss > coarsest) => (
+                Outcome::Interrupted,
+                "the logs differ in so many packets that a large loss could hide".into(),
+            ),
+            _ if allowed.is_exceeded(undelivered, self.gate.forwarded.saturating_add(undelivered)) => {
+                let reasons: Vec<_> = failures().map(|(reason, _)| reason.as_str()).collect();
                 (
                     Outcome::GateLoss,
                     format!("the gate could not deliver {undelivered}: {}", reasons.join(", ")),
                 )
+            }
+            _ if self.gate.missteered > 0 => {
+                (Outcome::Missteered, format!("{} packets came to the wrong gate", self.gate.missteered))
             }
             _ => (Outcome::Clean, String::new()),
         };
@@ -119,7 +137,7 @@ impl Finding {
 impl Outcome {
     /// Whether the logs were compared.
     pub fn is_judged(self) -> bool {
-        matches!(self, Self::Clean | Self::Alarm | Self::GateLoss)
+        matches!(self, Self::Clean | Self::Alarm | Self::GateLoss | Self::Missteered)
     }
 }
 
@@ -146,5 +164,34 @@ impl fmt::Display for Finding {
         self.connections.iter().filter(|_| is_listed).try_for_each(|one| {
             write!(f, "\n    {}: {} dropped, {} injected", one.connection, one.dropped, one.injected)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn outcome(gate: Counts, estimate: Estimate) -> Outcome {
+        let finding = Finding { gate, ..Finding::unaudited("shop", Side::Tenant, 1, "") };
+        finding.judged(estimate, Allowance { loss: 0.001, injection: 0.0 }).outcome
+    }
+
+    #[test]
+    fn a_flood_that_the_rules_drop_does_not_excuse_what_the_gate_loses() {
+        for (reason, due) in [("ttl_expired", Outcome::GateLoss), ("too_big", Outcome::Clean)] {
+            let other_drops = [(reason.into(), 10)].into();
+            let gate =
+                Counts { arrived: 1_000_010, filter_drops: 1_000_000, other_drops, ..Counts::default() };
+            assert_eq!(outcome(gate, Estimate { sample: 1.0, ..Estimate::default() }), due);
+        }
+    }
+
+    #[test]
+    fn a_round_in_which_a_large_loss_could_hide_is_not_clean() {
+        for (sent, due) in [(300, Outcome::Interrupted), (300_000, Outcome::Clean)] {
+            let estimate =
+                Estimate { sent, sample: 0.002, smallest_visible_loss: 4000, ..Estimate::default() };
+            assert_eq!(outcome(Counts::default(), estimate), due);
+        }
     }
 }

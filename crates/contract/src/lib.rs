@@ -8,6 +8,7 @@ mod audit;
 pub mod bundle;
 mod chain;
 mod finding;
+mod follower;
 mod holders;
 mod keeper;
 pub mod messages;

@@ -1,5 +1,7 @@
 //! What a party asks of a gate over the attested channel, which tells the gate the party's key.
 
+use std::net::SocketAddr;
+
 use serde::{Deserialize, Serialize};
 use weir_attest::files::Version;
 use weir_attest::{Base64, Hex, Level};
@@ -54,6 +56,8 @@ pub struct Answer {
     pub standing: Standing,
     pub reports: Vec<Reported>,
     pub contract: Option<Offer>,
+    /// Where the gates of this one's cluster take calls. It is the host's word.
+    pub siblings: Vec<SocketAddr>,
 }
 
 /// The tenant's latest contract.
@@ -73,6 +77,6 @@ pub struct Reported {
 
 impl From<Standing> for Answer {
     fn from(standing: Standing) -> Self {
-        Self { standing, reports: Vec::new(), contract: None }
+        Self { standing, reports: Vec::new(), contract: None, siblings: Vec::new() }
     }
 }

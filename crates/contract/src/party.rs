@@ -17,6 +17,8 @@ pub struct Party {
     pub tenant: String,
     pub key: Key,
     pub gates: Vec<SocketAddr>,
+    /// Whether it also deals with the gates that those name as their cluster.
+    pub discovers: bool,
     pub policy: Policy,
     pub collateral: Collateral,
     pub bundles: Option<PathBuf>,
@@ -38,7 +40,8 @@ pub enum Part {
         abort_after: Option<u32>,
     },
     Neighbour {
-        /// The MAC addresses of the frames that go to the gate. Empty for all.
+        /// The MAC addresses of its frames to the gate. An empty list is any.
+        from: Vec<Mac>,
         to: Vec<Mac>,
     },
 }
@@ -73,18 +76,29 @@ impl Party {
     /// Whether an audit for this party can go on for the other.
     pub fn differs_at_most_in_rules<'a>(&'a self, other: &'a Self) -> bool {
         let rest = |party: &'a Self| {
-            let Party { tenant, gates, policy, collateral, bundles, keeps_logs, allowed, holders, .. } =
-                party;
+            let Party {
+                tenant,
+                gates,
+                discovers,
+                policy,
+                collateral,
+                bundles,
+                keeps_logs,
+                allowed,
+                holders,
+                ..
+            } = party;
             let part = match &party.part {
                 Part::Tenant { contract, checklist, grantor, abort_after } => {
                     Ok((&contract.terms.scope, checklist, grantor, abort_after))
                 }
-                Part::Neighbour { to } => Err(to),
+                Part::Neighbour { from, to } => Err((from, to)),
             };
             (
                 tenant,
                 party.key.public(),
                 gates,
+                discovers,
                 policy,
                 collateral,
                 bundles,

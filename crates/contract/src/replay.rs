@@ -40,7 +40,7 @@ impl<'a> Replay<'a> {
             firsts.push(first);
         }
         let scope = scope.context("the bundles hold no contract")?;
-        let mut audit = Audit::new(party.clone(), scope.clone(), readers.len());
+        let mut audit = Audit::new(party.clone(), scope.clone());
         firsts.into_iter().enumerate().for_each(|(gate, first)| audit.take_report(gate, first));
         Ok(Self { readers, scope, audit })
     }

@@ -72,6 +72,8 @@ pub struct Counts {
     pub stateful_drops: BTreeMap<String, u64>,
     /// By reason: what the gate could not deliver.
     pub other_drops: BTreeMap<String, u64>,
+    /// Packets outside the gate's cells, counted when their grace has passed. Only the tenant's reports have them.
+    pub missteered: u64,
 }
 
 impl Document for Report {
@@ -90,6 +92,7 @@ impl AddAssign<&Self> for Counts {
         let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
         add(&mut self.arrived, other.arrived);
         add(&mut self.forwarded, other.forwarded);
+        add(&mut self.missteered, other.missteered);
         add(&mut self.filter_drops, other.filter_drops);
         for (sums, drops) in
             [(&mut self.stateful_drops, &other.stateful_drops), (&mut self.other_drops, &other.other_drops)]

@@ -11,7 +11,7 @@ use weir_filter::PrefixSet;
 use weir_io::capture::Reader;
 use weir_io::ports::Wiretap;
 use weir_text::Diagnostic;
-use weir_wire::{Link, Prefix, Time};
+use weir_wire::{Headers, Link, Prefix, Time};
 
 /// 8 MB for each round that is held.
 const EDGE_ROOM: usize = 200_000;
@@ -41,13 +41,15 @@ struct Pages {
     ended: Vec<Seen>,
     /// Packets of this round that were not as the wire has them.
     unusable: u64,
+    /// As [`Seen`] has them.
+    malformed: u64,
+    left_out: u64,
 }
 
 /// The frames that the contract's path carries. An empty list is any address.
 struct Choice {
-    /// Where the MAC address stands in a frame.
-    at: usize,
-    macs: Vec<Mac>,
+    from: Vec<Mac>,
+    to: Vec<Mac>,
     vlan: Option<u16>,
     is_tenant: bool,
 }
@@ -84,10 +86,22 @@ impl Lookout {
         let choice = Choice::new(party, scope)?;
         let (key, rounds, prefixes) = (party.log_key(scope), scope.rounds(), scope.prefixes());
         let unlogged = PrefixSet::new(if choice.is_tenant { scope.unlogged() } else { Vec::new() });
-        let (observer, round, ended, unusable) = Default::default();
+        let (observer, round, ended, unusable, malformed, left_out) = Default::default();
         Ok(Self {
             source,
-            pages: Pages { key, rounds, prefixes, unlogged, choice, observer, round, ended, unusable },
+            pages: Pages {
+                key,
+                rounds,
+                prefixes,
+                unlogged,
+                choice,
+                observer,
+                round,
+                ended,
+                unusable,
+                malformed,
+                left_out,
+            },
         })
     }
 
@@ -99,8 +113,7 @@ impl Lookout {
                 let (began, mut is_idle) = (weir_contract::now(), true);
                 tap.watch(Duration::ZERO, |it| {
                     is_idle = false;
-                    // What a tenant's machine sends on is what it has just received.
-                    if !(it.outgoing && pages.choice.is_tenant) {
+                    if pages.choice.takes_direction(it.outgoing) {
                         let (time, bytes, wire_len, vlan) = (it.time, it.bytes, it.wire_len, it.vlan);
                         pages.see(Sighting {
                             time,
@@ -127,7 +140,9 @@ impl Lookout {
                     return Ok(None);
                 };
                 let choice = &pages.choice;
-                if record.link != Link::Ethernet && (!choice.macs.is_empty() || choice.vlan.is_some()) {
+                if record.link != Link::Ethernet
+                    && (choice.from.len() + choice.to.len() > 0 || choice.vlan.is_some())
+                {
                     bail!(Diagnostic::of_file(
                         name,
                         "the path names MAC addresses or a VLAN, and this is not Ethernet"
@@ -149,16 +164,24 @@ impl Lookout {
 impl Pages {
     fn see(&mut self, Sighting { time, link, bytes, wire_len, vlan, is_merged }: Sighting) {
         self.advance(time);
-        let Ok(Some(headers)) = weir_wire::parse_captured(link, bytes, wire_len) else { return };
+        let mut headers = Headers::default();
+        let parsed = weir_wire::parse_captured(link, bytes, wire_len);
+        match parsed {
+            Ok(Some(whole)) => headers = whole,
+            // Most faults are found after the addresses have been read.
+            Err(_) if self.choice.is_tenant => _ = weir_wire::parse_into(link, bytes, &mut headers),
+            _ => return,
+        }
         let [source, destination] = [headers.source(), headers.destination()].map(Prefix::host);
-        if !self.choice.takes(bytes, vlan)
-            || !self.prefixes.covers(&destination)
-            || self.unlogged.covers(&source)
-        {
+        if !self.choice.takes(bytes, vlan) || !self.prefixes.covers(&destination) {
             return;
         }
         let ip = headers.ip(bytes);
-        if is_merged || ip.len() < self.key.covered(&headers) {
+        if self.unlogged.covers(&source) {
+            self.left_out += 1;
+        } else if parsed.is_err() {
+            self.malformed += 1;
+        } else if is_merged || ip.len() < self.key.covered(&headers) {
             self.unusable += 1;
         } else {
             self.observer.observe(Time(0) + time, 0, &headers, ip);
@@ -183,6 +206,8 @@ impl Pages {
                 );
                 seen.is_whole = false;
             }
+            (seen.malformed, seen.unlogged) =
+                (std::mem::take(&mut self.malformed), std::mem::take(&mut self.left_out));
             self.ended.push(seen);
         }
         self.round = Some(due);
@@ -192,14 +217,21 @@ impl Pages {
 impl Choice {
     fn new(party: &Party, scope: &Scope) -> Result<Self> {
         Ok(match (&party.part, &scope.path) {
-            (Part::Neighbour { to }, _) => Self { at: 0, macs: to.clone(), vlan: None, is_tenant: false },
+            (Part::Neighbour { from, to }, _) => {
+                Self { from: from.clone(), to: to.clone(), vlan: None, is_tenant: false }
+            }
             (_, weir_contract::Path::Link { from, vlan, .. }) => {
-                Self { at: 6, macs: Written::all(from), vlan: *vlan, is_tenant: true }
+                Self { from: Written::all(from), to: Vec::new(), vlan: *vlan, is_tenant: true }
             }
             _ => {
                 bail!("this contract's path is a tunnel, so its grantor audits: give that a `contract_file`")
             }
         })
+    }
+
+    /// A neighbour that names its own addresses may be listening on a mirror port.
+    fn takes_direction(&self, is_outgoing: bool) -> bool {
+        if self.is_tenant { !is_outgoing } else { is_outgoing || !self.from.is_empty() }
     }
 
     fn takes(&self, frame: &[u8], stripped: Option<u16>) -> bool {
@@ -209,8 +241,11 @@ impl Choice {
             }
             _ => None,
         };
-        let mac = frame.get(self.at..self.at + 6);
-        (self.macs.is_empty() || self.macs.iter().any(|own| mac == Some(&own.0)))
+        let is_among = |macs: &[Mac], at| {
+            macs.is_empty() || macs.iter().any(|own| frame.get(at..at + 6) == Some(&own.0))
+        };
+        is_among(&self.to, 0)
+            && is_among(&self.from, 6)
             && self.vlan.is_none_or(|own| stripped.or(tag) == Some(own))
     }
 }

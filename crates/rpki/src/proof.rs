@@ -30,8 +30,6 @@ pub struct Proof {
 pub struct Holding {
     /// The earliest expiry of a certificate on the path, in Unix time.
     pub valid_until: u64,
-    /// When the first of the revocation lists goes stale. After that the proof needs newer ones.
-    pub crls_until: u64,
     checklist: Checklist,
 }
 
@@ -66,7 +64,7 @@ impl Proof {
         let path = path_from_anchor(&envelope.signer, &authorities, anchors)?;
         path[0].check_time(now_unix)?;
         let mut held = path[0].claim.explicit()?;
-        let (mut valid_until, mut crls_until) = (path[0].not_after, u64::MAX);
+        let mut valid_until = path[0].not_after;
         for &[issuer, subject] in path.array_windows() {
             subject.signed.verify(issuer.key).map_err(|refusal| refusal.of(subject))?;
             subject.check_time(now_unix)?;
@@ -74,10 +72,9 @@ impl Proof {
             crl.check(issuer, subject, now_unix)?;
             held = subject.claim.below(&held).map_err(|refusal| refusal.of(subject))?;
             valid_until = valid_until.min(subject.not_after);
-            crls_until = crls_until.min(crl.next_update);
         }
         envelope.checklist.resources.check_within(&held).map_err(|refusal| refusal.of("the checklist"))?;
-        Ok(Holding { valid_until, crls_until, checklist: envelope.checklist })
+        Ok(Holding { valid_until, checklist: envelope.checklist })
     }
 
     pub(crate) fn check_size(&self) -> Result<(), Refusal> {

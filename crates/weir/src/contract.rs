@@ -128,14 +128,14 @@ fn at_each_gate(
 
 fn keep(party: Arc<Party>, json: bool) -> Result<ExitCode> {
     let (mut keeper, stop, mut reports) = (Keeper::new(party, false), stop_signal()?, 0);
-    let contract = match keeper.begin() {
+    let contract = match keeper.begin(|| stop.load(Relaxed)) {
         Ok(contract) => contract,
         Err(error) => return refused(error, json),
     };
     output::say(format_args!("keeping version {} of the contract", contract.terms.rules_version));
     while !stop.load(Relaxed) && !keeper.has_ended() {
         std::thread::sleep(Keeper::pause(&contract.terms.scope));
-        reports += keeper.poll().iter().map(|(received, _)| received.len()).sum::<usize>();
+        reports += keeper.poll().iter().map(Vec::len).sum::<usize>();
     }
     let ended = keeper.has_ended();
     let text = format_args!("{reports} reports{}\n", if ended { "; the contract has ended" } else { "" });

@@ -32,6 +32,8 @@ struct File {
     tenant: Text,
     key_file: Text,
     gates: Spanned<Vec<Text>>,
+    #[serde(default)]
+    discover: bool,
     attestation: Text,
     #[serde(default)]
     collateral: Vec<Text>,
@@ -48,6 +50,8 @@ struct File {
     #[serde(default)]
     trust_anchors: Vec<Text>,
     rpki_cache: Option<Text>,
+    #[serde(default)]
+    from: Vec<Text>,
     #[serde(default)]
     to: Vec<Text>,
 }
@@ -104,6 +108,7 @@ pub fn load(path: &Path, shelf: &Shelf, warn: impl FnMut(Diagnostic)) -> Result<
         collateral,
         bundles: file.bundles.as_ref().map(|folder| source.path(folder)),
         keeps_logs: file.keep_logs,
+        discovers: file.discover,
         allowed: Allowance {
             loss: share(&file.allowed_loss, DEFAULT_LOSS)?,
             injection: share(&file.allowed_injection, 0.0)?,
@@ -147,7 +152,13 @@ fn neighbours_part(source: &Source, file: &File) -> Checked<(Part, Holders)> {
                 return Err(source.file_error(cause));
             }
         };
-    Ok((Part::Neighbour { to: contracts::macs(source, &file.to)? }, holders))
+    Ok((
+        Part::Neighbour {
+            from: contracts::macs(source, &file.from)?,
+            to: contracts::macs(source, &file.to)?,
+        },
+        holders,
+    ))
 }
 
 fn tenants_part(
@@ -156,8 +167,13 @@ fn tenants_part(
     place: &Spanned<WrittenTerms>,
     own: (&str, &Key),
 ) -> Checked<Part> {
-    let mut misplaced =
-        file.tenant_key_file.iter().chain(&file.trust_anchors).chain(&file.rpki_cache).chain(&file.to);
+    let mut misplaced = file
+        .tenant_key_file
+        .iter()
+        .chain(&file.trust_anchors)
+        .chain(&file.rpki_cache)
+        .chain(&file.from)
+        .chain(&file.to);
     if let Some(misplaced) = misplaced.next() {
         return Err(source.error(misplaced, "this is for a neighbour, whose file has no [contract]"));
     }

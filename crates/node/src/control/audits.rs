@@ -77,7 +77,7 @@ impl Audits {
     pub(super) fn problems(&self) -> Vec<String> {
         let findings = self.findings.lock();
         let last = findings.totals.values().filter_map(|totals| totals.last.as_ref());
-        let bad = last.filter(|last| matches!(last.outcome, Outcome::Alarm | Outcome::Interrupted));
+        let bad = last.filter(|last| last.outcome != Outcome::Clean);
         bad.map(|last| format!("the audit of `{}`: {last}", last.tenant)).collect()
     }
 

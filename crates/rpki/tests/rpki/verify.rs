@@ -88,7 +88,7 @@ fn a_revoked_signer_or_authority_is_refused() {
 #[test]
 fn a_revocation_list_must_be_current() {
     let valid = |times| verify(&changed(|rpki| rpki.crls_valid = times));
-    assert_eq!(valid(NOW..=NOW).unwrap().crls_until, NOW);
+    assert!(valid(NOW..=NOW).is_ok());
     assert_refused(valid(0..=NOW - 1), StaleCrl, "to be replaced by");
     assert_refused(valid(NOW + 1..=NOW + 2), NotYetValid, "revocation list");
 }

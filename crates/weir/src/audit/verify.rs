@@ -158,7 +158,9 @@ impl Display for Verdict {
             counts.filter_drops
         )?;
         self.contracts.iter().try_for_each(|Shown { digest, key_sha256, terms }| {
-            writeln!(f, "version {} has terms {digest}, signed by key {key_sha256}", terms.rules_version)
+            let prefixes: Vec<_> = terms.scope.prefixes.iter().map(|prefix| prefix.0.to_string()).collect();
+            let (version, prefixes) = (terms.rules_version, prefixes.join(" "));
+            writeln!(f, "version {version} for {prefixes} has terms {digest}, signed by key {key_sha256}")
         })
     }
 }

@@ -95,8 +95,9 @@ fn live(party: Arc<Party>, source: Source, take: impl FnMut(Finding) -> ControlF
     if let Some(own) = party.contract() {
         Lookout::check(&party, &own.terms.scope)?;
     }
-    let scope = keeper.begin()?.terms.scope.clone();
-    let (mut lookout, stop) = (Lookout::new(source, &party, &scope)?, stop_signal()?);
+    let stop = stop_signal()?;
+    let scope = keeper.begin(|| stop.load(Relaxed))?.terms.scope.clone();
+    let mut lookout = Lookout::new(source, &party, &scope)?;
     let ((inputs, received), (failed, failure)) = (Input::channel(), std::sync::mpsc::channel());
     let stopper = inputs.clone();
     std::thread::Builder::new().spawn(move || {

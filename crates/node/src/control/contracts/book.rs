@@ -73,7 +73,8 @@ impl Book {
     }
 
     pub(super) fn logs(&self) -> usize {
-        self.in_force().map_or(0, |_| self.outlets.len() + self.inlets.len())
+        self.in_force()
+            .map_or(0, |_| self.outlets.iter().chain(&self.inlets).filter(|chain| chain.is_kept).count())
     }
 
     pub(super) fn ensure_room_for_version(&self) -> Result<(), Refusal> {
@@ -160,7 +161,7 @@ impl Book {
         let listed =
             |chain: &Chain| tenants.contracts.neighbours.iter().find(|known| known.key == chain.party);
         let neighbours: Vec<_> = self.inlets.iter().map(listed).collect();
-        let macs = neighbours.iter().zip(0..).flat_map(|(known, place)| {
+        let macs = neighbours.iter().zip(0..u16::MAX).flat_map(|(known, place)| {
             known.iter().flat_map(|known| &known.macs).map(move |mac| (mac.0, place))
         });
         let senders = Arc::new(macs.collect());
@@ -183,6 +184,10 @@ impl Book {
         let tenant = self.tenant;
         let had = node.shared.on_workers(move |worker, _| worker.logs().swap(tenant, fresh.lock().pop()));
 
+        for (chain, known) in self.inlets.iter_mut().zip(&neighbours) {
+            chain.is_kept = known.is_some();
+            chain.forget_before(if chain.is_kept { 0 } else { u64::MAX });
+        }
         let opened = next.map(|number| Round {
             number,
             is_whole: had.is_ok() && self.round.as_ref().is_some_and(|last| last.number + 1 == number),

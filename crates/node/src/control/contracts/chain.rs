@@ -18,6 +18,8 @@ pub(super) struct Chain {
     pub opening: Opening,
     /// Whether the next report is the first of a log.
     pub opens: bool,
+    /// False for a neighbour that the configuration no longer has.
+    pub is_kept: bool,
     next_index: u64,
     previous: Option<Hex>,
     /// Each with the serial number of the oldest contract that it names.
@@ -26,7 +28,16 @@ pub(super) struct Chain {
 
 impl Chain {
     pub(super) fn new(party: Base64, grantor: Option<Address>, opening: Opening) -> Self {
-        Self { party, grantor, opening, opens: true, next_index: 0, previous: None, kept: VecDeque::new() }
+        Self {
+            party,
+            grantor,
+            opening,
+            opens: true,
+            is_kept: true,
+            next_index: 0,
+            previous: None,
+            kept: VecDeque::new(),
+        }
     }
 
     /// Fills in the party's part of the report, and signs it.

@@ -167,4 +167,17 @@ fn an_audit_aborts_the_contract_and_a_capture_shows_the_same_afterwards() {
         [&summary["findings"][0]["round"], &summary["findings"][0]["connections"]],
         [&alarm["round"], &alarm["connections"]]
     );
+
+    market.draft(2, RULES, ("", &path));
+    market.write("four.toml", &market.read("four.toml").replace("500ms", "600ms"));
+    let ended = std::thread::scope(|scope| {
+        let watch = scope.spawn(|| market.weir(WATCH));
+        let wait = || market.with_traffic(|| market.next("four.json", "clean"));
+        // Only the end of the contract stops the watch, so that comes even if the wait fails.
+        let waited = scope.spawn(wait).join();
+        rig.json("contract end four");
+        waited.unwrap();
+        watch.join().unwrap()
+    });
+    assert!(ended.status == Some(1) && ended.stdout.contains("interrupted: the host has ended"), "{ended:?}");
 }
