@@ -69,6 +69,11 @@ impl PrefixSet {
         self.overlap(prefix).is_some_and(|own| own.covers(prefix))
     }
 
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let (few, many) = if self.0.len() <= other.0.len() { (self, other) } else { (other, self) };
+        few.0.iter().any(|prefix| many.overlap(prefix).is_some())
+    }
+
     /// A member that covers `prefix` or lies in it.
     pub(crate) fn overlap(&self, prefix: &Prefix) -> Option<Prefix> {
         let after = self.0.partition_point(|own| own <= prefix);

@@ -16,7 +16,7 @@ mod warnings;
 pub use addresses::PrefixSet;
 pub use classifier::Classifier;
 pub use filter::{Filter, Outcome, Verdict};
-pub use matches::Match;
+pub use matches::{Match, Side};
 pub use parse::{MAX_LISTS, MAX_PREFIXES, MAX_RULES, MAX_VALUES, MatchError, ReadList, parse_list};
 pub use rules::{Action, Limit, LimitRate, Rule, Rules};
 pub use share::Share;

@@ -2,7 +2,7 @@
 
 use weir_wire::{Headers, Prefix, Transport, fragment};
 
-use crate::addresses::Addresses;
+use crate::addresses::{Addresses, PrefixSet};
 use crate::numbers::{Numbers, Pattern};
 
 /// The conditions of a rule without its action. A packet must meet all of them.
@@ -13,6 +13,13 @@ pub struct Match {
     pub(crate) numbers: Vec<(Field, Numbers)>,
     /// Alternatives.
     pub(crate) tcp_flags: Option<Box<[Pattern]>>,
+}
+
+/// One of a packet's two addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Source,
+    Destination,
 }
 
 /// A match on a number.
@@ -54,6 +61,16 @@ impl Match {
         self.dst.iter().flat_map(Addresses::sets).flat_map(|set| set.all()).copied()
     }
 
+    /// Whether some address of `prefixes` meets the condition on that side.
+    pub fn overlaps(&self, side: Side, prefixes: &PrefixSet) -> bool {
+        self.addresses(side).is_none_or(|own| own.sets().any(|set| set.overlaps(prefixes)))
+    }
+
+    /// Whether that side has no condition, or names all of `prefix` in one place.
+    pub fn covers(&self, side: Side, prefix: &Prefix) -> bool {
+        self.addresses(side).is_none_or(|own| own.sets().any(|set| set.covers(prefix)))
+    }
+
     /// Whether it depends on the TTL or the DSCP, which any router may change.
     pub fn reads_rewritable_fields(&self) -> bool {
         self.get(Field::Ttl).or(self.get(Field::Dscp)).is_some()
@@ -61,6 +78,13 @@ impl Match {
 
     pub(crate) fn get(&self, field: Field) -> Option<&Numbers> {
         self.numbers.iter().find(|(own, _)| *own == field).map(|(_, numbers)| numbers)
+    }
+
+    fn addresses(&self, side: Side) -> Option<&Addresses> {
+        match side {
+            Side::Source => self.src.as_ref(),
+            Side::Destination => self.dst.as_ref(),
+        }
     }
 
     pub(crate) fn needs_ports(&self) -> bool {

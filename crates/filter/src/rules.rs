@@ -48,6 +48,12 @@ impl Rules {
         Self { digest: None, ..self }
     }
 
+    /// The rules that `keep` picks, in their order and with their lines.
+    pub fn only(&self, mut keep: impl FnMut(&Rule) -> bool) -> Self {
+        let rules = self.rules.iter().filter(|rule| keep(rule)).cloned().collect();
+        Self { file: self.file.clone(), rules, digest: None }
+    }
+
     /// Of the text and the lists that these were read from, unless they have been changed since.
     pub fn digest(&self) -> Option<u64> {
         self.digest
