@@ -39,7 +39,13 @@ enum Way {
 
 enum Target {
     Socket(PathBuf),
-    Tls { authority: String, host: String, port: u16, config: Arc<ClientConfig> },
+    Tls(Origin, Arc<ClientConfig>),
+}
+
+pub(crate) struct Origin {
+    pub authority: String,
+    pub host: String,
+    pub port: u16,
 }
 
 trait Stream: Read + Write {}
@@ -57,18 +63,7 @@ impl Client {
 
     /// `url` is `https://HOST:PORT`. Only the certificates in the file `trusted` can vouch for the server.
     pub fn remote(url: &str, trusted: &Path) -> Result<Self> {
-        let is_plain =
-            |uri: &Uri| uri.scheme_str() == Some("https") && uri.path() == "/" && uri.query().is_none();
-        let uri = url.parse().ok().filter(is_plain).filter(|_| !url.contains('@'));
-        let authority = uri.as_ref().and_then(Uri::authority);
-        let authority = authority.filter(|found| found.port().is_some() || found.host() == found.as_str());
-        let authority = authority.with_context(|| format!("{} is not https://HOST:PORT", quote(url)))?;
-        let target = Target::Tls {
-            authority: authority.to_string(),
-            host: authority.host().trim_matches(['[', ']']).into(),
-            port: authority.port_u16().unwrap_or(443),
-            config: tls::trusting(trusted)?,
-        };
+        let target = Target::Tls(Origin::parse(url)?, tls::trusting(trusted)?);
         Ok(Self { way: Way::Http(target), token: None })
     }
 
@@ -141,9 +136,25 @@ impl Client {
     fn place(&self) -> String {
         match &self.way {
             Way::Http(Target::Socket(path)) => path.display().to_string(),
-            Way::Http(Target::Tls { authority, .. }) => format!("https://{authority}"),
+            Way::Http(Target::Tls(Origin { authority, .. }, _)) => format!("https://{authority}"),
             Way::Attested(demanded) => demanded.address.to_string(),
         }
+    }
+}
+
+impl Origin {
+    pub(crate) fn parse(url: &str) -> Result<Self> {
+        let is_plain =
+            |uri: &Uri| uri.scheme_str() == Some("https") && uri.path() == "/" && uri.query().is_none();
+        let uri = url.parse().ok().filter(is_plain).filter(|_| !url.contains('@'));
+        let authority = uri.as_ref().and_then(Uri::authority);
+        let authority = authority.filter(|found| found.port().is_some() || found.host() == found.as_str());
+        let authority = authority.with_context(|| format!("{} is not https://HOST:PORT", quote(url)))?;
+        Ok(Self {
+            authority: authority.to_string(),
+            host: authority.host().trim_matches(['[', ']']).into(),
+            port: authority.port_u16().unwrap_or(443),
+        })
     }
 }
 
@@ -156,7 +167,7 @@ impl Target {
                 stream.set_write_timeout(Some(TIMEOUT))?;
                 Ok((Box::new(stream), "localhost"))
             }
-            Target::Tls { authority, host, port, config } => {
+            Target::Tls(Origin { authority, host, port }, config) => {
                 let mut tcp = Err(ErrorKind::AddrNotAvailable.into());
                 for address in (host.as_str(), *port).to_socket_addrs()? {
                     tcp = tcp.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
@@ -187,14 +198,15 @@ fn exchange(
         write(stream.get_mut(), body).ok();
         (status, length) = read_head(&mut stream)?;
     }
+    let length = length.unwrap_or(0);
     ensure!(length <= MAX_ANSWER_BYTES, "the answer is over {} MiB", MAX_ANSWER_BYTES >> 20);
     let mut answer = vec![0; length as usize];
     stream.read_exact(&mut answer)?;
     Ok((status, answer))
 }
 
-/// The status, and the length of the body.
-fn read_head(stream: &mut impl BufRead) -> Result<(StatusCode, u64)> {
+/// The status, and the length of the body if that is stated.
+pub(crate) fn read_head(stream: &mut impl BufRead) -> Result<(StatusCode, Option<u64>)> {
     let (mut stream, mut bytes) = (stream.take(MAX_HEAD_BYTES), Vec::new());
     loop {
         match stream.read_until(b'\n', &mut bytes) {
@@ -207,7 +219,7 @@ fn read_head(stream: &mut impl BufRead) -> Result<(StatusCode, u64)> {
         if head.parse(&bytes).context("it does not speak HTTP")?.is_complete() {
             let length =
                 head.headers.iter().find(|header| header.name.eq_ignore_ascii_case("content-length"));
-            let length = length.map_or(Ok(0), |header| String::from_utf8_lossy(header.value).parse())?;
+            let length = length.map(|header| String::from_utf8_lossy(header.value).parse()).transpose()?;
             return Ok((StatusCode::from_u16(head.code.unwrap_or_default())?, length));
         }
     }
@@ -223,7 +235,7 @@ fn explain_socket(error: io::Error) -> anyhow::Error {
     }
 }
 
-fn explain_tls(error: io::Error) -> anyhow::Error {
+pub(crate) fn explain_tls(error: io::Error) -> anyhow::Error {
     match error.kind() {
         ErrorKind::WouldBlock => anyhow!("no TLS handshake came in {CONNECT_TIMEOUT:?}"),
         _ if error.to_string().contains("CaUsedAsEndEntity") => {

@@ -8,6 +8,7 @@ pub mod api;
 mod attested;
 mod caller;
 mod client;
+pub mod cluster;
 mod refusal;
 mod server;
 pub mod store;

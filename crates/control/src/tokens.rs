@@ -33,15 +33,20 @@ struct Stored {
 impl Tokens {
     pub fn restore(records: &[Record]) -> Self {
         let own = records.iter().filter(|record| record.kind == KIND);
-        let read = own.filter_map(|record| {
-            let stored = serde_json::from_str(&record.value);
-            stored
-                .inspect_err(|error| tracing::warn!("token {} is not restored: {error}", quote(&record.key)))
-                .ok()
-        });
-        let by_name: BTreeMap<_, _> =
-            read.map(|stored: Stored| (stored.token.name.clone(), stored)).collect();
-        Self { by_name: by_name.into(), ..Self::default() }
+        let read =
+            own.filter_map(|record| Some((record.key.clone(), Stored::parse(&record.key, &record.value)?)));
+        Self { by_name: RwLock::new(read.collect()), ..Self::default() }
+    }
+
+    /// Takes up what other members of the cluster have changed.
+    pub fn follow(&self, news: &[(String, Edit)]) {
+        let mut by_name = self.by_name.write();
+        for (_, edit) in news.iter().filter(|(kind, _)| kind == KIND) {
+            by_name.remove(edit.key());
+            if let Edit::Put { key, value, .. } = edit {
+                by_name.extend(Stored::parse(key, value).map(|stored| (key.clone(), stored)));
+            }
+        }
     }
 
     pub fn list(&self) -> Vec<Token> {
@@ -90,6 +95,11 @@ impl Tokens {
 }
 
 impl Stored {
+    fn parse(name: &str, value: &str) -> Option<Self> {
+        let stored = serde_json::from_str(value);
+        stored.inspect_err(|error| tracing::warn!("token {} is not restored: {error}", quote(name))).ok()
+    }
+
     fn matches(&self, shown: &[u8; 32]) -> bool {
         self.sha256.ct_eq(shown).into()
     }

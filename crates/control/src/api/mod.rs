@@ -2,6 +2,7 @@
 
 mod admin;
 mod bgp;
+mod cluster;
 mod code;
 mod contracts;
 mod feeds;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub use admin::*;
 pub use bgp::*;
+pub use cluster::*;
 pub use code::*;
 pub use contracts::*;
 pub use feeds::*;

@@ -64,20 +64,17 @@ pub(super) fn read_copy(file: &StateFile) -> Result<Contents> {
     }
 }
 
-pub(super) fn write(
+/// Each edit comes with its kind.
+pub(super) fn write<'a>(
     database: &Database,
-    (change, forgotten): (&Change, Option<u64>),
-    expired: &[(String, String)],
-    kind: &str,
-    edits: &[Edit],
+    changes: impl IntoIterator<Item = &'a Change>,
+    forgotten: impl IntoIterator<Item = u64>,
+    edits: impl Iterator<Item = (&'a str, &'a Edit)>,
 ) -> Result<()> {
     let transaction = begin(database)?;
     {
         let mut records = transaction.open_table(RECORDS)?;
-        for (kind, key) in expired {
-            records.remove((kind.as_str(), key.as_str()))?;
-        }
-        for edit in edits {
+        for (kind, edit) in edits {
             match edit {
                 Edit::Put { key, value, expires_ms } => {
                     records.insert((kind, key.as_str()), (*expires_ms, value.as_str()))?
@@ -86,8 +83,12 @@ pub(super) fn write(
             };
         }
         let mut history = transaction.open_table(HISTORY)?;
-        history.insert(change.number, serde_json::to_string(change)?.as_str())?;
-        forgotten.map(|number| history.remove(number).map(drop)).transpose()?;
+        for number in forgotten {
+            history.remove(number)?;
+        }
+        for change in changes {
+            history.insert(change.number, serde_json::to_string(change)?.as_str())?;
+        }
     }
     Ok(transaction.commit()?)
 }

@@ -1,9 +1,11 @@
 //! Changes made at run time, stored before they count, and the history of who made them.
 //!
-//! The store holds records of any kind, and leaves their meaning to the caller. It is read once, when it opens.
+//! The store holds records of any kind, and leaves their meaning to the caller. It is read once, when it opens. In a
+//! cluster, other members' changes come as news after that.
 
 mod database;
 mod file;
+mod mirror;
 
 use std::collections::{HashMap, VecDeque};
 use std::path::{Path, PathBuf};
@@ -12,12 +14,15 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use hyper::StatusCode;
 use parking_lot::Mutex;
 use redb::Database;
+use serde::{Deserialize, Serialize};
 use weir_text::Diagnostic;
 
 use crate::api::Change;
 use crate::{Caller, Refusal};
 use database::Contents;
 use file::StateFile;
+pub use mirror::FIRST_LOCAL_CHANGE;
+use mirror::Mirror;
 
 /// Beyond this, the oldest change of whoever has most leaves the history.
 pub const MAX_HISTORY: usize = 10_000;
@@ -29,6 +34,7 @@ pub struct Store {
     /// The kinds and keys of records that have expired. They leave the file with the next change.
     expired: Mutex<Vec<(String, String)>>,
     problem: Mutex<Option<String>>,
+    mirror: Option<Mirror>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,7 +46,8 @@ pub struct Record {
     pub expires_ms: Option<u64>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Edit {
     Put { key: String, value: String, expires_ms: Option<u64> },
     Delete { key: String },
@@ -97,6 +104,7 @@ impl Store {
             history: history.into(),
             expired: Mutex::new(expired.into_iter().map(|record| (record.kind, record.key)).collect()),
             problem: problem.into(),
+            mirror: None,
         };
         Ok((store, live))
     }
@@ -110,7 +118,8 @@ impl Store {
         self.problem.lock().as_ref().map(|cause| format!("{}: {cause}", self.path.display()))
     }
 
-    /// Returns when the edits and the note are on the disk. After an error none of them is.
+    /// Returns when the edits and the note are on the disk, or in etcd. After an error none of them is, unless the
+    /// error says that etcd has left that open. They then come as news, or never.
     pub fn commit(&self, note: Note, kind: &str, edits: &[Edit]) -> Result<(), Refusal> {
         self.commit_numbered(&note, kind, |_| edits).map(drop)
     }
@@ -122,18 +131,26 @@ impl Store {
         kind: &str,
         edits: impl FnOnce(u64) -> E,
     ) -> Result<u64, Refusal> {
+        let is_shared = |mirror: &&Mirror| !kind.is_empty() && !mirror.local_kinds.contains(&kind);
+        if let Some(mirror) = self.mirror.as_ref().filter(is_shared) {
+            return self.commit_shared(mirror, note, kind, edits);
+        }
         let mut disk = self.disk.lock();
-        let (change, forgotten) = (self.next_change(note), self.to_forget());
+        let change = self.next_change(note);
+        let forgotten = to_forget(&self.history.lock());
         let (edits, expired) = (edits(change.number), std::mem::take(&mut *self.expired.lock()));
+        let removals: Vec<_> = expired.iter().map(|(_, key)| Edit::Delete { key: key.clone() }).collect();
         let written = disk.write(&self.path, |open| {
-            database::write(open, (&change, forgotten), &expired, kind, edits.as_ref())
+            let removals = expired.iter().map(|(kind, _)| kind.as_str()).zip(&removals);
+            database::write(
+                open,
+                [&change],
+                forgotten,
+                removals.chain(edits.as_ref().iter().map(|it| (kind, it))),
+            )
         });
-        let before = std::mem::replace(&mut *self.problem.lock(), written.clone().err());
-        if let Err(cause) = written {
+        if let Err(cause) = self.note_outcome(written) {
             self.expired.lock().extend(expired);
-            if before.as_ref() != Some(&cause) {
-                tracing::error!("{}: {cause}", self.path.display());
-            }
             // A tenant has no business with the node's files.
             let place = if note.by.scope.is_none() {
                 format!(": {}: {cause}", self.path.display())
@@ -149,11 +166,9 @@ impl Store {
         Ok(self.remember(change, forgotten))
     }
 
-    /// For a change that has been made and has nothing to store.
-    pub fn note(&self, note: Note) {
-        if self.commit_numbered(&note, "", |_| []).is_err() {
-            self.note_unstored(&note);
-        }
+    /// For a change to this node alone that has been made and has nothing to store. Returns its number.
+    pub fn note(&self, note: Note) -> u64 {
+        self.commit_numbered(&note, "", |_| []).unwrap_or_else(|_| self.note_unstored(&note))
     }
 
     /// For a change that has been made though the disk refused it. The log takes the note, and the history has it
@@ -161,12 +176,16 @@ impl Store {
     pub fn note_unstored(&self, note: &Note) -> u64 {
         tracing::warn!("not in the stored history: {} by {}: {}", note.action, note.by.name, note.detail);
         let _turn = self.disk.lock();
-        self.remember(self.next_change(note), self.to_forget())
+        let forgotten = to_forget(&self.history.lock());
+        self.remember(self.next_change(note), forgotten)
     }
 
     /// The caller does not put these keys at the same time.
     pub fn forget_expired(&self, kind: &str, keys: impl Iterator<Item = String>) {
-        self.expired.lock().extend(keys.map(|key| (kind.into(), key)));
+        // A mirror finds them itself, since another member may have put them again.
+        if self.mirror.is_none() {
+            self.expired.lock().extend(keys.map(|key| (kind.into(), key)));
+        }
     }
 
     /// The latest changes, of one tenant or of all, with the oldest first.
@@ -180,25 +199,26 @@ impl Store {
         found
     }
 
+    fn note_outcome(&self, written: Result<(), String>) -> Result<(), String> {
+        let before = std::mem::replace(&mut *self.problem.lock(), written.clone().err());
+        written.inspect_err(|cause| {
+            if before.as_ref() != Some(cause) {
+                tracing::error!("{}: {cause}", self.path.display());
+            }
+        })
+    }
+
     fn next_change(&self, note: &Note) -> Change {
+        let first = if self.mirror.is_some() { FIRST_LOCAL_CHANGE } else { 1 };
+        let last = self.history.lock().iter().rev().map(|change| change.number).find(|&last| last >= first);
         Change {
-            number: self.history.lock().back().map_or(1, |last| last.number + 1),
+            number: last.map_or(first, |last| last + 1),
             time_ms: now_ms(),
             by: note.by.name.clone(),
             tenant: note.tenant.map(String::from),
             action: note.action.into(),
             detail: note.detail.clone(),
         }
-    }
-
-    /// Each tenant's tokens count apart from all other callers, so that none can push another's changes out.
-    fn to_forget(&self) -> Option<u64> {
-        let (history, mut owners) = (self.history.lock(), HashMap::new());
-        for change in history.iter().take_while(|_| history.len() >= MAX_HISTORY) {
-            let owner = change.tenant.as_ref().filter(|_| change.by.starts_with("token "));
-            owners.entry(owner).or_insert((0, change.number)).0 += 1;
-        }
-        owners.into_values().max().map(|(_, oldest)| oldest)
     }
 
     fn remember(&self, change: Change, forgotten: Option<u64>) -> u64 {
@@ -246,6 +266,16 @@ impl Disk {
             }
         }
     }
+}
+
+/// Each tenant's tokens count apart from all other callers, so that none can push another's changes out.
+pub(crate) fn to_forget(history: &VecDeque<Change>) -> Option<u64> {
+    let mut owners = HashMap::new();
+    for change in history.iter().take_while(|_| history.len() >= MAX_HISTORY) {
+        let owner = change.tenant.as_ref().filter(|_| change.by.starts_with("token "));
+        owners.entry(owner).or_insert((0, change.number)).0 += 1;
+    }
+    owners.into_values().max().map(|(_, oldest)| oldest)
 }
 
 fn read(path: &Path) -> Result<(Disk, Contents), file::Error> {

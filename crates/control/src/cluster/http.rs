@@ -1,0 +1,163 @@
+//! HTTP to one member of etcd, over connections that stay open.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use hyper::StatusCode;
+use parking_lot::Mutex;
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
+
+use crate::client::{MAX_ANSWER_BYTES, Origin, explain_tls, read_head};
+
+/// How soon a wait notices that the daemon stops.
+const SLICE: Duration = Duration::from_millis(50);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_IDLE: usize = 4;
+const MAX_LINE_BYTES: u64 = 4096;
+
+pub(super) struct Endpoint {
+    pub url: String,
+    origin: Origin,
+    tls: Arc<ClientConfig>,
+    has_left: Arc<AtomicBool>,
+    idle: Mutex<Vec<Connection>>,
+}
+
+pub(super) type Connection = BufReader<StreamOwned<ClientConnection, Timed>>;
+
+pub(super) struct Timed {
+    tcp: TcpStream,
+    deadline: Instant,
+    has_left: Arc<AtomicBool>,
+}
+
+impl Endpoint {
+    pub(super) fn new(url: &str, tls: Arc<ClientConfig>, has_left: Arc<AtomicBool>) -> Result<Self> {
+        Ok(Self { url: url.into(), origin: Origin::parse(url)?, tls, has_left, idle: Mutex::default() })
+    }
+
+    pub(super) fn connect(&self, deadline: Instant) -> Result<Connection> {
+        if let Some(mut kept) = self.idle.lock().pop() {
+            kept.get_mut().sock.deadline = deadline;
+            return Ok(kept);
+        }
+        let Origin { host, port, .. } = &self.origin;
+        let mut tcp = Err(ErrorKind::AddrNotAvailable.into());
+        for address in (host.as_str(), *port).to_socket_addrs()? {
+            tcp = tcp.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
+        }
+        let tcp = tcp?;
+        tcp.set_nodelay(true)?;
+        tcp.set_read_timeout(Some(SLICE))?;
+        tcp.set_write_timeout(Some(SLICE))?;
+        let mut timed = Timed { tcp, deadline, has_left: self.has_left.clone() };
+        let mut tls = ClientConnection::new(self.tls.clone(), ServerName::try_from(host.clone())?)?;
+        tls.complete_io(&mut timed).map_err(explain_tls)?;
+        Ok(BufReader::new(StreamOwned::new(tls, timed)))
+    }
+
+    pub(super) fn post(
+        &self,
+        mut stream: Connection,
+        path: &str,
+        body: &[u8],
+    ) -> Result<(StatusCode, Vec<u8>)> {
+        let (host, length) = (&self.origin.authority, body.len());
+        let head = format!("POST /v3/{path} HTTP/1.1\r\nhost: {host}\r\ncontent-length: {length}\r\n\r\n");
+        let answer = exchange(&mut stream, &[head.as_bytes(), body].concat());
+        let mut idle = self.idle.lock();
+        match answer {
+            // What broke this connection has most likely broken the others.
+            Err(_) => idle.clear(),
+            Ok(_) if idle.len() < MAX_IDLE => idle.push(stream),
+            Ok(_) => {}
+        }
+        answer
+    }
+}
+
+fn exchange(stream: &mut Connection, request: &[u8]) -> Result<(StatusCode, Vec<u8>)> {
+    stream.get_mut().write_all(request)?;
+    stream.get_mut().flush()?;
+    let ((status, length), mut body) = (read_head(stream)?, Vec::new());
+    match length {
+        Some(length) => read_more(stream, length, &mut body)?,
+        None => read_chunks(stream, &mut body)?,
+    }
+    Ok((status, body))
+}
+
+fn read_chunks(stream: &mut impl BufRead, body: &mut Vec<u8>) -> Result<()> {
+    loop {
+        let length = u64::from_str_radix(&line(stream)?, 16).context("it does not speak HTTP")?;
+        read_more(stream, length, body)?;
+        // After the last chunk, these are trailers.
+        while !line(stream)?.is_empty() {}
+        if length == 0 {
+            return Ok(());
+        }
+    }
+}
+
+fn read_more(stream: &mut impl Read, length: u64, body: &mut Vec<u8>) -> Result<()> {
+    let room = MAX_ANSWER_BYTES - body.len() as u64;
+    ensure!(length <= room, "the answer is over {} MiB", MAX_ANSWER_BYTES >> 20);
+    ensure!(stream.take(length).read_to_end(body)? as u64 == length, "the connection was closed");
+    Ok(())
+}
+
+fn line(stream: &mut impl BufRead) -> Result<String> {
+    let mut line = String::new();
+    ensure!(stream.take(MAX_LINE_BYTES).read_line(&mut line)? > 0, "the connection was closed");
+    Ok(line.trim().into())
+}
+
+impl Timed {
+    fn patiently<T>(&mut self, mut work: impl FnMut(&mut TcpStream) -> io::Result<T>) -> io::Result<T> {
+        while !self.has_left.load(Relaxed) && Instant::now() < self.deadline {
+            match work(&mut self.tcp) {
+                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+                done => return done,
+            }
+        }
+        Err(io::Error::new(ErrorKind::TimedOut, "no answer came in time"))
+    }
+}
+
+impl Read for Timed {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.patiently(|tcp| tcp.read(buffer))
+    }
+}
+
+impl Write for Timed {
+    fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
+        self.patiently(|tcp| tcp.write(buffer))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chunks_are_joined_and_a_cut_or_huge_one_is_refused() {
+        let read = |mut wire: &[u8]| {
+            let mut body = Vec::new();
+            read_chunks(&mut wire, &mut body).map(|()| (body, wire.len())).map_err(|cause| cause.to_string())
+        };
+        let whole = b"2\r\nab\r\nA\r\n0123456789\r\n0\r\ntrailer: 1\r\n\r\n";
+        assert_eq!(read(whole), Ok((b"ab0123456789".into(), 0)));
+        assert!((0..whole.len() - 1).all(|length| read(&whole[..length]).is_err()));
+        assert_eq!(read(b"ffffffffffffffff\r\n"), Err("the answer is over 256 MiB".into()));
+    }
+}
