@@ -5,6 +5,7 @@ mod appliance;
 mod attest;
 mod audit;
 mod bench;
+mod cluster;
 mod configure;
 mod contract;
 mod ctl;
@@ -89,6 +90,9 @@ enum Command {
     Enclave(enclave::Enclave),
     /// Ask or change a running gate or grantor
     Ctl(ctl::Args),
+    /// Set up a cluster on etcd
+    #[command(subcommand)]
+    Cluster(cluster::Args),
     /// Watch the tenants and the top talkers of a running gate
     Top(ctl::top::Args),
     /// Write a running gate's sampled packets to pcapng, each with its verdict
@@ -143,6 +147,7 @@ fn main() -> ExitCode {
         Command::Relay { log, args } => with_log(log, |_, _| enclave::relay(args, json)),
         Command::Enclave(args) => enclave::run(args, json),
         Command::Ctl(args) => ctl::run(args, json),
+        Command::Cluster(args) => cluster::run(args, json),
         Command::Top(args) => ctl::top::run(args, json),
         Command::Capture(args) => ctl::capture::run(args, json),
         Command::Replay(args) => replay::run(&args, json),

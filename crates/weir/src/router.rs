@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use weir_node::bgp::BirdConfig;
-use weir_node::config::{Config, Purpose};
+use weir_node::control::load_with_tenants;
 use weir_node::router::Setup;
 
 use crate::output;
@@ -25,7 +25,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(Args { config, tenant, interface }: &Args, json: bool) -> Result<ExitCode> {
-    let settings = Config::load(config, Purpose::Live)?.settings;
+    let settings = load_with_tenants(config)?.settings;
     let setup =
         Setup::new(&settings, tenant.as_deref(), interface).with_context(|| config.display().to_string())?;
     setup.warnings.iter().for_each(output::warn);
@@ -33,7 +33,6 @@ pub(crate) fn run(Args { config, tenant, interface }: &Args, json: bool) -> Resu
 }
 
 pub(crate) fn bird(config: &Path, json: bool) -> Result<ExitCode> {
-    let bird = BirdConfig::new(&Config::load(config, Purpose::Live)?)
-        .with_context(|| config.display().to_string())?;
+    let bird = BirdConfig::new(&load_with_tenants(config)?).with_context(|| config.display().to_string())?;
     output::print(&bird, &bird, json)
 }

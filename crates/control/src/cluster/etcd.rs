@@ -37,6 +37,8 @@ pub(super) struct Fault {
     pub cause: String,
     /// The request may have taken effect, or may still.
     pub is_open: bool,
+    /// No member of etcd has answered.
+    pub is_away: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -193,7 +195,11 @@ impl Etcd {
                     let cause = answer["message"].as_str().or(answer["error"]["message"].as_str());
                     let cause = cause.unwrap_or("it gives no reason");
                     if answer["code"].as_u64().is_some_and(|code| !PASSING.contains(&code)) {
-                        return Err(Fault { cause: format!("etcd refuses: {cause}"), is_open: was_open });
+                        return Err(Fault {
+                            cause: format!("etcd refuses: {cause}"),
+                            is_open: was_open,
+                            is_away: false,
+                        });
                     }
                     cause.into()
                 }
@@ -207,7 +213,11 @@ impl Etcd {
                 std::thread::sleep(PAUSE);
             }
         }
-        Err(Fault { cause: format!("etcd cannot be reached, or has no quorum ({last})"), is_open })
+        Err(Fault {
+            cause: format!("etcd cannot be reached, or has no quorum ({last})"),
+            is_open,
+            is_away: true,
+        })
     }
 
     fn key(&self, key: &str) -> String {
@@ -255,7 +265,7 @@ impl Etcd {
 
 impl Fault {
     pub(super) fn new(cause: impl Display) -> Self {
-        Self { cause: cause.to_string(), is_open: false }
+        Self { cause: cause.to_string(), is_open: false, is_away: false }
     }
 
     pub(super) fn garbled(cause: impl Display) -> Self {

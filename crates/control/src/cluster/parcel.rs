@@ -75,7 +75,7 @@ pub(super) fn random_id() -> Result<String, Fault> {
 }
 
 /// For types that always have a form in JSON.
-pub(super) fn to_json(value: &impl Serialize) -> String {
+pub(crate) fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).unwrap_or_default()
 }
 

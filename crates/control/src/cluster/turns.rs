@@ -27,10 +27,12 @@ impl Cluster {
     /// says so.
     pub fn hold(&self) -> Hold<'_> {
         let mut hold = Hold { _alone: self.turn.lock(), cluster: self, revision: None };
-        if self.is_reachable()
-            && let Err(fault) = self.queue(&mut hold.revision).and_then(|()| self.log.fetch(&self.etcd))
-        {
-            self.note(Err(fault));
+        if self.is_reachable() {
+            // A member whose lease has just ended gets no place, and tries without one.
+            let away = self.queue(&mut hold.revision).err().filter(|fault| fault.is_away);
+            away.or_else(|| self.log.fetch(&self.etcd).err())
+                .into_iter()
+                .for_each(|fault| self.note(Err(fault)));
         }
         hold
     }

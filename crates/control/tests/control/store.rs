@@ -82,7 +82,7 @@ fn the_history_keeps_the_latest_changes_and_a_token_pushes_out_only_its_own() {
     commit(&store, &[]).unwrap();
     let by = weir_control::Caller { name: "token busy from ::1".into(), scope: Some(Default::default()) };
     (1..MAX_HISTORY + 5).for_each(|_| {
-        store.note(Note { by: &by, tenant: Some("a"), action: "feed add", detail: String::new() })
+        store.note(Note { by: &by, tenant: Some("a"), action: "feed add", detail: String::new() });
     });
     assert!(numbers(store) == expected && numbers(open(&path).0) == expected);
 }

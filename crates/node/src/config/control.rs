@@ -43,11 +43,7 @@ pub(super) struct Written {
 }
 
 pub(super) fn read(source: &Source, config: &Path, written: &Written, purpose: Purpose) -> Checked<Control> {
-    let path = |text: &Text| match text.get_ref().trim() {
-        "" => Err(source.error(text, "this needs a file's name")),
-        _ => Ok(source.path(text)),
-    };
-    let socket = written.socket.as_ref().map(path).transpose()?;
+    let socket = written.socket.as_ref().map(|text| path(source, text)).transpose()?;
     if let Some((text, socket)) = written.socket.as_ref().zip(socket.as_ref())
         && socket.as_os_str().len() > MAX_SOCKET_PATH_BYTES
     {
@@ -59,11 +55,15 @@ pub(super) fn read(source: &Source, config: &Path, written: &Written, purpose: P
         socket: socket.unwrap_or_else(|| weir_control::DEFAULT_SOCKET.into()),
         socket_is_default: written.socket.is_none() && written.group.is_none(),
         group: written.group.as_ref().map(|group| group.get_ref().trim().into()),
-        state: written.state.as_ref().map_or_else(|| Ok(default_state(config)), path)?,
+        state: state(source, config, written)?,
         keep_drops: or(&written.keep_drops, WEEK, |text| source.quantity(text, units::duration, "0s", "7d"))?,
         tcp: tcp(source, written, purpose)?,
         attested: attested.map(|written| attested::read(source, written)).transpose()?,
     })
+}
+
+pub(super) fn state(source: &Source, config: &Path, written: &Written) -> Checked<PathBuf> {
+    written.state.as_ref().map_or_else(|| Ok(default_state(config)), |text| path(source, text))
 }
 
 impl Written {
@@ -77,6 +77,13 @@ pub(super) fn address(source: &Source, listen: &Text) -> Checked<SocketAddr> {
         let example = "such as 192.0.2.1:7443 or [2001:db8::1]:7443";
         source.error(listen, format!("{} is not an address and a port, {example}", quote(listen.get_ref())))
     })
+}
+
+fn path(source: &Source, text: &Text) -> Checked<PathBuf> {
+    match text.get_ref().trim() {
+        "" => Err(source.error(text, "this needs a file's name")),
+        _ => Ok(source.path(text)),
+    }
 }
 
 /// Under systemd the configuration's folder is read-only, and the unit names another.

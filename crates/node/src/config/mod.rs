@@ -2,6 +2,7 @@
 
 mod attested;
 mod bgp;
+mod cluster;
 mod contracts;
 mod control;
 pub mod party;
@@ -17,6 +18,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use bgp::Bgp;
+pub use cluster::Cluster;
+pub(crate) use cluster::{SharedFiles, TENANTS_FILE, gather};
 pub use contracts::Contracts;
 pub use control::Control;
 pub(crate) use policy::MAX_SCRIPTS;
@@ -68,6 +71,8 @@ pub(crate) struct Uploads {
     /// By tenant.
     pub policies: BTreeMap<String, Arc<str>>,
     pub programs: BTreeMap<String, Vec<u8>>,
+    /// The cluster's.
+    pub files: SharedFiles,
 }
 
 #[derive(Clone, PartialEq)]
@@ -82,6 +87,7 @@ pub struct Network {
     pub route_table: u32,
     pub failsafe: Failsafe,
     pub bgp: Option<Bgp>,
+    pub cluster: Option<Cluster>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,18 +109,27 @@ impl Config {
         uploads: &Uploads,
     ) -> Result<Self, Diagnostic> {
         let text = shelf.read_text(path, MAX_BYTES)?;
-        let source = Source::new(path, &text, &shelf);
-        let file: schema::File = source.parse()?;
-        if let Some(version) = file.version.as_ref().filter(|version| *version.get_ref() != VERSION) {
-            return Err(source.error(version, format!("this Weir reads only version {VERSION}")));
-        }
+        let mut source = Source::new(path, &text, &shelf);
+        let mut file: schema::File = source.parse()?;
+        check_version(&source, &file)?;
         let roles = [("gate", Role::Gate), ("grantor", Role::Grantor)];
         let role = or(&file.role, Role::Gate, |role| source.word(role, &roles))?;
         let role = if purpose == Purpose::Replay { Role::Gate } else { role };
         let mut network = network(&source, path, &file.network, purpose)?;
+        network.cluster = file.cluster.as_ref().map(|it| cluster::read(&source, it, purpose)).transpose()?;
+        match &network.cluster {
+            Some(_) if purpose == Purpose::Replay && file.tenant.is_empty() => {
+                return Err(
+                    source.file_error("a member's file has no tenants: give the file that has the cluster's")
+                );
+            }
+            Some(cluster) if purpose == Purpose::Live => {
+                cluster.adopt(&mut source, &mut file, role, &uploads.files)?
+            }
+            _ => check_tenant_list(&source, &file.tenant)?,
+        }
         network.bgp = bgp::read(&source, &file, role, network.route_table)?;
         let control = control::read(&source, path, &file.control, purpose)?;
-        check_tenant_list(&source, &file.tenant)?;
         let mut tunnels = Tunnels::new(role, purpose);
         let mut policies = Policies::new(&source, &file, uploads)?;
         let tenants =
@@ -175,7 +190,7 @@ impl Config {
 
 impl Uploads {
     pub(crate) fn is_empty(&self) -> bool {
-        self.policies.is_empty() && self.programs.is_empty()
+        self.policies.is_empty() && self.programs.is_empty() && self.files.is_empty()
     }
 
     /// Names an uploaded program in diagnostics.
@@ -186,10 +201,30 @@ impl Uploads {
 
 /// The front and back interfaces. Opens no file that the configuration names, so it works when one is broken.
 pub fn interfaces(path: &Path) -> Result<Vec<String>, Diagnostic> {
+    let network = part(path, |source, file| network(source, path, &file.network, Purpose::Live))?;
+    Ok(network.ports.into_iter().map(|port| port.name).collect())
+}
+
+pub(crate) fn cluster_of(path: &Path) -> Result<Cluster, Diagnostic> {
+    part(path, |source, file| match &file.cluster {
+        Some(written) => cluster::read(source, written, Purpose::Live),
+        None => Err(source.file_error("there is no [cluster] that leads to etcd")),
+    })
+}
+
+pub(crate) fn state_of(path: &Path) -> Result<PathBuf, Diagnostic> {
+    part(path, |source, file| control::state(source, path, &file.control))
+}
+
+fn part<T>(path: &Path, read: impl FnOnce(&Source, &schema::File) -> Checked<T>) -> Checked<T> {
     let (text, shelf) = (files::read_text(path, MAX_BYTES)?, Shelf::default());
     let source = Source::new(path, &text, &shelf);
-    let network = network(&source, path, &source.parse::<schema::File>()?.network, Purpose::Live)?;
-    Ok(network.ports.into_iter().map(|port| port.name).collect())
+    read(&source, &source.parse()?)
+}
+
+fn check_version(source: &Source, file: &schema::File) -> Checked<()> {
+    let other = file.version.as_ref().filter(|version| *version.get_ref() != VERSION);
+    other.map_or(Ok(()), |other| Err(source.error(other, format!("this Weir reads only version {VERSION}"))))
 }
 
 fn network(source: &Source, path: &Path, network: &schema::Network, purpose: Purpose) -> Checked<Network> {
@@ -232,6 +267,7 @@ fn network(source: &Source, path: &Path, network: &schema::Network, purpose: Pur
         route_table: or(&network.route_table, MAIN_TABLE, |table| source.number(table, 1..=u32::MAX.into()))?,
         failsafe: failsafe(source, path, network)?,
         bgp: None,
+        cluster: None,
     })
 }
 

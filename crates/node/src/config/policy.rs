@@ -38,7 +38,7 @@ impl Policies {
     pub(super) fn new(source: &Source, file: &schema::File, uploads: &Uploads) -> Checked<Self> {
         let mut catalogue = Catalogue::default();
         for (name, path) in &file.programs {
-            let path = source.path(path);
+            let path = source.shared_path(path);
             if !uploads.programs.contains_key(&name.get_ref().to_ascii_lowercase()) {
                 let verify = || programs::verify(&path, source.read(&path, MAX_OBJECT_BYTES));
                 catalogue.add(name.get_ref(), verify).map_err(|cause| source.error(name, cause))?;
@@ -149,7 +149,7 @@ impl Policies {
             return Ok(Policy::constant(fallback));
         }
         // Tenants that name one file share its process.
-        let path = source.path(file);
+        let path = source.shared_path(file);
         let same =
             |spec: &Spec| (&spec.file, spec.dialect, spec.memory_bytes) == (&path, dialect, memory_bytes);
         if let Some(script) = self.scripts.iter().position(same) {

@@ -18,6 +18,7 @@ pub(super) struct File {
     #[serde(default)]
     pub(super) admission: Admission,
     pub(super) dscp: Option<Spanned<Dscp>>,
+    pub(super) cluster: Option<super::cluster::Written>,
     pub(super) bgp: Option<Spanned<super::bgp::Written>>,
     #[serde(default)]
     pub(super) control: super::control::Written,

@@ -9,8 +9,10 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use weir_policy::Library;
 use weir_text::Diagnostic;
 
+use super::cluster::{FOLDER, SharedFiles};
 use crate::files;
 
 /// The appliance sets this variable, and starts its gate in the configuration's folder.
@@ -21,6 +23,10 @@ pub struct Shelf {
     /// What is taken in place of the file on the disk.
     earlier: BTreeMap<PathBuf, Kept>,
     read: Mutex<BTreeMap<PathBuf, Kept>>,
+    /// The cluster's files. They come anew with each reading.
+    shared: Mutex<BTreeMap<PathBuf, Arc<Vec<u8>>>>,
+    /// Where those lie on the disk, while they are gathered for the cluster.
+    origin: Option<PathBuf>,
 }
 
 /// It differs after a file was written, replaced or removed.
@@ -52,19 +58,49 @@ impl Shelf {
         let mut earlier = self.earlier.clone();
         earlier.extend(self.read.lock().clone());
         fresh.iter().for_each(|path| drop(earlier.remove(path)));
-        Arc::new(Self { earlier, read: Mutex::default() })
+        Arc::new(Self { earlier, ..Self::default() })
+    }
+
+    pub(super) fn gathering(origin: &Path) -> Self {
+        Self { origin: Some(origin.into()), ..Self::default() }
+    }
+
+    pub(super) fn gathered(&self) -> SharedFiles {
+        let name = |path: &Path| path.strip_prefix(FOLDER).unwrap_or(path).to_string_lossy().into_owned();
+        self.read.lock().iter().map(|(path, kept)| (name(path), kept.bytes.to_vec())).collect()
+    }
+
+    pub(super) fn share(&self, files: &SharedFiles) {
+        let placed = files.iter().map(|(name, bytes)| (Path::new(FOLDER).join(name), bytes.clone().into()));
+        *self.shared.lock() = placed.collect();
+    }
+
+    /// For a policy in that folder.
+    pub(crate) fn library(self: &Arc<Self>, folder: &Path) -> Library {
+        let (shelf, folder) = (self.clone(), folder.to_owned());
+        Arc::new(move |name, room| {
+            shelf.get(&folder.join(name), Kind::List, |path| weir_policy::read_file(path, room))
+        })
     }
 
     pub(super) fn is_new(&self) -> bool {
         self.earlier.is_empty()
     }
 
-    pub(crate) fn get(
+    fn get(
         &self,
         path: &Path,
         kind: Kind,
-        read: impl FnOnce() -> Result<Vec<u8>, String>,
+        read: impl FnOnce(&Path) -> Result<Vec<u8>, String>,
     ) -> Result<Arc<Vec<u8>>, String> {
+        if let Some(bytes) = self.shared.lock().get(path) {
+            return Ok(bytes.clone());
+        }
+        let read = || match (path.strip_prefix(FOLDER), &self.origin) {
+            (Ok(name), Some(origin)) => read(&origin.join(name)),
+            (Ok(_), None) => Err("the cluster has no such file".into()),
+            (Err(_), _) => read(path),
+        };
         let known = self.read.lock().get(path).or(self.earlier.get(path)).cloned();
         // Stamped first, so that a write during the reading shows later.
         let stamp = Stamp::of(path);
@@ -78,7 +114,7 @@ impl Shelf {
         if !is_below && std::env::var_os(FILES_BELOW_ONLY).is_some() {
             return Err("only files below the configuration's folder can be named here".into());
         }
-        self.get(path, kind, || files::read(path, max_bytes)).map(|bytes| bytes.to_vec())
+        self.get(path, kind, |path| files::read(path, max_bytes)).map(|bytes| bytes.to_vec())
     }
 
     pub(super) fn read_text(&self, path: &Path, max_bytes: u64) -> Result<String, Diagnostic> {

@@ -28,15 +28,30 @@ pub(super) struct Source<'a> {
     warnings: RefCell<Vec<Diagnostic>>,
     files: RefCell<Vec<PathBuf>>,
     shelf: &'a Shelf,
+    /// The cluster's file. Its places are counted on from the end of the text, and its lines from this index.
+    shared: Option<(PathBuf, usize)>,
 }
 
 impl<'a> Source<'a> {
     pub(super) fn new(path: &'a Path, text: &'a str, shelf: &'a Shelf) -> Self {
         let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        Self { path, text, line_starts, warnings: RefCell::default(), files: RefCell::default(), shelf }
+        let (warnings, files) = Default::default();
+        Self { path, text, line_starts, warnings, files, shelf, shared: None }
     }
 
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Checked<T> {
+        self.parse_text(self.text)
+    }
+
+    /// Reads a second file, whose values can then stand among those of the first.
+    pub(super) fn parse_shared<T: DeserializeOwned>(&mut self, path: PathBuf, text: &str) -> Checked<T> {
+        let placed = format!("{}\n{text}", " ".repeat(self.text.len()));
+        self.shared = Some((path, self.line_starts.len()));
+        self.line_starts.extend(placed.match_indices('\n').map(|(at, _)| at + 1));
+        self.parse_text(&placed)
+    }
+
+    fn parse_text<T: DeserializeOwned>(&self, text: &str) -> Checked<T> {
         let explain = |error: toml::de::Error| {
             let cause = error.message().replace("field", "key").replace("a sequence", "a list in [ ]");
             let cause = cause.replace("a string", "text in quotes").replace("i64", "a whole number");
@@ -46,17 +61,18 @@ impl<'a> Source<'a> {
                 None => self.file_error(cause),
             }
         };
-        let mut root = DeTable::parse(self.text).map_err(explain)?;
+        let mut root = DeTable::parse(text).map_err(explain)?;
         self.lower_keys(root.get_mut())?;
         T::deserialize(toml::de::Deserializer::from(root)).map_err(explain)
     }
 
     pub(super) fn line<T>(&self, place: &Spanned<T>) -> u32 {
-        self.line_starts.partition_point(|&start| start <= place.span().start) as u32
+        self.locate(place).1
     }
 
     pub(super) fn error<T>(&self, place: &Spanned<T>, cause: impl Display) -> Diagnostic {
-        Diagnostic::at(self.path.display(), self.line(place), cause)
+        let (file, line) = self.locate(place);
+        Diagnostic::at(file.display(), line, cause)
     }
 
     pub(super) fn file_error(&self, cause: impl Display) -> Diagnostic {
@@ -77,6 +93,14 @@ impl<'a> Source<'a> {
         let path = self.path.with_file_name("").join(name.get_ref());
         self.files.borrow_mut().push(path.clone());
         path
+    }
+
+    /// A path relative to the file that has this name, which may be the cluster's. Never a key's.
+    pub(super) fn shared_path(&self, name: &Text) -> PathBuf {
+        match self.locate(name).0 {
+            file if file == self.path => self.path(name),
+            file => file.with_file_name("").join(name.get_ref()),
+        }
     }
 
     /// False if a daemon has loaded these files before.
@@ -178,15 +202,25 @@ impl<'a> Source<'a> {
 
     pub(super) fn matches(&self, text: &Text) -> Checked<Match> {
         let parsed =
-            Match::parse(text.get_ref(), &mut self.lists_beside(self.path)).map_err(|error| match error {
-                MatchError::Text(cause) => self.error(text, cause),
-                MatchError::List(diagnostic) => diagnostic,
+            Match::parse(text.get_ref(), &mut self.lists_beside(self.locate(text).0)).map_err(|error| {
+                match error {
+                    MatchError::Text(cause) => self.error(text, cause),
+                    MatchError::List(diagnostic) => diagnostic,
+                }
             })?;
         self.warn(parsed.never_matches().map(|why| self.error(text, format!("this can never match: {why}"))));
         Ok(parsed)
     }
 
-    fn lower_keys(&self, table: &mut DeTable<'a>) -> Checked<()> {
+    fn locate<T>(&self, place: &Spanned<T>) -> (&Path, u32) {
+        let line = self.line_starts.partition_point(|&start| start <= place.span().start);
+        match &self.shared {
+            Some((path, first)) if line > *first => (path, (line - first) as u32),
+            _ => (self.path, line as u32),
+        }
+    }
+
+    fn lower_keys(&self, table: &mut DeTable<'_>) -> Checked<()> {
         for (mut key, mut value) in std::mem::take(table) {
             self.lower_keys_within(value.get_mut())?;
             *key.get_mut() = key.get_ref().to_ascii_lowercase().replace('-', "_").into();
@@ -200,7 +234,7 @@ impl<'a> Source<'a> {
         Ok(())
     }
 
-    fn lower_keys_within(&self, value: &mut DeValue<'a>) -> Checked<()> {
+    fn lower_keys_within(&self, value: &mut DeValue<'_>) -> Checked<()> {
         match value {
             DeValue::Table(table) => self.lower_keys(table),
             DeValue::Array(items) => {

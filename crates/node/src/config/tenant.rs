@@ -124,7 +124,7 @@ fn enforcement(source: &Source, tenant: &schema::Tenant) -> Checked<Enforcement>
 
 fn rules(source: &Source, tenant: &schema::Tenant, prefixes: &[Prefix]) -> Checked<Rules> {
     or(&tenant.rules, Rules::default(), |name| {
-        let path = source.path(name);
+        let path = source.shared_path(name);
         let text =
             source.read_text(&path, files::MAX_LARGE_BYTES).map_err(|cause| source.error(name, cause))?;
         Rules::parse(&path.display().to_string(), &text, &mut source.lists_beside(&path)).inspect(|rules| {

@@ -161,7 +161,7 @@ pub(super) fn read_key(source: &Source, name: &schema::Text) -> Checked<Secret> 
     Ok(secret)
 }
 
-fn endpoint(source: &Source, text: &schema::Text) -> Checked<(Address, u16)> {
+pub(super) fn endpoint(source: &Source, text: &schema::Text) -> Checked<(Address, u16)> {
     let written = text.get_ref().trim();
     let socket = written.parse().or_else(|_| written.parse().map(|ip| SocketAddr::new(ip, DEFAULT_PORT)));
     let usable = socket.ok().filter(|socket| socket.port() != 0 && is_unicast(socket.ip()));
@@ -180,6 +180,6 @@ fn gate_address(source: &Source, text: &schema::Text, grantor: Address) -> Check
     })
 }
 
-fn is_unicast(address: IpAddr) -> bool {
+pub(super) fn is_unicast(address: IpAddr) -> bool {
     !address.is_unspecified() && !address.is_multicast() && !address.is_loopback()
 }

@@ -15,8 +15,6 @@ const LEVELS: [LevelFilter; 4] =
 
 pub(super) fn status(control: &Control, _: Call<Nothing, Nothing>) -> Result<api::Status, Refusal> {
     let (node, tenants) = (&control.node, control.node.tenants());
-    let engaged =
-        tenants::describe(control, tenants.role, &tenants.all).into_iter().filter(|tenant| tenant.engaged);
     let unconfirmed = control.changes.notices.lock().pending;
     Ok(api::Status {
         version: env!("CARGO_PKG_VERSION").into(),
@@ -25,7 +23,7 @@ pub(super) fn status(control: &Control, _: Call<Nothing, Nothing>) -> Result<api
         io: node.io.into(),
         workers: node.shared.wakers.len(),
         tenants: tenants.all.len(),
-        engaged: engaged.map(|tenant| tenant.name).collect(),
+        engaged: engaged(control),
         feed_items: control.feeds.ledger.read().items(),
         state: control.store.path().display().to_string(),
         bgp: node.routing.announcements().map(|bgp| bgp.summary.clone()),
@@ -35,12 +33,23 @@ pub(super) fn status(control: &Control, _: Call<Nothing, Nothing>) -> Result<api
 }
 
 pub(super) fn role(control: &Control) -> &'static str {
-    if control.node.tenants().role == Role::Gate { "gate" } else { "grantor" }
+    role_name(control.node.tenants().role)
+}
+
+pub(super) fn role_name(role: Role) -> &'static str {
+    if role == Role::Gate { "gate" } else { "grantor" }
+}
+
+pub(super) fn engaged(control: &Control) -> Vec<String> {
+    let tenants = control.node.tenants();
+    let all = tenants::describe(control, tenants.role, &tenants.all).into_iter();
+    all.filter(|tenant| tenant.engaged).map(|tenant| tenant.name).collect()
 }
 
 pub(super) fn problems(control: &Control) -> Vec<String> {
     let node = &control.node;
-    let files = control.store.problem().into_iter().chain(node.watch.drops.problem()).collect();
+    let etcd = control.store.cluster().and_then(|cluster| cluster.problem());
+    let files = control.store.problem().into_iter().chain(etcd).chain(node.watch.drops.problem()).collect();
     let bgp = node.routing.announcements().map(|bgp| bgp.problems.clone()).unwrap_or_default();
     let changes = [control.changes.problems(), control.follower.problems()].concat();
     [files, node.shared.health.problems(), bgp, changes, control.audits.problems()].concat()
@@ -74,8 +83,14 @@ pub(super) fn set_log_level(control: &Control, call: Call<Nothing, LogLevel>) ->
 }
 
 pub(super) fn create_token(control: &Control, call: Call<Nothing, Scope>) -> Result<api::Secret, Refusal> {
+    let _shared = control.changes.cluster_turn(control, &call.caller)?;
     let tenants = control.node.tenants();
     let tenant = tenants.of_call(&call.caller, call.body.tenant.as_deref())?;
     let scope = Scope { tenant: tenant.map(|tenant| tenant.name.clone()), read_only: call.body.read_only };
     Ok(api::Secret { token: control.tokens.create(&control.store, &call.caller, &call.name, scope)? })
+}
+
+pub(super) fn revoke_token(control: &Control, call: Call<Nothing, Nothing>) -> Result<api::Token, Refusal> {
+    let _shared = control.changes.cluster_turn(control, &call.caller)?;
+    control.tokens.revoke(&control.store, &call.caller, &call.name)
 }

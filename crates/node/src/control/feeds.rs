@@ -68,6 +68,7 @@ pub(super) fn add(control: &Control, call: Call<Owner, Addition>) -> Result<Feed
     let unsigned = control.contracts.warning(|contract| id.tenant.is_none() && !contract.terms.feeds);
     let warnings = useless.take(NAMED_ITEMS).chain(unread(&control.node, &id)).chain(unsigned).collect();
 
+    let _shared = control.changes.cluster_turn(control, &call.caller)?;
     let turn = control.feeds.turn(&control.node, &control.store);
     if count > 0 {
         control.feeds.ledger.read().room_for(&id, &items, shares).map_err(Refusal::conflict)?;
@@ -79,6 +80,7 @@ pub(super) fn add(control: &Control, call: Call<Owner, Addition>) -> Result<Feed
 pub(super) fn remove(control: &Control, call: Call<Owner, Removal>) -> Result<FeedChanged, Refusal> {
     let id = identify(control, &call, call.query.tenant.as_deref())?;
     let mut items = parse_items(&id, &call.body.items)?;
+    let _shared = control.changes.cluster_turn(control, &call.caller)?;
     let (count, turn) = (items.len(), control.feeds.turn(&control.node, &control.store));
     items.retain(|item| control.feeds.ledger.read().holds(&id, item));
     let removed = turn.remove(note(&call.caller, "feed remove", &id, &items), &id, items)?;
@@ -93,6 +95,7 @@ pub(super) fn remove(control: &Control, call: Call<Owner, Removal>) -> Result<Fe
 
 pub(super) fn clear(control: &Control, call: Call<Owner, Nothing>) -> Result<FeedChanged, Refusal> {
     let id = identify(control, &call, call.query.tenant.as_deref())?;
+    let _shared = control.changes.cluster_turn(control, &call.caller)?;
     let turn = control.feeds.turn(&control.node, &control.store);
     let items = control.feeds.ledger.read().read(&id, None).map(|(item, _)| item.clone()).collect();
     let removed = turn.remove(note(&call.caller, "feed clear", &id, &items), &id, items)?;
@@ -160,7 +163,10 @@ fn unread(node: &Node, id: &FeedId) -> Option<String> {
     }
     let all = node.tenants();
     let tenants = all.or_all(id.tenant.as_ref().and_then(|name| all.find(name)));
+    let is_member = node.start.network.cluster.is_some();
     let advice = match node.tenants().role {
+        Role::Grantor if is_member && &*id.name == VOUCHED => return None,
+        Role::Gate if is_member && tenants.iter().any(|tenant| !tenant.tunnels.is_empty()) => return None,
         Role::Grantor if &*id.name == VOUCHED => "fill it on the gate".into(),
         Role::Gate if tenants.iter().all(|tenant| !tenant.tunnels.is_empty()) => {
             "policies run on the grantor, so fill it there".into()

@@ -73,7 +73,8 @@ impl Follower {
             return;
         }
         let by = Caller::operator("changed file");
-        match (control.changes.turn(control, &by).and_then(|mut turn| turn.reload_lists(lists)), lists) {
+        match (control.changes.local_turn(control, &by).and_then(|mut turn| turn.reload_lists(lists)), lists)
+        {
             (Ok(()), _) => self.refused.lock().retain(|path, _| !lists.contains(path)),
             (Err(refusal), [list]) => {
                 tracing::warn!("{} stays as it was read before: {refusal}", list.display());

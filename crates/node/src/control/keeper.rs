@@ -108,6 +108,24 @@ impl Turn<'_> {
         self.keeper.vouched_is_stale.store(true, Relaxed);
     }
 
+    /// Takes up what other members of the cluster have changed. A grantor may not know every tenant.
+    pub(super) fn follow(&self, news: &[(String, Edit)]) {
+        let (tenants, now, now_ms) = (self.node.tenants(), Instant::now(), store::now_ms());
+        let mut ledger = self.keeper.ledger.write();
+        let updates = news.iter().filter(|(kind, _)| kind == KIND).filter_map(|(_, edit)| {
+            let (id, item) = parse_key(&tenants, edit.key()).ok()?;
+            match edit {
+                Edit::Put { expires_ms: Some(expiry), .. } if *expiry > now_ms => {
+                    ledger.add(&id, item, now + Duration::from_millis(expiry - now_ms).min(MAX_FEED_TTL))
+                }
+                _ => ledger.remove(&id, item),
+            }
+        });
+        let updates: Vec<_> = updates.collect();
+        drop(ledger);
+        self.pass_on(&updates);
+    }
+
     /// Returns how many of the items are new.
     pub(super) fn add(
         &self,

@@ -5,6 +5,7 @@
 mod admin;
 mod audits;
 mod changes;
+mod cluster;
 mod code;
 mod contracts;
 mod counters;
@@ -45,6 +46,7 @@ use crate::watch::Watch;
 use audits::Audits;
 use changes::Changes;
 pub(crate) use changes::origin;
+pub use cluster::{Imported, import, load_with_tenants, read_tenants};
 use contracts::Contracts;
 use follower::Follower;
 pub use items::{read_items, read_prefixes, read_rules};
@@ -95,8 +97,8 @@ pub(crate) struct Control {
 impl Claim {
     /// Also returns the configuration with what was uploaded, and its running policies.
     pub(crate) fn new(mut whole: Config) -> Result<(Self, Config, Vec<Starter>)> {
+        let (store, records) = cluster::open_store(&whole)?;
         let config = &mut whole.control;
-        let (store, records) = Store::open(&std::path::absolute(&config.state)?)?;
         store.problem().inspect(|problem| tracing::error!("{problem}"));
         let socket = match Socket::bind(&config.socket, config.group.as_deref()) {
             Ok(socket) => {
@@ -164,6 +166,8 @@ impl Control {
         let routes = Routes::new(self.clone())
             .with(&api::STATUS, admin::status)
             .with(&api::LIST_TENANTS, tenants::list)
+            .with(&api::SET_TENANTS, cluster::set_tenants)
+            .with(&api::CLUSTER, cluster::show)
             .with(&api::LIST_FEEDS, feeds::list)
             .with(&api::READ_FEED, feeds::read)
             .with(&api::ADD_TO_FEED, feeds::add)
@@ -208,7 +212,7 @@ impl Control {
             .with(&api::SET_LOG_LEVEL, admin::set_log_level)
             .with(&api::LIST_TOKENS, |control, _| Ok(api::TokenList { tokens: control.tokens.list() }))
             .with(&api::CREATE_TOKEN, admin::create_token)
-            .with(&api::REVOKE_TOKEN, |own, call| own.tokens.revoke(&own.store, &call.caller, &call.name))
+            .with(&api::REVOKE_TOKEN, admin::revoke_token)
             .with(&api::LIST_ANNOUNCEMENTS, drain::list)
             .with(&api::DRAIN, |control, call| drain::set(control, call, true))
             .with(&api::UNDRAIN, |control, call| drain::set(control, call, false))

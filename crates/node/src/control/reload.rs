@@ -39,7 +39,7 @@ pub(super) fn reload(
     by: &Caller,
     confirm_within: Option<&str>,
 ) -> Result<api::Reloaded, Refusal> {
-    let changed = control.changes.turn(control, by)?.reload(confirm_within).map_err(|refusal| {
+    let changed = control.changes.local_turn(control, by)?.reload(confirm_within).map_err(|refusal| {
         let refusal = refusal.after("reload refused, and nothing has changed");
         tracing::warn!("{refusal}");
         refusal
@@ -61,11 +61,12 @@ pub(super) fn load(
     uploads.policies.retain(|owner, _| !left_out.contains(&Kind::Policy.key(owner, "")));
     uploads.programs.retain(|name, _| !left_out.contains(&Kind::Program.key("", name)));
     let mut config = Config::load_from(&node.start.config, Purpose::Live, shelf.clone(), &uploads)?;
-    if fresh && !uploads.is_empty() {
-        let plain =
-            Config::load_from(&node.start.config, Purpose::Live, shelf.reopened(&[]), &Uploads::default());
+    if fresh && !(uploads.policies.is_empty() && uploads.programs.is_empty()) {
+        let files = Uploads { files: uploads.files, ..Uploads::default() };
+        let plain = Config::load_from(&node.start.config, Purpose::Live, shelf.reopened(&[]), &files);
         plain.context("the next start needs a configuration that loads without what was uploaded")?;
     }
+    ensure!(config.network.cluster == node.start.network.cluster, NeedsRestart("[cluster]"));
     ensure!(config.network == node.start.network, NeedsRestart("[network] or [bgp]"));
     for (tunnel, running) in config.settings.tunnels.iter_mut().zip(&node.start.tunnels) {
         tunnel.gate = tunnel.gate.or(running.gate);

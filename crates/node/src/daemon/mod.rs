@@ -221,6 +221,8 @@ fn serve(
             spawn(scope, shared, "proofs".into(), || control.watch_proofs()),
             spawn(scope, shared, "samples".into(), || control.node.watch.follow(shared)),
         ];
+        let follow = || spawn(scope, shared, "cluster".into(), || control.follow_cluster());
+        helpers.extend(control.node.start.network.cluster.is_some().then(follow));
         let serve =
             |script| spawn(scope, shared, format!("policy-{script}"), move || policies.serve(shared, script));
         helpers.extend(policies.newly_taken().map(serve));
@@ -242,6 +244,7 @@ fn serve(
             helpers.extend(policies.newly_taken().map(serve));
         }
         manager.stopping();
+        control.leave_cluster();
         shared.wakers.iter().for_each(Waker::wake);
         helpers.iter().flatten().for_each(|helper| helper.thread().unpark());
         let (stopped, hung) = join_in_time(runners);

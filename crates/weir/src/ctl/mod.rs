@@ -3,6 +3,7 @@
 mod bgp;
 pub(crate) mod capture;
 mod change;
+mod cluster;
 mod code;
 mod contract;
 mod feed;
@@ -76,7 +77,12 @@ enum Command {
     /// Show how the daemon fares, and exit with status 1 if it has a problem
     Status,
     /// List the tenants
-    Tenants,
+    Tenants {
+        #[command(subcommand)]
+        change: Option<cluster::Tenants>,
+    },
+    /// Show etcd and the cluster's members, and exit with status 1 if any has a problem
+    Cluster,
     /// Add and remove rules while the gate runs
     #[command(subcommand)]
     Rule(rule::Command),
@@ -204,7 +210,9 @@ pub(crate) fn run(Args { command, connection }: Args, json: bool) -> Result<Exit
             print(&status, show::status, json)?;
             Ok(if status.problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
         }
-        Command::Tenants => {
+        Command::Cluster => cluster::show(&client, json),
+        Command::Tenants { change: Some(change) } => cluster::tenants(&client, change, json),
+        Command::Tenants { change: None } => {
             print(&client.call(&api::LIST_TENANTS, "", NOTHING, NOTHING)?, show::tenants, json)
         }
         Command::Rule(command) => rule::run(&client, command, json),

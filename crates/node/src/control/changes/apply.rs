@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use weir_control::Refusal;
 use weir_engine::Plan;
+use weir_text::Diagnostic;
 
 use super::{Edits, Kind, Turn, origin};
 use crate::config::Shelf;
@@ -23,6 +24,8 @@ pub(super) struct Prepared {
     pub undo: Edits,
     pub plan: Plan,
     pub loaded: Option<Loaded>,
+    /// Why the cluster's new tenants, sound as they are, must wait for a restart of this member.
+    pub deferred: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,6 +57,7 @@ impl Turn<'_> {
             }),
             Room::Unchecked => Ok(()),
         };
+        let mut deferred = None;
         let built = fits.and_then(|()| {
             let Some(shelf) = shelf else {
                 let mut plan = Plan::clone(&node.shared.plan.load());
@@ -66,7 +70,17 @@ impl Turn<'_> {
             let left_out: BTreeSet<_> = left_out.collect();
             drop(notices);
             let loaded = reload::load(node, (entries, &left_out), shelf, restart);
-            let (mut plan, loaded) = loaded.map_err(|cause| reload::refusal(self.by, &cause))?;
+            let (mut plan, loaded) = match loaded {
+                Err(cause)
+                    if !cause.is::<Diagnostic>()
+                        && undo.keys().all(|key| key.kind == Kind::File)
+                        && !undo.is_empty() =>
+                {
+                    deferred = Some(format!("{cause:#}"));
+                    return Ok((Plan::clone(&node.shared.plan.load()), None));
+                }
+                loaded => loaded.map_err(|cause| reload::refusal(self.by, &cause))?,
+            };
             self.control.contracts.check(&loaded.tenants)?;
             // New settings replace monitor mode, and a tenant that is new to the plan has nothing yet.
             let running = node.tenants();
@@ -82,7 +96,7 @@ impl Turn<'_> {
             Ok((plan, Some(loaded)))
         });
         match built {
-            Ok((plan, loaded)) => Ok(Prepared { undo, plan, loaded }),
+            Ok((plan, loaded)) => Ok(Prepared { undo, plan, loaded, deferred }),
             Err(refusal) => {
                 self.state.entries.swap(undo);
                 Err(refusal)
@@ -90,19 +104,34 @@ impl Turn<'_> {
         }
     }
 
+    /// Makes edits that cannot be refused. An owner whose rules do not compile holds up no other's.
+    pub(super) fn force(&mut self, edits: Edits) {
+        let keys: Vec<_> = edits.keys().cloned().collect();
+        let (node, undo) = (&self.control.node, self.state.entries.swap(edits));
+        let (mut plan, mut failed) = (Plan::clone(&node.shared.plan.load()), Vec::new());
+        for same in keys.chunk_by(|a, b| (a.kind, &a.owner) == (b.kind, &b.owner)) {
+            let outcome = self.state.entries.amend(&mut plan, &node.tenants(), same.iter());
+            failed.extend(outcome.err().map(|cause| (same[0].kind.key(&same[0].owner, ""), cause)));
+        }
+        self.install(Prepared { undo, plan, loaded: None, deferred: None });
+        failed.into_iter().for_each(|(key, cause)| self.control.changes.notices.lock().leave_out(key, cause));
+    }
+
     /// Returns the configuration's warnings, if it was read from the disk.
-    pub(super) fn install(&mut self, Prepared { undo, plan, loaded }: Prepared) -> Vec<String> {
+    pub(super) fn install(&mut self, Prepared { undo, plan, loaded, deferred }: Prepared) -> Vec<String> {
         let (node, notices) = (&self.control.node, &self.control.changes.notices);
         let (retired, tenants) = (node.shared.plan.load_full(), node.tenants());
         let mut warnings = Vec::new();
         match loaded {
             Some(loaded) => {
                 notices.lock().shelf = loaded.shelf.clone();
+                notices.lock().behind = None;
                 warnings = reload::install(self.control, plan, loaded);
             }
             None => node.shared.publish(plan),
         }
         let (plan, mut notices) = (node.shared.plan.load(), notices.lock());
+        warnings.extend(deferred.map(|cause| notices.fall_behind(&cause)));
         for owner in tenants.all.iter().map(|tenant| Some(tenant.index)).chain([None]) {
             let is_replaced = |book: &&_| plan.added_rules(owner).is_none_or(|now| !Arc::ptr_eq(book, now));
             for (line, packets) in

@@ -10,7 +10,7 @@ use weir_policy::{Library, Spec};
 use weir_text::{Diagnostic, quote};
 
 use super::entries::{Entries, Key, Kind};
-use crate::config::{self, Shelf, Uploads};
+use crate::config::{Shelf, Uploads};
 use crate::control::Tenants;
 use crate::{keys, scripts};
 
@@ -78,7 +78,7 @@ impl Entries {
     /// Whether a change of this key needs the configuration to be loaded again.
     pub(super) fn is_loaded_with_configuration(&self, key: &Key) -> bool {
         match key.kind {
-            Kind::Policy | Kind::Program => true,
+            Kind::Policy | Kind::Program | Kind::File => true,
             Kind::List => self.get(&Kind::Policy.key(&key.owner, "")).is_some(),
             Kind::Rule | Kind::Exemption | Kind::Monitor => false,
         }
@@ -91,17 +91,14 @@ impl Entries {
         let programs = programs.map(|(key, entry)| {
             (key.name.clone(), BASE64_STANDARD.decode(&*entry.value).unwrap_or_default())
         });
-        Uploads { policies: policies.collect(), programs: programs.collect() }
+        let files = self.of(Kind::File, None).map(|(key, entry)| (key.name.clone(), entry.file()));
+        Uploads { policies: policies.collect(), programs: programs.collect(), files: files.collect() }
     }
 
     /// An uploaded policy reads its tenant's stored lists, and any other the files in its folder.
     pub(crate) fn library(&self, shelf: &Arc<Shelf>, spec: &Spec) -> Library {
         let Some(owner) = scripts::uploader(&spec.file).map(String::from) else {
-            let (shelf, folder) = (shelf.clone(), spec.folder().to_owned());
-            return Arc::new(move |name, room| {
-                let path = folder.join(name);
-                shelf.get(&path, config::Kind::List, || weir_policy::read_file(&path, room))
-            });
+            return shelf.library(spec.folder());
         };
         let lists =
             self.of(Kind::List, Some(&owner)).map(|(key, entry)| (key.name.clone(), entry.value.clone()));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use weir_control::Refusal;
 
@@ -13,6 +14,10 @@ const MAX_BYTES_FOR_TOKENS: usize = 128 << 20;
 const MAX_BYTES: usize = 192 << 20;
 /// What an entry takes beside its value.
 const ENTRY_BYTES: usize = 256;
+/// No tenant can have this name.
+const OWNER_OF_FILES: &str = "(cluster)";
+const TEXT: char = ':';
+const BASE64: char = '=';
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
@@ -27,6 +32,8 @@ pub(crate) enum Kind {
     Policy,
     /// The object in base64.
     Program,
+    /// One of the files that a cluster's tenants are read from. The value is a mark, and the text or its base64.
+    File,
 }
 
 /// Stored as `KIND/OWNER/NAME`.
@@ -60,13 +67,14 @@ pub(crate) struct Entries {
 
 impl Kind {
     /// With the word for it, and how many one owner can have.
-    const ALL: [(Self, &str, usize); 6] = [
+    const ALL: [(Self, &str, usize); 7] = [
         (Self::Rule, "rule", 10_000),
         (Self::List, "list", 64),
         (Self::Exemption, "exemption", 10_000),
         (Self::Monitor, "monitor", 1),
         (Self::Policy, "policy", 1),
         (Self::Program, "program", 128),
+        (Self::File, "file", usize::MAX),
     ];
 
     /// Under a contract.
@@ -83,9 +91,26 @@ impl Kind {
     }
 }
 
+impl Key {
+    pub(crate) fn of_file(name: &str) -> Self {
+        Kind::File.key(OWNER_OF_FILES, name)
+    }
+}
+
 impl Entry {
     pub(crate) fn new(value: impl Into<Arc<str>>, expires_ms: Option<u64>) -> Self {
         Self { value: value.into(), expires_ms }
+    }
+
+    pub(crate) fn of_file(content: &str, is_base64: bool) -> Self {
+        Self::new(format!("{}{content}", if is_base64 { BASE64 } else { TEXT }), None)
+    }
+
+    pub(super) fn file(&self) -> Vec<u8> {
+        match self.value.strip_prefix(BASE64) {
+            Some(encoded) => BASE64_STANDARD.decode(encoded).unwrap_or_default(),
+            None => self.value.strip_prefix(TEXT).unwrap_or_default().into(),
+        }
     }
 
     pub(crate) fn left_ms(&self, now_ms: u64) -> Option<u64> {

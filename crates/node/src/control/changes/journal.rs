@@ -30,6 +30,9 @@ pub(super) struct Step {
     /// What a reload replaced.
     #[serde(skip)]
     pub files: Option<Arc<Shelf>>,
+    /// For a member's reload, the last shared change before it.
+    #[serde(skip)]
+    pub after: Option<u64>,
 }
 
 #[derive(Default)]
@@ -148,6 +151,7 @@ mod tests {
             undo,
             deadline_ms: None,
             files: None,
+            after: None,
         }
     }
 

@@ -4,6 +4,7 @@
 mod apply;
 mod compile;
 mod entries;
+mod follow;
 mod journal;
 mod start;
 mod undo;
@@ -18,6 +19,7 @@ pub(crate) use compile::origin;
 pub(super) use entries::{Edits, Entries, Entry, Key, Kind};
 use journal::{Journal, Step};
 use parking_lot::{Mutex, MutexGuard};
+use weir_control::cluster::Hold;
 use weir_control::store::{Edit, Note, now_ms};
 use weir_control::{Caller, Refusal, api};
 use weir_policy::Spec;
@@ -48,6 +50,8 @@ pub(super) struct Changes {
 pub(super) struct Notices {
     /// Stored entries that are not in force, with the cause.
     pub left_out: Vec<(Key, String)>,
+    /// Why this member runs other tenants or policies than its cluster has.
+    pub behind: Option<String>,
     /// Changes that did not undo themselves.
     pub stuck: BTreeMap<u64, String>,
     pub pending: usize,
@@ -66,6 +70,8 @@ struct State {
     lists_read: Option<(u64, String)>,
     /// What has taken effect though the disk refused it. It goes with the next change that is stored.
     unstored: Vec<Edit>,
+    /// Shared changes that this member has undone without etcd, each with the edits that would make it again.
+    undone_alone: BTreeMap<u64, Edits>,
     /// By tenant, until when its tokens have used their share of the time.
     spent: HashMap<String, Instant>,
 }
@@ -77,6 +83,8 @@ pub(super) struct Turn<'a> {
     state: MutexGuard<'a, State>,
     began: Instant,
     rules_added: u32,
+    /// After the state, which is thus free while etcd is told.
+    _hold: Option<Hold<'a>>,
 }
 
 pub(super) struct Proposal<'a> {
@@ -88,16 +96,32 @@ pub(super) struct Proposal<'a> {
 }
 
 impl Changes {
+    /// In a cluster, this waits for other members' changes, and then has them all.
     pub(super) fn turn<'a>(&'a self, control: &'a Control, by: &'a Caller) -> Result<Turn<'a>, Refusal> {
-        let (state, began) = (self.state.lock(), Instant::now());
-        let spent = by.own_tenant().and_then(|tenant| state.spent.get(tenant));
-        match spent.and_then(|spent| spent.checked_duration_since(began + CREDIT)) {
-            Some(wait) => Err(Refusal::too_many(format!(
-                "this tenant's changes have taken their share of the daemon's time: try again in {} s",
-                wait.as_secs() + 1
-            ))),
-            None => Ok(Turn { control, by, state, began, rules_added: 0 }),
-        }
+        self.begin(control, by, control.store.cluster().map(|cluster| cluster.hold()))
+    }
+
+    /// For what concerns this node alone. It never waits for etcd.
+    pub(super) fn local_turn<'a>(
+        &'a self,
+        control: &'a Control,
+        by: &'a Caller,
+    ) -> Result<Turn<'a>, Refusal> {
+        self.begin(control, by, None)
+    }
+
+    /// For feeds and tokens, which take turns with the other changes only in a cluster.
+    pub(super) fn cluster_turn<'a>(
+        &'a self,
+        control: &'a Control,
+        by: &'a Caller,
+    ) -> Result<Option<Turn<'a>>, Refusal> {
+        control.store.cluster().map(|_| self.turn(control, by)).transpose()
+    }
+
+    /// Keeps out all other changes of the plan.
+    pub(super) fn hold(&self) -> impl Sized + '_ {
+        self.state.lock()
     }
 
     pub(super) fn read<T>(&self, look: impl FnOnce(&Entries) -> T) -> T {
@@ -112,7 +136,27 @@ impl Changes {
             .stuck
             .iter()
             .map(|(number, cause)| format!("change {number} cannot undo itself: {cause}"));
-        left_out.chain(stuck).collect()
+        left_out.chain(stuck).chain(notices.behind.clone()).collect()
+    }
+
+    fn begin<'a>(
+        &'a self,
+        control: &'a Control,
+        by: &'a Caller,
+        hold: Option<Hold<'a>>,
+    ) -> Result<Turn<'a>, Refusal> {
+        let (state, began) = (self.state.lock(), Instant::now());
+        let spent = by.own_tenant().and_then(|tenant| state.spent.get(tenant));
+        if let Some(wait) = spent.and_then(|spent| spent.checked_duration_since(began + CREDIT)) {
+            return Err(Refusal::too_many(format!(
+                "this tenant's changes have taken their share of the daemon's time: try again in {} s",
+                wait.as_secs() + 1
+            )));
+        }
+        let mut turn = Turn { control, by, state, began, rules_added: 0, _hold: hold };
+        turn.catch_up();
+        turn.began = Instant::now();
+        Ok(turn)
     }
 }
 
@@ -152,7 +196,8 @@ impl Turn<'_> {
         let detail = input::summary(lists.iter().map(|list| list.display()));
         tracing::info!("read again: {detail}");
         let note = Note { by: self.by, tenant: None, action: "list reload", detail: detail.clone() };
-        self.state.lists_read = Some((self.store_anyway(note, Vec::new()), detail));
+        let number = self.store_anyway(note, Vec::new());
+        self.state.lists_read = self.control.store.cluster().is_none().then_some((number, detail));
         Ok(())
     }
 
@@ -177,11 +222,14 @@ impl Turn<'_> {
             undo: prepared.undo.clone(),
             deadline_ms: within.map(|within| now_ms() + within.as_millis() as u64),
             files: is_reload.then(|| self.shelf()),
+            after: self.control.store.cluster().filter(|_| is_reload).map(|cluster| cluster.applied()),
         };
-        let Some(forgotten) = self.state.journal.to_forget(&step) else {
+        let Some(mut forgotten) = self.state.journal.to_forget(&step) else {
             self.state.entries.swap(prepared.undo);
             return Err(Refusal::conflict("too much waits for confirmation already"));
         };
+        // A member's reload leaves the shared journal alone.
+        forgotten.retain(|number| step.after.is_none() || self.state.journal.steps[number].after.is_some());
         detail
             .extend(confirm_within.map(|text| format!(", to be confirmed within {}", input::compact(text))));
         let (note, mut records) =
@@ -226,8 +274,11 @@ impl Turn<'_> {
         self.control.store.commit_numbered(note, KIND, all).inspect(|_| self.state.unstored.clear())
     }
 
-    /// For what must take effect whatever the disk says.
+    /// For what must take effect whatever the disk says. In a cluster, that concerns this member alone.
     fn store_anyway(&mut self, note: Note, records: Vec<Edit>) -> u64 {
+        if self.control.store.cluster().is_some() {
+            return self.control.store.note(note);
+        }
         self.store(&note, records.clone(), None).unwrap_or_else(|_| {
             self.state.unstored.retain(|earlier| records.iter().all(|record| record.key() != earlier.key()));
             self.state.unstored.extend(records);

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use weir_control::Caller;
-use weir_control::store::Record;
+use weir_control::store::{Record, now_ms};
 use weir_engine::Plan;
 use weir_policy::Spec;
 
 use super::apply::{Files, Room};
-use super::entries::{Edits, Entry, Key, Kind};
+use super::entries::{Edits, Entries, Entry, Key, Kind};
 use super::{Changes, KIND, NEXT_RULE, Notices, State};
 use crate::config::{Config, Purpose, Uploads};
 use crate::control::{Control, Tenants};
@@ -20,24 +20,22 @@ impl Changes {
     pub(in crate::control) fn restore(records: &[Record]) -> Self {
         let (mut state, mut edits) = (State { next_rule: 1, ..State::default() }, Edits::new());
         for Record { key, value, expires_ms, .. } in records.iter().filter(|record| record.kind == KIND) {
-            let taken = if key == NEXT_RULE {
-                value.parse().map(|next| state.next_rule = next).is_ok()
-            } else if let Some(number) = key.strip_prefix("undo/") {
-                let step = number.parse().ok().zip(serde_json::from_str(value).ok());
-                step.map(|(number, step)| state.journal.steps.insert(number, step)).is_some()
-            } else {
-                let entry = Some(Entry::new(value.as_str(), *expires_ms));
-                Key::try_from(key.clone()).map(|key| edits.insert(key, entry)).is_ok()
-            };
-            if !taken {
-                tracing::warn!(
-                    "the stored record {} is not understood, and is left alone",
-                    weir_text::quote(key)
-                );
-            }
+            state.take(key, Some((value, *expires_ms)), &mut edits);
         }
         state.entries.swap(edits);
         Self { state: state.into(), notices: Notices::default().into(), later: Vec::new().into() }
+    }
+
+    /// What these entries are stored as. Refuses more than one owner has room for.
+    pub(in crate::control) fn records_of(edits: Edits) -> Result<Vec<Record>> {
+        let mut entries = Entries::default();
+        let undo = entries.swap(edits.clone());
+        entries.check_room(&undo, false)?;
+        let record = |(key, entry): (Key, Option<Entry>)| {
+            let (value, expires_ms) = entry?.into();
+            Some(Record { kind: KIND.into(), key: key.into(), value, expires_ms })
+        };
+        Ok(edits.into_iter().filter_map(record).collect())
     }
 
     /// Returns the configuration with the uploaded policies and programs, and its running policies.
@@ -78,7 +76,7 @@ impl Changes {
     /// Loads the uploaded policies one by one. A tenant whose policy fails gets its configured one.
     pub(in crate::control) fn take_up_policies(&self, control: &Control) {
         let by = Caller::operator("start");
-        let Ok(mut turn) = self.turn(control, &by) else { return };
+        let Ok(mut turn) = self.local_turn(control, &by) else { return };
         let (policies, shelf) = (&control.node.policies, turn.shelf());
         let mut has_failed = false;
         for (seat, spec) in self.later.lock().drain(..).take_while(|_| !control.node.shared.stopping()) {
@@ -117,8 +115,40 @@ impl Changes {
     }
 }
 
+impl State {
+    /// Takes up a record with its expiry, or its removal. An entry's goes to the edits.
+    pub(super) fn take(&mut self, key: &str, record: Option<(&str, Option<u64>)>, edits: &mut Edits) {
+        let value = record.map(|(value, _)| value);
+        let taken = if key == NEXT_RULE {
+            value.and_then(|value| value.parse().ok()).map(|next| self.next_rule = next).is_some()
+        } else if let Some(Ok(number)) = key.strip_prefix("undo/").map(str::parse) {
+            self.journal.steps.remove(&number);
+            let step = value.map(serde_json::from_str).transpose();
+            step.map(|step| self.journal.steps.extend(step.map(|step| (number, step)))).is_ok()
+        } else {
+            let entry = record.map(|(value, expires_ms)| Entry::new(value, expires_ms));
+            let entry = entry.filter(|entry| entry.left_ms(now_ms()) != Some(0));
+            Key::try_from(key.to_owned()).map(|key| edits.insert(key, entry)).is_ok()
+        };
+        if !taken {
+            tracing::warn!(
+                "the stored record {} is not understood, and is left alone",
+                weir_text::quote(key)
+            );
+        }
+    }
+}
+
 impl Notices {
-    fn leave_out(&mut self, key: Key, cause: String) {
+    /// Returns the problem.
+    pub(super) fn fall_behind(&mut self, cause: &str) -> String {
+        let problem =
+            format!("the cluster's latest tenants and policies are not in force on this member: {cause}");
+        tracing::error!("{problem}");
+        self.behind.insert(problem).clone()
+    }
+
+    pub(super) fn leave_out(&mut self, key: Key, cause: String) {
         tracing::error!("the stored {key} is not in force: {cause}");
         self.left_out.push((key, cause));
     }

@@ -3,7 +3,7 @@
 use weir_control::store::{Note, now_ms};
 use weir_control::{Caller, Refusal, api};
 
-use super::apply::{Files, Prepared, Room};
+use super::apply::{Files, Room};
 use super::entries::{Edits, Key, Kind};
 use super::journal::Step;
 use super::{Changes, KIND, Turn, forget, remember};
@@ -27,13 +27,19 @@ impl Changes {
     /// Ends what has expired, and undoes what was not confirmed in time.
     pub(in crate::control) fn tend(&self, control: &Control) {
         let timer = Caller::operator("timeout");
-        let Ok(mut turn) = self.turn(control, &timer) else { return };
+        let Ok(mut turn) = self.local_turn(control, &timer) else { return };
         let expired = turn.state.entries.expired(now_ms());
         if !expired.is_empty() {
-            turn.expire(expired);
+            control.store.forget_expired(KIND, expired.keys().map(Key::to_string));
+            turn.force(expired);
         }
-        let due = turn.state.journal.pending().rev().filter(|(_, step)| step.deadline_ms <= Some(now_ms()));
-        for number in due.map(|(number, _)| number).collect::<Vec<_>>() {
+        if turn.due().is_empty() {
+            return;
+        }
+        // Another member may have undone or confirmed it by now.
+        drop(turn);
+        let Ok(mut turn) = self.turn(control, &timer) else { return };
+        for number in turn.due() {
             match turn.undo(number, true) {
                 Ok(undone) => {
                     tracing::warn!("change {number} was not confirmed, and is undone: {}", undone.what)
@@ -58,13 +64,14 @@ impl Turn<'_> {
         tenant: Option<&str>,
         change: Option<u64>,
     ) -> Result<api::Undoable, Refusal> {
-        let number =
-            self.choose(tenant, change).last().map(|(number, _)| number).ok_or_else(|| match change {
-                Some(number) => {
-                    Refusal::not_found(format!("change {number} is not among those that can be rolled back"))
-                }
-                None => Refusal::not_found("there is no change to roll back"),
-            })?;
+        let latest =
+            self.choose(tenant, change).max_by_key(|&(number, step)| (step.after.unwrap_or(number), number));
+        let number = latest.map(|(number, _)| number).ok_or_else(|| match change {
+            Some(number) => {
+                Refusal::not_found(format!("change {number} is not among those that can be rolled back"))
+            }
+            None => Refusal::not_found("there is no change to roll back"),
+        })?;
         if let Some((_, lists)) = self
             .state
             .lists_read
@@ -91,7 +98,9 @@ impl Turn<'_> {
         tenant: Option<&str>,
         change: Option<u64>,
     ) -> Result<Vec<api::Undoable>, Refusal> {
-        let waiting = self.choose(tenant, change).filter(|(_, step)| step.deadline_ms.is_some());
+        let waiting = self.choose(tenant, change).filter(|(number, step)| {
+            step.deadline_ms.is_some() && !self.state.undone_alone.contains_key(number)
+        });
         let kept: Vec<_> =
             waiting.map(|(number, step)| (number, Step { deadline_ms: None, ..step.clone() })).collect();
         let Some((_, first)) = kept.first() else {
@@ -131,7 +140,7 @@ impl Turn<'_> {
     }
 
     fn check_others_can_undo(&self, edits: &Edits, is_reload: bool, own: Option<u64>) -> Result<(), Refusal> {
-        let is_code = |key: &Key| matches!(key.kind, Kind::Policy | Kind::Program);
+        let is_code = |key: &Key| matches!(key.kind, Kind::Policy | Kind::Program | Kind::File);
         let removed: Vec<_> = edits
             .iter()
             .filter(|(key, entry)| can_be_named(key) && entry.is_none())
@@ -144,6 +153,7 @@ impl Turn<'_> {
             Some(number) != own
                 && (edits.keys().any(|key| step.undo.contains_key(key))
                     || (step.files.is_some() && (is_reload || edits.keys().any(is_code)))
+                    || (edits.keys().any(is_code) && step.undo.keys().any(|key| key.kind == Kind::File))
                     || removed.iter().any(|gone| needs(step, gone)))
         };
         match self.state.journal.pending().find(is_in_the_way) {
@@ -176,29 +186,32 @@ impl Turn<'_> {
         records.push(forget(number));
         let detail = format!("{number}: {}", step.what);
         let note = Note { by: self.by, tenant: step.tenant.as_deref(), action: "rollback", detail };
-        if even_unstored {
+        let is_shared = step.files.is_none() && self.control.store.cluster().is_some();
+        if even_unstored && is_shared {
+            // The change may be what has cut etcd off, so it ends here in any case.
+            if self.store(&note, records, None).is_err() {
+                self.state.undone_alone.entry(number).or_insert_with(|| prepared.undo.clone());
+                self.install(prepared);
+                return Ok(step.describe(number, now));
+            }
+        } else if even_unstored {
             self.store_anyway(note, records);
         } else if let Err(refusal) = self.store(&note, records, None) {
             self.state.entries.swap(prepared.undo);
             return Err(refusal);
         }
         self.state.journal.steps.remove(&number);
+        self.state.undone_alone.remove(&number);
         self.install(prepared);
         Ok(Step { deadline_ms: None, ..step }.describe(number, now))
     }
 
-    /// An owner whose rules do not compile keeps no other's from expiring.
-    fn expire(&mut self, expired: Edits) {
-        let keys: Vec<_> = expired.keys().cloned().collect();
-        self.control.store.forget_expired(KIND, keys.iter().map(Key::to_string));
-        let (node, undo) = (&self.control.node, self.state.entries.swap(expired));
-        let mut plan = weir_engine::Plan::clone(&node.shared.plan.load());
-        for same in keys.chunk_by(|a, b| (a.kind, &a.owner) == (b.kind, &b.owner)) {
-            if let Err(cause) = self.state.entries.amend(&mut plan, &node.tenants(), same.iter()) {
-                tracing::error!("cannot end what has expired: {cause}");
-            }
-        }
-        self.install(Prepared { undo, plan, loaded: None });
+    /// The latest first. One that this member has undone alone is due again when etcd is back.
+    fn due(&self) -> Vec<u64> {
+        let is_cut_off = self.control.store.cluster().is_some_and(|cluster| !cluster.is_reachable());
+        let due = self.state.journal.pending().rev().filter(|(_, step)| step.deadline_ms <= Some(now_ms()));
+        let due = due.map(|(number, _)| number);
+        due.filter(|number| !is_cut_off || !self.state.undone_alone.contains_key(number)).collect()
     }
 }
 

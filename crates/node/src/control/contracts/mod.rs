@@ -148,6 +148,14 @@ impl Contracts {
     }
 }
 
+impl Control {
+    /// Takes up the records of contracts that other members have stored. The caller has the turn to make changes.
+    pub(super) fn follow_contracts(&self, records: &[Record]) {
+        let read = |record: &Record| Some((record.key.clone(), serde_json::from_str(&record.value).ok()?));
+        self.contracts.state.lock().stored.extend(records.iter().filter_map(read));
+    }
+}
+
 impl State {
     fn logs(&self) -> usize {
         self.books.values().map(Book::logs).sum()

@@ -35,6 +35,7 @@ fn request(rig: &Rig, operation: &str) -> (&'static str, Value) {
         "setList" | "addToList" | "removeFromList" | "exempt" | "endExemptions" => {
             json!({ "prefixes": ["198.18.9.1"] })
         }
+        "setTenants" => json!({ "files": [{ "name": "tenants.toml", "content": "" }] }),
         "setMonitor" => json!({ "on": true, "for": "1m" }),
         "setPolicy" => json!({ "lua": super::rig::POLICY }),
         "loadProgram" => json!({ "object": rig.gate().run("base64 /run/game.o").unwrap() }),
@@ -110,9 +111,12 @@ fn the_description_has_each_operation_that_is_served_and_no_other() {
                 "{path}"
             );
             let (status, answer) = curl(&rig, method, &format!("{target}?{query}"), &body.to_string());
-            // No tenant has a contract here.
-            let (due, kind) =
-                if operation["operationId"] == "endContract" { (404, "default") } else { (200, "200") };
+            // No tenant has a contract here, and there is no cluster.
+            let (due, kind) = match operation["operationId"].as_str().unwrap() {
+                "endContract" => (404, "default"),
+                "cluster" | "setTenants" => (409, "default"),
+                _ => (200, "200"),
+            };
             assert!(
                 status == due && fits(&answer, &operation["responses"][kind]),
                 "{method} {path}: {answer}"
