@@ -32,7 +32,7 @@ pub use outbound::{Invitation, Outbound};
 pub use outcome::{Counters, DecisionCounts, Reason};
 pub use outside::{Event, Handoff, Outside};
 pub use packet::{Note, Packet};
-pub use plan::{Agreed, Amendment, Destination, NeedsRestart, Plan, Rulebook, Target, TenantStatus};
+pub use plan::{Agreed, Amendment, Cells, Destination, NeedsRestart, Plan, Rulebook, Target, TenantStatus};
 pub use policy::{Answer, Policy, Question};
 pub use programs::Programs;
 pub use reassembly::{Case, Reassembly};

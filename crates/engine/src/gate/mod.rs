@@ -27,7 +27,7 @@ use crate::batch::{Runs, Slots};
 use crate::plan::Tenant;
 use crate::{
     Answer, Batch, DecisionCounts, Destination, Enforcement, Note, Packet, Plan, Programs, Question, Reason,
-    Vouched,
+    Rulebook, Vouched,
 };
 
 /// One worker's gate. Each call leaves in the batch the packets that are to be delivered now.
@@ -147,22 +147,21 @@ impl Gate {
 
     #[inline(never)]
     fn filter(&mut self, now: Time, batch: &mut Batch, runs: Runs, exit: &mut impl Exit) {
+        let Self { plan, worker, verdicts, .. } = self;
         for (first, mut open) in runs {
-            let tenant = self.plan.tenant(batch.notes[first].target);
-            for layer in self.plan.layers(tenant) {
-                if let Some(exempt) = &layer.exempt {
-                    for index in open.filter(|&index| exempt.hold(&batch.headers[index])) {
-                        batch.notes[index].exempt = true;
-                        open.remove(index);
-                    }
-                }
-                let Some(book) = &layer.rules else { continue };
+            let (tenant, mut placed) = (plan.tenant(batch.notes[first].target), Slots::default());
+            if let Some(cells) = &tenant.cells {
+                open.filter(|&index| cells.count(*worker, &batch.headers[index]))
+                    .for_each(|index| placed.insert(index));
+            }
+            // Returns the packets that no rule matches.
+            let mut judge = |book: &Rulebook, mut open: Slots, batch: &mut Batch| {
                 // Empty places within the range get verdicts that nobody reads.
-                book.filter.judge(&batch.headers[open.range()], &mut self.verdicts[open.range()]);
+                book.filter.judge(&batch.headers[open.range()], &mut verdicts[open.range()]);
                 for index in open {
-                    let Verdict { rule: Some(rule), outcome } = self.verdicts[index] else { continue };
+                    let Verdict { rule: Some(rule), outcome } = verdicts[index] else { continue };
                     open.remove(index);
-                    book.count_hit(self.worker, rule);
+                    book.count_hit(*worker, rule);
                     batch.notes[index].rule = Some(book.filter.line(rule));
                     match outcome {
                         Outcome::Allow => {}
@@ -170,6 +169,22 @@ impl Gate {
                         Outcome::Limit(limit) if book.limits.take(limit, now, &batch.headers[index]) => {}
                         Outcome::Limit(_) => refuse(tenant, batch, index, Reason::Limit, exit),
                     }
+                }
+                open
+            };
+            for (layer, cells) in plan.layers(tenant).into_iter().zip([&None, &None, &tenant.cells]) {
+                if let Some(exempt) = &layer.exempt {
+                    for index in open.filter(|&index| exempt.hold(&batch.headers[index])) {
+                        batch.notes[index].exempt = true;
+                        open.remove(index);
+                    }
+                }
+                if let Some(cells) = cells {
+                    cells.rules.iter().for_each(|book| _ = judge(book, open.within(placed), batch));
+                    open = open.without(placed);
+                }
+                if let Some(book) = &layer.rules {
+                    open = judge(book, open, batch);
                 }
             }
         }

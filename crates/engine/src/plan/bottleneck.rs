@@ -7,6 +7,8 @@ use weir_wire::Prefix;
 
 use crate::{Enforcement, Target, TenantSettings};
 
+/// The lowest that a configuration can have.
+const LEAST_RATE_BPS: u64 = 1000;
 const REPLY_BURST: Duration = Duration::from_millis(100);
 const LEAST_REPLY_BURST_BYTES: u32 = 16_000;
 
@@ -17,7 +19,9 @@ pub(crate) struct Bottleneck {
     pub(crate) target: Target,
     /// `None` for the tenant's link.
     pub(crate) prefix: Option<Prefix>,
+    /// This gate's share of `whole_bps`.
     pub(crate) rate_bps: u64,
+    whole_bps: u64,
     pub(crate) channels: Arc<Channels>,
     pub(crate) quotas: Arc<Quotas>,
     /// The budget of each destination behind it for what may be replies.
@@ -32,11 +36,12 @@ impl Bottleneck {
     /// Takes over what an earlier plan has measured and spent.
     pub(super) fn new(
         tenant: &TenantSettings,
-        (target, prefix, rate_bps): (Target, Option<Prefix>, u64),
+        (target, prefix): (Target, Option<Prefix>),
+        (whole_bps, share): (u64, f64),
         earlier: Option<&Self>,
         random: &mut impl FnMut() -> u64,
     ) -> Self {
-        let shares = tenant.shares;
+        let (shares, rate_bps) = (tenant.shares, scaled(whole_bps, share));
         let same = earlier.filter(|earlier| (earlier.rate_bps, earlier.shares) == (rate_bps, shares));
         let addresses = count_addresses(if prefix.is_some() { prefix.as_slice() } else { &tenant.prefixes });
         let unmeasured = || Arc::new(Pressure::new(addresses, KeyedHash::new(random)));
@@ -44,14 +49,22 @@ impl Bottleneck {
             target,
             prefix,
             rate_bps,
+            whole_bps,
             channels: same
                 .map_or_else(|| Arc::new(Channels::new(rate_bps, shares)), |same| same.channels.clone()),
             quotas: same.map_or_else(|| Arc::new(Quotas::new(rate_bps, shares)), |same| same.quotas.clone()),
-            replies: Pace::new(rate_bps as f64 / 8.0 * shares.replies, REPLY_BURST, LEAST_REPLY_BURST_BYTES),
+            replies: reply_pace(rate_bps, shares),
             pressure: earlier.map_or_else(unmeasured, |earlier| earlier.pressure.clone()),
             shares,
             contended: None,
         }
+    }
+
+    pub(super) fn scale(&mut self, share: f64) {
+        let (rate_bps, shares) = (scaled(self.whole_bps, share), self.shares);
+        (self.rate_bps, self.replies) = (rate_bps, reply_pace(rate_bps, shares));
+        (self.channels, self.quotas) =
+            (Channels::new(rate_bps, shares).into(), Quotas::new(rate_bps, shares).into());
     }
 
     pub(super) fn enforce(&mut self, enforcement: Enforcement) {
@@ -67,6 +80,14 @@ impl Bottleneck {
     pub(crate) fn contended(&self) -> bool {
         self.contended.unwrap_or_else(|| self.pressure.contended())
     }
+}
+
+fn scaled(whole_bps: u64, share: f64) -> u64 {
+    ((whole_bps as f64 * share) as u64).max(whole_bps.min(LEAST_RATE_BPS))
+}
+
+fn reply_pace(rate_bps: u64, shares: Shares) -> Pace {
+    Pace::new(rate_bps as f64 / 8.0 * shares.replies, REPLY_BURST, LEAST_REPLY_BURST_BYTES)
 }
 
 fn count_addresses(prefixes: &[Prefix]) -> u64 {

@@ -4,6 +4,7 @@
 //! tenant and bottleneck at its index, so that a packet's [`Target`] holds in every later plan.
 
 mod bottleneck;
+mod cells;
 mod grantors;
 mod rules;
 mod succession;
@@ -13,6 +14,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use bottleneck::Bottleneck;
+pub use cells::Cells;
 use rules::Layer;
 pub use rules::Rulebook;
 pub use succession::{Agreed, Amendment, NeedsRestart};
@@ -150,9 +152,17 @@ impl Plan {
         tenant.map_or(&self.added, |index| &self.tenants[index].layers[0]).rules.as_ref()
     }
 
-    /// A contract's, while there is one.
+    /// A contract's, while there is one. Of a tenant with cells, only those in them.
     pub fn configured_rules(&self, tenant: usize) -> Option<&Arc<Rulebook>> {
-        self.layers(&self.tenants[tenant])[2].rules.as_ref()
+        self.cells(tenant).map_or(&self.layers(&self.tenants[tenant])[2].rules, |cells| &cells.rules).as_ref()
+    }
+
+    pub fn cells(&self, tenant: usize) -> Option<&Arc<Cells>> {
+        self.tenants[tenant].cells.as_ref()
+    }
+
+    pub fn link_share(&self, tenant: usize) -> f64 {
+        self.tenants[tenant].link_share
     }
 
     /// A target of a later plan has no name here.

@@ -24,6 +24,7 @@ pub(crate) struct Exemptions(Arc<PrefixMap>);
 pub struct Rulebook {
     pub(crate) filter: Filter,
     pub(crate) limits: Limits,
+    pub(super) key: [u8; 16],
     /// By worker and rule. Each count has one writer.
     hits: Box<[Box<[AtomicU64]>]>,
 }
@@ -59,7 +60,7 @@ impl Rulebook {
         let filter = Filter::new(rules, key);
         let limits = Limits::new(filter.limits(), KeyedHash::new(random));
         let hits = (0..workers).map(|_| rules.rules().iter().map(|_| AtomicU64::new(0)).collect()).collect();
-        Some(Arc::new(Self { filter, limits, hits }))
+        Some(Arc::new(Self { filter, limits, key, hits }))
     }
 
     #[inline(always)]

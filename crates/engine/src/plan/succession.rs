@@ -4,12 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use weir_filter::Rules;
+use weir_place::Cell;
 use weir_table::PrefixMap;
 use weir_wire::Prefix;
 
 use super::rules::{Exemptions, Layer};
 use super::tenant::Contract;
-use super::{Bottleneck, ENDPOINT, Plan, Rulebook, Target, Tenant};
+use super::{Bottleneck, Cells, ENDPOINT, Plan, Rulebook, Target, Tenant};
 use crate::{Map, Settings, TenantSettings};
 
 /// Of the present and all earlier plans together.
@@ -25,6 +26,10 @@ pub enum Amendment<'a> {
     Monitor(usize, bool),
     /// While a tenant has one, no other rule, exemption or monitor mode applies to it.
     Contract(usize, Option<Agreed<'a>>),
+    /// The cells that are placed here, and the rules of the tenant's contract or file that overlap them.
+    Cells(usize, Option<(&'a [Cell], &'a Rules)>),
+    /// The part of the tenant's link that this gate may fill.
+    LinkShare(usize, f64),
 }
 
 pub struct Agreed<'a> {
@@ -86,7 +91,23 @@ impl Plan {
                     let layer = Layer { exempt: Exemptions::new(exempt), rules };
                     Contract { layer, monitors, is_stateless, takes_feeds }
                 });
+                self.tenants[tenant].cells = None;
                 self.follow_contracts();
+            }
+            Amendment::Cells(tenant, placed) => {
+                let all = self.layers(&self.tenants[tenant])[2].rules.as_ref();
+                self.tenants[tenant].cells = placed.map(|(cells, rules)| {
+                    let book = all.and_then(|all| Rulebook::new(rules, all.key, self.workers, random));
+                    Arc::new(Cells::new(cells, book, self.workers))
+                });
+            }
+            Amendment::LinkShare(tenant, share) => {
+                self.tenants[tenant].link_share = share;
+                let links = self
+                    .bottlenecks
+                    .iter_mut()
+                    .filter(|it| it.target.tenant() == tenant && it.prefix.is_none());
+                links.for_each(|link| link.scale(share));
             }
         }
     }
@@ -121,7 +142,13 @@ impl Plan {
                 let index = places.get(&(tenant, prefix)).copied().unwrap_or(self.bottlenecks.len() as u32);
                 let target = Target { tenant, link: *link.get_or_insert(index), bottleneck: index };
                 let earlier = self.bottlenecks.get(index as usize);
-                let bottleneck = Bottleneck::new(&settings, (target, prefix, rate_bps), earlier, random);
+                let share = self
+                    .tenants
+                    .get(tenant as usize)
+                    .filter(|_| prefix.is_none())
+                    .map_or(1.0, |it| it.link_share);
+                let bottleneck =
+                    Bottleneck::new(&settings, (target, prefix), (rate_bps, share), earlier, random);
                 put(&mut self.bottlenecks, index, bottleneck);
                 let prefixes = if prefix.is_some() { prefix.as_slice() } else { &settings.prefixes };
                 destinations.extend(prefixes.iter().map(|&prefix| (prefix, index)));

@@ -5,6 +5,7 @@ use weir_admit::{Bucket, Pace};
 use weir_filter::Match;
 use weir_wire::{Flow, Grant};
 
+use super::Cells;
 use super::grantors::Grantors;
 use super::rules::{Layer, Rulebook};
 use crate::{Delivery, Enforcement, Policy, TenantSettings, TunnelSettings};
@@ -20,6 +21,9 @@ pub(crate) struct Tenant {
     /// What was added at run time, and then its rules file.
     pub(crate) layers: [Layer; 2],
     pub(crate) contract: Option<Contract>,
+    /// They go when the contract's or the file's rules change.
+    pub(crate) cells: Option<Arc<Cells>>,
+    pub(super) link_share: f64,
     /// As the host has set them, unless a contract says otherwise.
     pub(crate) enforcement: Enforcement,
     pub(crate) monitors: bool,
@@ -58,9 +62,10 @@ impl Tenant {
         let rate = settings.proof.map(|proof| proof.challenges_per_second).filter(|&rate| rate > 0);
         let (digest, key) = (settings.rules.digest(), settings.filter_key);
         // Rules that are as they were keep their buckets and their counts.
-        let rules = match earlier
-            .filter(|earlier| digest.is_some() && (earlier.rules_digest, earlier.filter_key) == (digest, key))
-        {
+        let same = earlier.filter(|earlier| {
+            digest.is_some() && (earlier.rules_digest, earlier.filter_key) == (digest, key)
+        });
+        let rules = match same {
             Some(earlier) => earlier.layers[1].rules.clone(),
             None => Rulebook::new(&settings.rules, key, workers, random),
         };
@@ -71,6 +76,8 @@ impl Tenant {
             overhead_bytes: settings.overhead_bytes,
             layers: [added, Layer { exempt: None, rules }],
             contract: earlier.and_then(|earlier| earlier.contract.clone()),
+            cells: same.and_then(|same| same.cells.clone()),
+            link_share: earlier.map_or(1.0, |earlier| earlier.link_share),
             hosts: (settings.enforcement, settings.monitors),
             enforcement: settings.enforcement,
             monitors: settings.monitors,

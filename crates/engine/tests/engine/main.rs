@@ -10,6 +10,7 @@ mod harness;
 mod hostile;
 mod operation;
 mod packets;
+mod placement;
 mod pressure;
 mod programs;
 mod replies;
