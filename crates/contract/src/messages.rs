@@ -58,6 +58,15 @@ pub struct Answer {
     pub contract: Option<Offer>,
     /// Where the gates of this one's cluster take calls. It is the host's word.
     pub siblings: Vec<SocketAddr>,
+    /// In the answer to [`Ask::Status`], from a gate with a placement.
+    pub placed: Option<Placed>,
+}
+
+/// The gate holds each of the tenant's rules that overlaps one of its cells.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Placed {
+    pub site: String,
+    pub cells: Vec<weir_place::Cell>,
 }
 
 /// The tenant's latest contract.
@@ -77,6 +86,6 @@ pub struct Reported {
 
 impl From<Standing> for Answer {
     fn from(standing: Standing) -> Self {
-        Self { standing, reports: Vec::new(), contract: None, siblings: Vec::new() }
+        Self { standing, reports: Vec::new(), contract: None, siblings: Vec::new(), placed: None }
     }
 }

@@ -1,5 +1,6 @@
 //! `weir contract`: a tenant's dealings with gates that others run.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -23,7 +24,7 @@ pub(crate) enum Args {
     Keygen { file: PathBuf },
     /// Attest each gate, and give it the contract or its new version
     Submit(File),
-    /// Show the contract that each gate has
+    /// Show the contract that each gate has, and whether each site's placement holds all its rules
     Status(File),
     /// End the contract at each gate
     Abort(File),
@@ -40,6 +41,8 @@ pub(crate) struct File {
 #[derive(Serialize)]
 struct Gates {
     gates: Vec<Gate>,
+    /// For each site with a placement, whether its gates' cells cover the contract, and so hold all its rules.
+    sites: BTreeMap<String, bool>,
 }
 
 #[derive(Serialize)]
@@ -104,26 +107,45 @@ fn at_each_gate(
     json: bool,
     call: impl Fn(&mut Session) -> Result<Answer>,
 ) -> Result<ExitCode> {
-    let gate = |&address| {
+    let (mut addresses, mut gates, mut cells) =
+        (party.gates.clone(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    while let Some(&address) = addresses.get(gates.len()) {
         let mut session = Session::new(party.clone(), address);
         let (contract, (reason, detail)) = match call(&mut session) {
-            Ok(answer) => (Some(answer.standing), (None, None)),
+            Ok(Answer { standing, siblings, placed, .. }) => {
+                for sibling in siblings.into_iter().filter(|_| party.discovers) {
+                    addresses.extend(
+                        (!addresses.contains(&sibling) && addresses.len() < Party::MAX_GATES)
+                            .then_some(sibling),
+                    );
+                }
+                placed
+                    .into_iter()
+                    .for_each(|placed| cells.entry(placed.site).or_default().extend(placed.cells));
+                (Some(standing), (None, None))
+            }
             Err(error) => match error.downcast::<Refusal>() {
                 Ok(Refusal { reason, detail }) => (None, (Some(reason.name()), Some(detail))),
                 Err(error) => (None, (Some("failed"), Some(format!("{error:#}")))),
             },
         };
-        Gate {
+        gates.push(Gate {
             address: address.to_string(),
             level: session.attested().map(|it| it.0),
             contract,
             reason,
             detail,
-        }
-    };
-    let gates = Gates { gates: party.gates.iter().map(gate).collect() };
+        });
+    }
+    let prefixes = party.contract().map(|own| own.terms.scope.prefixes());
+    let covered =
+        |(site, cells): (_, Vec<_>)| Some((site, weir_place::covers(prefixes.as_ref()?.all(), &cells)));
+    let gates = Gates { gates, sites: cells.into_iter().filter_map(covered).collect() };
     output::print(&gates, &gates, json)?;
-    Ok(u8::from(gates.gates.iter().any(|gate| gate.reason.is_some())).into())
+    Ok(u8::from(
+        gates.gates.iter().any(|gate| gate.reason.is_some()) || gates.sites.values().any(|holds| !holds),
+    )
+    .into())
 }
 
 fn keep(party: Arc<Party>, json: bool) -> Result<ExitCode> {
@@ -160,6 +182,9 @@ impl Display for Gates {
                 }
             }
         }
-        Ok(())
+        self.sites.iter().try_for_each(|(site, &holds)| {
+            let verdict = if holds { "hold all the rules" } else { "leave a part of the traffic unplaced" };
+            writeln!(f, "site {}: these gates {verdict}", weir_text::quote(site))
+        })
     }
 }

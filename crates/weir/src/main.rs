@@ -93,6 +93,8 @@ enum Command {
     /// Set up a cluster on etcd
     #[command(subcommand)]
     Cluster(cluster::Args),
+    /// Print a site's placement for the router that steers packets to its gates
+    Steer(ctl::steer::Args),
     /// Watch the tenants and the top talkers of a running gate
     Top(ctl::top::Args),
     /// Write a running gate's sampled packets to pcapng, each with its verdict
@@ -148,6 +150,7 @@ fn main() -> ExitCode {
         Command::Enclave(args) => enclave::run(args, json),
         Command::Ctl(args) => ctl::run(args, json),
         Command::Cluster(args) => cluster::run(args, json),
+        Command::Steer(args) => ctl::steer::run(&args, json),
         Command::Top(args) => ctl::top::run(args, json),
         Command::Capture(args) => ctl::capture::run(args, json),
         Command::Replay(args) => replay::run(&args, json),

@@ -34,13 +34,13 @@ pub struct ContractList {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Contract {
     pub tenant: String,
-    /// `in_force`, `aborted_by_tenant`, `ended_by_host` or `proof_lapsed`.
+    /// `in_force`, `awaits_tenant` if this gate has yet to be given its secrets, `aborted_by_tenant`, `ended_by_host` or `proof_lapsed`.
     pub state: String,
     pub rules_version: u64,
     /// The SHA-256 of the signed terms.
     pub digest: String,
     /// Since 1970.
-    pub since_ms: u64,
+    pub since_ms: Option<u64>,
     pub stateless: bool,
     /// Those that audit their part of the tenant's traffic.
     pub neighbours: Vec<String>,

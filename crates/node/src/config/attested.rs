@@ -13,6 +13,8 @@ use super::source::{Checked, Source};
 
 pub(crate) struct Attested {
     listen: SocketAddr,
+    /// Where others reach it, if that is known.
+    pub advertised: Option<SocketAddr>,
     /// If there is none, whatever the machine has.
     source: Option<weir_attest::Source>,
     event_logs: Vec<PathBuf>,
@@ -24,6 +26,7 @@ pub(crate) struct Attested {
 #[serde(deny_unknown_fields)]
 pub(super) struct Written {
     listen: Text,
+    advertise: Option<Text>,
     tpm: Option<Text>,
     tsm: Option<Text>,
     gramine: Option<Text>,
@@ -70,8 +73,12 @@ pub(super) fn read(source: &Source, written: &Written) -> Checked<Attested> {
     };
     let collateral =
         |name| file(name, |bytes| Collateral::default().add(bytes).map(|()| Base64(bytes.into())));
+    let listen = super::control::address(source, &written.listen)?;
+    let advertised =
+        written.advertise.as_ref().map(|text| super::control::address(source, text)).transpose()?;
     Ok(Attested {
-        listen: super::control::address(source, &written.listen)?,
+        listen,
+        advertised: advertised.or(Some(listen).filter(|own| !own.ip().is_unspecified())),
         source: named.first().map(|(text, kind)| kind(&source.path(text))),
         event_logs: written.event_logs.iter().map(|name| source.path(name)).collect(),
         collateral: written.collateral.iter().map(collateral).collect::<Checked<_>>()?,

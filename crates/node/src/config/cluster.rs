@@ -17,7 +17,7 @@ use super::policy::Policies;
 use super::schema::{self, Text};
 use super::source::{Checked, Source, or};
 use super::tunnels::{self, Tunnels};
-use super::{Kind, MAX_BYTES, Purpose, Shelf, Uploads, tenant};
+use super::{Kind, MAX_BYTES, Placement, Purpose, Shelf, Uploads, placement, tenant};
 use crate::scripts;
 
 /// The cluster's file that has its tenants.
@@ -34,6 +34,9 @@ pub(crate) type SharedFiles = BTreeMap<String, Vec<u8>>;
 #[derive(Clone, PartialEq)]
 pub struct Cluster {
     pub member: Settings,
+    pub placement: Option<Placement>,
+    /// Whether this gate divides each tenant's link with the others.
+    pub shares_links: bool,
     /// Where this member's tunnels end.
     addresses: Vec<Address>,
 }
@@ -51,6 +54,8 @@ pub(super) struct Written {
     lease: Option<Text>,
     #[serde(default)]
     addresses: Vec<Text>,
+    share_links: Option<bool>,
+    placement: Option<placement::Written>,
 }
 
 pub(super) fn read(source: &Source, written: &Written, purpose: Purpose) -> Checked<Cluster> {
@@ -77,7 +82,12 @@ pub(super) fn read(source: &Source, written: &Written, purpose: Purpose) -> Chec
         let refuse = || source.error(text, format!("{} is not a host's address", quote(text.get_ref())));
         address.map(Address::from).ok_or_else(refuse)
     };
-    Ok(Cluster { member, addresses: written.addresses.iter().map(address).collect::<Checked<_>>()? })
+    Ok(Cluster {
+        member,
+        placement: written.placement.as_ref().map(|it| placement::read(source, it)).transpose()?,
+        shares_links: written.share_links.unwrap_or(true),
+        addresses: written.addresses.iter().map(address).collect::<Checked<_>>()?,
+    })
 }
 
 impl Cluster {

@@ -52,7 +52,15 @@ pub(super) fn problems(control: &Control) -> Vec<String> {
     let files = control.store.problem().into_iter().chain(etcd).chain(node.watch.drops.problem()).collect();
     let bgp = node.routing.announcements().map(|bgp| bgp.problems.clone()).unwrap_or_default();
     let changes = [control.changes.problems(), control.follower.problems()].concat();
-    [files, node.shared.health.problems(), bgp, changes, control.audits.problems()].concat()
+    [
+        files,
+        node.shared.health.problems(),
+        bgp,
+        changes,
+        control.audits.problems(),
+        control.placing.problems(),
+    ]
+    .concat()
 }
 
 pub(super) fn history(control: &Control, call: Call<Recent, Nothing>) -> Result<api::History, Refusal> {

@@ -52,6 +52,11 @@ fn node(control: &Control, page: &mut Page, workers_answer: bool) {
         .add(&[], admin::problems(control).len() as u64);
     let pending = control.changes.notices.lock().pending;
     page.of("weir_unconfirmed_changes", "Changes that will undo themselves").add(&[], pending as u64);
+    page.of(
+        "weir_missteered_packets_total",
+        "Packets outside this gate's cells, without those in a grace period",
+    )
+    .add(&[], control.placing.missteered_packets.load(std::sync::atomic::Ordering::Relaxed));
     page.of("weir_feed_items", "Items in all feeds").add(&[], control.feeds.ledger.read().items() as u64);
     page.of("weir_lost_samples_total", "Samples that found no room").add(&[], node.watch.lost());
     let Diverted { passed, dropped, bypassed } = node.shared.health.diverted();

@@ -21,6 +21,7 @@ mod keeper;
 mod lists;
 mod metrics;
 mod network;
+mod placement;
 mod reload;
 mod rules;
 mod tenants;
@@ -51,6 +52,7 @@ use contracts::Contracts;
 use follower::Follower;
 pub use items::{read_items, read_prefixes, read_rules};
 use keeper::Keeper;
+use placement::{Door, Placing};
 pub(crate) use reload::Start;
 pub(crate) use tenants::Tenants;
 
@@ -68,6 +70,7 @@ pub(crate) struct Claim {
     feeds: Keeper,
     changes: Changes,
     contracts: Contracts,
+    door: Option<Door>,
     server: Server,
 }
 
@@ -91,6 +94,8 @@ pub(crate) struct Control {
     changes: Changes,
     contracts: Contracts,
     audits: Audits,
+    door: Option<Door>,
+    placing: Placing,
     follower: Follower,
 }
 
@@ -123,7 +128,11 @@ impl Claim {
             Role::Gate => weir_attest::Role::Gate,
             Role::Grantor => weir_attest::Role::Grantor,
         };
+        let advertised = config.attested.as_ref().and_then(|attested| attested.advertised);
         let attested = config.attested.take().map(|attested| attested.open(role)).transpose()?;
+        let door = advertised
+            .zip(attested.as_ref())
+            .map(|(address, (_, shown))| Door { address, key: shown.key.public() });
         let contracts = Contracts::restore(&records, attested.as_ref().map(|(_, shown)| shown.key.clone()));
         let (server, changes) =
             (Server { socket, tcp: tcp.transpose()?, attested }, Changes::restore(&records));
@@ -131,7 +140,7 @@ impl Claim {
         let (tokens, feeds) =
             (Tokens::restore(&records).into(), Keeper::restore(&Tenants::new(&whole), &records));
         let drained = drain::restore(&records);
-        Ok((Self { drained, store, tokens, feeds, changes, contracts, server }, whole, hosts))
+        Ok((Self { drained, store, tokens, feeds, changes, contracts, door, server }, whole, hosts))
     }
 
     /// The plan with the stored rules, exemptions and monitor modes.
@@ -149,9 +158,13 @@ impl Claim {
     }
 
     pub(crate) fn attach(self, node: Node) -> (Arc<Control>, Server) {
-        let Self { store, tokens, feeds, changes, contracts, server, .. } = self;
-        let (audits, follower) = Default::default();
-        (Control { node, store, tokens, feeds, changes, contracts, audits, follower }.into(), server)
+        let Self { store, tokens, feeds, changes, contracts, door, server, .. } = self;
+        let (audits, placing, follower) = Default::default();
+        (
+            Control { node, store, tokens, feeds, changes, contracts, audits, door, placing, follower }
+                .into(),
+            server,
+        )
     }
 }
 
@@ -219,6 +232,7 @@ impl Control {
             .with(&api::LIST_CONTRACTS, contracts::list)
             .with(&api::END_CONTRACT, contracts::end)
             .with(&api::LIST_FINDINGS, audits::list)
+            .with(&api::PLACEMENT, placement::show)
             .with_parties(contracts::serve)
             .with(&api::LIST_ROUTES, network::routes)
             .with(&api::LIST_NEIGHBOURS, network::neighbours);
@@ -245,6 +259,15 @@ impl Control {
         Ok(())
     }
 
+    /// A thread that ends would stop the daemon, so these run even if they have no work.
+    pub(crate) fn hold_placement(&self) -> Result<()> {
+        self.repeat_any(placement::hold(self))
+    }
+
+    pub(crate) fn place(&self) -> Result<()> {
+        self.repeat_any(placement::place(self))
+    }
+
     pub(crate) fn watch_proofs(&self) -> Result<()> {
         self.repeat(self.contracts.watch_proofs(self))
     }
@@ -260,6 +283,10 @@ impl Control {
                 reload::reload(self, &Caller::operator("SIGHUP"), None).ok();
             }
         })
+    }
+
+    fn repeat_any(&self, mut work: Option<impl FnMut()>) -> Result<()> {
+        self.repeat(|| work.iter_mut().for_each(|work| work()))
     }
 
     fn repeat(&self, mut work: impl FnMut()) -> Result<()> {

@@ -1,10 +1,12 @@
 //! What the API knows of the tenants, as the configuration in use has them.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use weir_control::api::{self, Nothing};
 use weir_control::{Call, Caller, Refusal};
 use weir_engine::{Enforcement, Plan, Role, TenantStatus};
+use weir_filter::Rules;
 use weir_text::quote;
 use weir_wire::{Address, Prefix, Time};
 
@@ -34,11 +36,14 @@ pub(super) struct Tenant {
     pub prefixes: Vec<Prefix>,
     pub link_bps: u64,
     pub monitors: bool,
+    /// Those of its file. Only a gate with a placement keeps them.
+    pub rules: Arc<Rules>,
 }
 
 impl Tenants {
     /// For the first plan.
-    pub(crate) fn new(Config { settings, program_names, contracts, .. }: &Config) -> Self {
+    pub(crate) fn new(Config { settings, program_names, contracts, network, .. }: &Config) -> Self {
+        let is_placed = network.cluster.as_ref().is_some_and(|cluster| cluster.placement.is_some());
         let all = settings.tenants.iter().enumerate().map(|(index, tenant)| Tenant {
             name: tenant.name.clone(),
             index,
@@ -51,6 +56,7 @@ impl Tenants {
             prefixes: widest(tenant.prefixes.clone()),
             link_bps: tenant.link_bps,
             monitors: tenant.monitors,
+            rules: Arc::new(if is_placed { tenant.rules.clone() } else { Rules::default() }),
         });
         let places =
             settings.tenants.iter().map(|tenant| tenant.name.to_ascii_lowercase()).zip(0..).collect();

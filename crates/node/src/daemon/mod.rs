@@ -219,6 +219,8 @@ fn serve(
             spawn(scope, shared, "lists".into(), || control.follow_lists()),
             spawn(scope, shared, "rounds".into(), || control.turn_rounds()),
             spawn(scope, shared, "proofs".into(), || control.watch_proofs()),
+            spawn(scope, shared, "cells".into(), || control.hold_placement()),
+            spawn(scope, shared, "placer".into(), || control.place()),
             spawn(scope, shared, "samples".into(), || control.node.watch.follow(shared)),
         ];
         let follow = || spawn(scope, shared, "cluster".into(), || control.follow_cluster());

@@ -13,6 +13,7 @@ mod ports;
 mod rule;
 mod show;
 mod spare;
+pub(crate) mod steer;
 mod text;
 pub(crate) mod top;
 mod why;
@@ -43,7 +44,7 @@ pub(crate) struct Args {
     connection: Connection,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Connection")]
 struct Connection {
     /// The daemon's Unix socket [default: /run/weir/control.sock]
@@ -169,6 +170,12 @@ enum Command {
     Bgp(bgp::Command),
     #[command(flatten)]
     Contracts(contract::Command),
+    /// Show which gates of a cluster take which traffic
+    Placement {
+        /// Only this site's
+        #[arg(long)]
+        site: Option<String>,
+    },
     /// Make and end tokens, for callers over TCP
     #[command(subcommand)]
     Token(Token),
@@ -266,6 +273,7 @@ pub(crate) fn run(Args { command, connection }: Args, json: bool) -> Result<Exit
             show::neighbours,
             json,
         ),
+        Command::Placement { site } => steer::show(&client, site, json),
         Command::Contracts(command) => contract::run(&client, command, json),
         Command::Bgp(command) => bgp::run(&client, command, json),
         Command::Token(command) => token(&client, command, json),

@@ -27,6 +27,8 @@ const KEPT_VERSIONS: usize = 256;
 pub(super) struct Book {
     /// The engine's index.
     pub tenant: usize,
+    /// Since the last report.
+    pub missteered: u64,
     versions: VecDeque<(InForce, Arc<Contract>)>,
     /// The serial number of the first of those.
     forgotten: u64,
@@ -143,7 +145,7 @@ impl Book {
             state: self.ended.map_or("in_force", Ending::name).into(),
             rules_version: *rules_version,
             digest: digest.to_string(),
-            since_ms: *since_ms,
+            since_ms: Some(*since_ms),
             stateless: contract.terms.stateless,
             neighbours: self.round.iter().flat_map(|round| &round.neighbours).flatten().cloned().collect(),
             rules: with_rules.then(|| contract.terms.rules.clone()),
@@ -227,7 +229,7 @@ impl Book {
             whole: round.is_whole,
             ended: self.ended,
             contracts: versions.map(|(in_force, _)| in_force.clone()).collect(),
-            counts: tenants,
+            counts: Counts { missteered: std::mem::take(&mut self.missteered), ..tenants },
             // Each chain has its own of the rest.
             grantor: None,
             party: Hex::default(),

@@ -16,8 +16,8 @@ use book::Book;
 use parking_lot::Mutex;
 pub(super) use parties::serve;
 use serde::{Deserialize, Serialize};
-use weir_attest::{Hex, Key};
-use weir_contract::{Contract, Ending, Reason};
+use weir_attest::{Hex, Key, sha256};
+use weir_contract::{Contract, Ending, Offer, Reason, Signed};
 use weir_control::api::{self, Nothing, Owner};
 use weir_control::store::{Edit, Note, Record};
 use weir_control::{Call, Caller, Refusal};
@@ -52,6 +52,9 @@ struct Stored {
     rules_version: u64,
     digest: Hex,
     ended: Option<Ending>,
+    /// Only in a cluster, whose other gates show them until the tenant has submitted there too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    terms: Option<Signed>,
 }
 
 impl Contracts {
@@ -68,6 +71,17 @@ impl Contracts {
 
     pub(super) fn of(&self, tenant: &str) -> Option<Arc<Contract>> {
         self.state.lock().books.get(&tenant.to_ascii_lowercase())?.in_force().cloned()
+    }
+
+    /// Whether a stored contract has not been submitted since this gate started.
+    pub(super) fn awaits_tenant(&self) -> bool {
+        let state = self.state.lock();
+        state.stored.iter().any(|(name, stored)| stored.ended.is_none() && !state.books.contains_key(name))
+    }
+
+    /// For the tenant's next report.
+    pub(super) fn note_missteered(&self, tenant: &str, packets: u64) {
+        self.state.lock().books.get_mut(tenant).into_iter().for_each(|book| book.missteered += packets);
     }
 
     /// For what only the tenant's signature can change.
@@ -100,10 +114,18 @@ impl Contracts {
         state.books.values_mut().map(|book| book.tend(&control.node, key)).min().unwrap_or(Duration::MAX)
     }
 
-    /// Returns the work of ending the contracts whose proof has expired or been revoked.
+    /// Returns the work of ending the contracts whose proof has expired or been revoked, or that another gate has ended.
     pub(super) fn watch_proofs<'a>(&'a self, control: &'a Control) -> impl FnMut() + 'a {
         let mut due = Instant::now();
         move || {
+            let ended = self.state.lock().ended_elsewhere();
+            if ended.is_some()
+                && let by = Caller::operator("the cluster")
+                && let Ok(turn) = control.changes.local_turn(control, &by)
+                && let Some((name, ending)) = { self.state.lock().ended_elsewhere() }
+            {
+                self.end(control, (&turn, &by), &name, ending);
+            }
             if Instant::now() < due {
                 return;
             }
@@ -131,17 +153,22 @@ impl Contracts {
         }
     }
 
-    /// The logs close before the host's own rules come back.
+    /// The logs close before the host's own rules come back. The contract need not be in force here.
     fn end(&self, control: &Control, (_turn, by): (&Turn, &Caller), name: &str, ending: Ending) {
-        let State { stored, books } = &mut *self.state.lock();
-        let book = books.get_mut(name).filter(|book| book.in_force().is_some());
-        let (Some(book), Some(key), Some(stored)) = (book, &self.key, stored.get_mut(name)) else { return };
-        book.end(&control.node, key, ending);
-        let mut plan = Plan::clone(&control.node.shared.plan.load());
-        plan.amend(Amendment::Contract(book.tenant, None), &mut crate::keys::random);
-        control.node.shared.publish(plan);
-        stored.ended = Some(ending);
-        tracing::warn!(tenant = name, "the contract has ended: {ending}");
+        let mut state = self.state.lock();
+        let book = state.books.get_mut(name).filter(|book| book.in_force().is_some());
+        if let Some((book, key)) = book.zip(self.key.as_ref()) {
+            book.end(&control.node, key, ending);
+            let mut plan = Plan::clone(&control.node.shared.plan.load());
+            plan.amend(Amendment::Contract(book.tenant, None), &mut crate::keys::random);
+            control.node.shared.publish(plan);
+            tracing::warn!(tenant = name, "the contract has ended: {ending}");
+        }
+        let Some(stored) = state.stored.get_mut(name).filter(|stored| stored.ended.is_none()) else { return };
+        (stored.ended, stored.terms) = (Some(ending), None);
+        let stored = stored.clone();
+        // Other tenants' rounds do not wait for the disk or for etcd.
+        drop(state);
         if let Err(cause) = stored.save(control, by, name) {
             tracing::error!(tenant = name, "the contract's end is not stored: {cause}");
         }
@@ -157,6 +184,37 @@ impl Control {
 }
 
 impl State {
+    fn ended_elsewhere(&self) -> Option<(String, Ending)> {
+        self.books.iter().find_map(|(name, book)| {
+            let (terms, stored) = (&book.in_force()?.terms, self.stored.get(name)?);
+            let is_same_or_later = stored.rules_version >= terms.rules_version
+                || *stored.key_sha256 != sha256(&[&terms.scope.key]);
+            Some((name.clone(), stored.ended.filter(|_| is_same_or_later)?))
+        })
+    }
+
+    fn describe(&self, name: &str, with_rules: bool) -> Option<api::Contract> {
+        let Stored { rules_version, digest, ended, terms, .. } = self.stored.get(name)?;
+        let book = self
+            .books
+            .get(name)
+            .filter(|book| book.latest().is_some_and(|it| it.digest == *digest) || book.in_force().is_some());
+        book.and_then(|book| book.describe(with_rules)).or_else(|| {
+            let terms =
+                terms.clone().and_then(|terms| Offer { terms, proof: None }.open().ok()).map(|it| it.terms);
+            Some(api::Contract {
+                tenant: name.into(),
+                state: ended.map_or("awaits_tenant", Ending::name).into(),
+                rules_version: *rules_version,
+                digest: digest.to_string(),
+                since_ms: None,
+                stateless: terms.as_ref().is_some_and(|terms| terms.stateless),
+                neighbours: Vec::new(),
+                rules: terms.filter(|_| with_rules).map(|terms| terms.rules),
+            })
+        })
+    }
+
     fn logs(&self) -> usize {
         self.books.values().map(Book::logs).sum()
     }
@@ -175,15 +233,23 @@ pub(super) fn list(control: &Control, call: Call<Owner, Nothing>) -> Result<api:
     let tenants = control.node.tenants();
     let asked = tenants.of_call(&call.caller, call.query.tenant.as_deref())?;
     let state = control.contracts.state.lock();
-    let own =
-        state.books.iter().filter(|(name, _)| asked.is_none_or(|it| it.name.eq_ignore_ascii_case(name)));
-    Ok(api::ContractList { contracts: own.filter_map(|(_, book)| book.describe(asked.is_some())).collect() })
+    let own = state.stored.keys().filter(|name| asked.is_none_or(|it| it.name.eq_ignore_ascii_case(name)));
+    Ok(api::ContractList {
+        contracts: own.filter_map(|name| state.describe(name, asked.is_some())).collect(),
+    })
 }
 
 pub(super) fn end(control: &Control, call: Call<Nothing, Nothing>) -> Result<api::Contract, Refusal> {
     let (turn, name) = (control.changes.turn(control, &call.caller)?, call.name.to_ascii_lowercase());
-    let none = || Refusal::not_found(format!("{} has no contract in force", weir_text::quote(&call.name)));
-    control.contracts.of(&name).ok_or_else(none)?;
+    let none = || Refusal::not_found(format!("{} has no contract", weir_text::quote(&call.name)));
+    control
+        .contracts
+        .state
+        .lock()
+        .stored
+        .get(&name)
+        .filter(|stored| stored.ended.is_none())
+        .ok_or_else(none)?;
     control.contracts.end(control, (&turn, &call.caller), &name, Ending::Host);
-    control.contracts.state.lock().books.get(&name).and_then(|book| book.describe(false)).ok_or_else(none)
+    control.contracts.state.lock().describe(&name, false).ok_or_else(none)
 }

@@ -5,14 +5,14 @@ use std::net::IpAddr;
 use anyhow::Result;
 use weir_attest::channel::Channel;
 use weir_attest::{Base64, files};
-use weir_contract::messages::{Answer, Ask, Reply, Request};
+use weir_contract::messages::{Answer, Ask, Placed, Reply, Request};
 use weir_contract::{Ending, Reason, Refusal};
 use weir_control::Caller;
 use weir_control::api::Scope;
 
 use super::submission::{self, Submission};
 use super::{Book, MAX_LOGS, State};
-use crate::control::Control;
+use crate::control::{Control, placement};
 
 pub(in crate::control) fn serve(control: &Control, channel: &mut Channel, from: IpAddr) -> Result<Reply> {
     let request: Request = match channel.receive_document(files::MAX_BYTES) {
@@ -22,7 +22,8 @@ pub(in crate::control) fn serve(control: &Control, channel: &mut Channel, from: 
         }
         received => received?,
     };
-    Ok(answer(control, &channel.peer().key, from, request))
+    let answered = answer(control, &channel.peer().key, from, request);
+    Ok(answered.map(|answer| Answer { siblings: placement::doors(control), ..answer }))
 }
 
 fn answer(control: &Control, party: &Base64, from: IpAddr, Request { tenant, asks, .. }: Request) -> Reply {
@@ -71,7 +72,14 @@ fn answer(control: &Control, party: &Base64, from: IpAddr, Request { tenant, ask
             book.join(party, opening);
             Ok(answer)
         }
-        Ask::Status => read(&|_, answer| Ok(answer)),
+        Ask::Status => read(&|book, answer| {
+            let (plan, site) =
+                (control.node.shared.plan.load(), control.store.cluster().map(|it| it.site().into()));
+            let placed = site
+                .zip(plan.cells(book.tenant))
+                .map(|(site, cells)| Placed { site, cells: cells.list().into() });
+            Ok(Answer { placed, ..answer })
+        }),
         Ask::Reports { grantor, from_index, with_logs } => read(&|book, answer| {
             let chain = book.chain(party, grantor.map(|grantor| grantor.0));
             let chain = chain.ok_or_else(|| Reason::NoLog.because("the gate keeps no log for this party"))?;

@@ -34,7 +34,12 @@ pub(super) fn take(
     let holders = holders(&control.node.tenants(), &name)?.clone();
     holders.check(&contract, now.as_secs(), now.as_secs())?;
 
-    let _turn = control.changes.turn(control, by).map_err(|refusal| Reason::Busy.because(refusal))?;
+    // A gate that restarts without etcd must be able to take the contract that it had.
+    let is_known =
+        control.contracts.state.lock().stored.get(&name).is_some_and(|it| it.digest == contract.digest);
+    let turn =
+        if is_known { control.changes.local_turn(control, by) } else { control.changes.turn(control, by) };
+    let _turn = turn.map_err(|refusal| Reason::Busy.because(refusal))?;
     let tenants = control.node.tenants();
     fits(&contract, &tenants)?;
     let (index, key) =
@@ -44,6 +49,7 @@ pub(super) fn take(
         rules_version: terms.rules_version,
         digest: contract.digest.clone(),
         ended: None,
+        terms: control.store.cluster().map(|_| contract.offer.terms.clone()),
     };
     let (is_in_force, is_stored) = control.contracts.state.lock().admit(&contract, &stored)?;
     if !is_in_force {

@@ -1,0 +1,199 @@
+//! The elected gate's work: it attests the gates, plans each site, and posts the steering once that is installed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use weir_attest::channel::Endpoint;
+use weir_attest::{Collateral, Key, Policy, Role};
+use weir_control::cluster::{Cluster, Member, Term};
+use weir_place::{Input, Placement, Planner, TenantInput};
+
+use super::{Compiled, Door, Holding, Part, Post, Posted};
+use crate::config;
+use crate::control::Control;
+
+/// Unless a gate comes or goes.
+const PLAN_PERIOD: Duration = Duration::from_secs(1);
+/// A gate that has not installed a placement by then is planned without.
+const INSTALL_PATIENCE: Duration = Duration::from_secs(30);
+const ATTEST_AGAIN: Duration = Duration::from_secs(5);
+
+pub(super) struct Placer {
+    pub term: Term,
+    sites: BTreeMap<String, Site>,
+    /// By the key that a gate draws when it starts.
+    verdicts: HashMap<Vec<u8>, Verdict>,
+    compiled: Compiled,
+}
+
+struct Site {
+    planner: Planner,
+    posts: [Posted; 2],
+    /// What this placer last posted, which its mirror may not show yet, and when.
+    current: Option<(Arc<Placement>, Instant)>,
+    steered: u64,
+    /// The gates that it last planned with, and when.
+    planned: Option<(Vec<weir_place::Gate>, Instant)>,
+}
+
+enum Verdict {
+    Pending(JoinHandle<Result<()>>),
+    Accepted,
+    Refused(String, Instant),
+}
+
+impl Placer {
+    pub(super) fn new(term: Term) -> Self {
+        tracing::info!("this gate is now the placer");
+        Self { term, sites: BTreeMap::new(), verdicts: HashMap::new(), compiled: Compiled::default() }
+    }
+
+    /// Returns its problems.
+    pub(super) fn tend(
+        &mut self,
+        control: &Control,
+        cluster: &Cluster,
+        settings: &config::Placement,
+    ) -> Vec<String> {
+        let (members, mut problems, mut sites) =
+            (cluster.members(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for (member, holding) in members.iter().filter_map(|member| Some((member, Holding::of(member)?))) {
+            let is_trusted =
+                settings.attestation.as_ref().map_or(Ok(true), |policy| self.attest(member, policy));
+            problems.extend(
+                is_trusted
+                    .as_ref()
+                    .err()
+                    .map(|cause| format!("gate `{}` gets no load: {cause}", member.name)),
+            );
+            sites.entry(member.site.clone()).or_default().push((holding, is_trusted.ok()));
+        }
+        let keys: Vec<_> = members.iter().filter_map(Door::of).map(|door| door.key.0).collect();
+        self.verdicts.retain(|key, _| keys.contains(key));
+        self.sites.retain(|name, _| sites.contains_key(name));
+        for (name, gates) in sites {
+            let site = self.sites.entry(name.clone()).or_insert_with(Site::new);
+            let tenants = || {
+                let all = control.node.tenants();
+                let input = |tenant: &super::Tenant| TenantInput {
+                    name: tenant.name.to_ascii_lowercase(),
+                    prefixes: tenant.prefixes.clone(),
+                    rules: self.compiled.of(control, tenant),
+                };
+                all.all.iter().map(input).collect()
+            };
+            if let Err(cause) = site.tend((cluster, &self.term), &name, &gates, tenants) {
+                problems.push(format!("site `{name}` cannot be placed: {cause}"));
+            }
+        }
+        problems
+    }
+
+    /// False while the answer is still to come.
+    fn attest(&mut self, member: &Member, policy: &Policy) -> Result<bool, String> {
+        let door = Door::of(member).ok_or("it has no [control.attested] that others can reach")?;
+        let verdict = match self.verdicts.remove(&door.key.0) {
+            Some(Verdict::Pending(thread)) if thread.is_finished() => match thread.join() {
+                Ok(Ok(())) => Verdict::Accepted,
+                Ok(Err(cause)) => Verdict::Refused(format!("{cause:#}"), Instant::now()),
+                Err(_) => Verdict::Refused("its attestation has crashed".into(), Instant::now()),
+            },
+            Some(verdict) if !matches!(verdict, Verdict::Refused(_, at) if at.elapsed() > ATTEST_AGAIN) => {
+                verdict
+            }
+            _ => {
+                let (door, policy) = (door.clone(), policy.clone());
+                let thread =
+                    std::thread::Builder::new().name("attest".into()).spawn(move || attest(&door, &policy));
+                Verdict::Pending(thread.map_err(|error| error.to_string())?)
+            }
+        };
+        match self.verdicts.entry(door.key.0).or_insert(verdict) {
+            Verdict::Pending(_) => Ok(false),
+            Verdict::Accepted => Ok(true),
+            Verdict::Refused(cause, _) => Err(cause.clone()),
+        }
+    }
+}
+
+impl Site {
+    fn new() -> Self {
+        Self {
+            planner: Planner::default(),
+            posts: Default::default(),
+            current: None,
+            steered: 0,
+            planned: None,
+        }
+    }
+
+    /// Each gate comes with whether it is attested yet, unless it has been refused.
+    fn tend(
+        &mut self,
+        (cluster, term): (&Cluster, &Term),
+        name: &str,
+        members: &[(Holding, Option<bool>)],
+        tenants: impl FnOnce() -> Vec<TenantInput>,
+    ) -> Result<()> {
+        let [placed, steered] = [(Post::Placement, 0), (Post::Steering, 1)]
+            .map(|(post, at)| self.posts[at].get(cluster, post, name));
+        self.steered = self.steered.max(steered.map_or(0, |steered| steered.serial));
+        if let Some(placed) =
+            placed.filter(|it| self.current.as_ref().is_none_or(|(own, _)| own.serial < it.serial))
+        {
+            self.current = Some((placed, Instant::now()));
+        }
+        let (current, since) = self.current.clone().unzip();
+        let has = |holding: &Holding| {
+            current.iter().any(|it| it.gates.iter().any(|gate| gate.name == holding.gate.name))
+        };
+        let is_late = |holding: &Holding| {
+            current.iter().any(|it| holding.installed < it.serial)
+                && since.is_some_and(|it| it.elapsed() > INSTALL_PATIENCE)
+        };
+        // A new placer attests every gate again, and takes no load from one meanwhile.
+        let usable = members
+            .iter()
+            .filter(|(it, trust)| trust.is_some_and(|is| is || has(it)) && !it.is_drained && !is_late(it));
+        let gates: Vec<_> = usable.map(|(holding, _)| holding.gate.clone()).collect();
+
+        if self.planned.as_ref().is_none_or(|(before, at)| *before != gates || at.elapsed() >= PLAN_PERIOD) {
+            let measured: Vec<_> = members.iter().flat_map(|(holding, _)| holding.loads.clone()).collect();
+            let input = Input {
+                tenants: &tenants(),
+                gates: &gates,
+                measured: &measured,
+                current: current.as_deref(),
+            };
+            let next = self.planner.next(&input);
+            self.planned = Some((gates, Instant::now()));
+            if let Some(next) = next {
+                cluster.post(term, &Post::Placement.key(name), &serde_json::to_string(&next)?)?;
+                tracing::info!(site = name, gates = next.gates.len(), "placement {} is posted", next.serial);
+                self.current = Some((next.into(), Instant::now()));
+                return Ok(());
+            }
+        }
+        let Some(current) = current.filter(|current| current.serial > self.steered) else { return Ok(()) };
+        let is_installed = |name: &String| {
+            members.iter().any(|(it, _)| it.gate.name == *name && it.installed >= current.serial)
+        };
+        if current.gates.iter().all(|gate| is_installed(&gate.name)) {
+            cluster.post(term, &Post::Steering.key(name), &serde_json::to_string(&*current)?)?;
+            self.steered = current.serial;
+        }
+        Ok(())
+    }
+}
+
+fn attest(door: &Door, policy: &Policy) -> Result<()> {
+    let (key, collateral) = (Key::generate(), Collateral::default());
+    let endpoint = Endpoint { demands: Some((policy, Role::Gate, &collateral)), ..Endpoint::new(&key) };
+    let channel = endpoint.connect(TcpStream::connect_timeout(&door.address, ATTEST_AGAIN)?)?;
+    ensure!(channel.peer().key == door.key, "another gate answers at {}", door.address);
+    Ok(())
+}
