@@ -30,7 +30,7 @@ impl Market {
 
     /// Waits for a finding with traffic that is made from now on.
     #[track_caller]
-    fn next(&self, name: &str, outcome: &str) -> Value {
+    pub(super) fn next(&self, name: &str, outcome: &str) -> Value {
         let known = self.findings(name).len();
         let is_due = |it: &Value| it["outcome"] == outcome && it["gate"]["forwarded"] != 0;
         eventually(outcome, || self.findings(name).iter().skip(known).any(is_due));

@@ -1,6 +1,7 @@
 //! Tenant `Four` makes contracts with the gate, and the client is its neighbour.
 
 mod audits;
+mod placed;
 mod terms;
 
 use std::fs;
