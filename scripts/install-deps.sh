@@ -63,6 +63,8 @@ find_missing() {
         program ethtool ethtool
         program nft nftables
         program curl curl
+        program swtpm swtpm
+        program swtpm_setup swtpm-tools
         ;;
     lint)
         program shellcheck shellcheck

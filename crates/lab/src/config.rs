@@ -2,9 +2,11 @@
 //!
 //! This is apart from the daemon's own types on purpose: the lab uses Weir only as an operator can.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
+
+use crate::{Family, Network, Port};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Config {
@@ -14,6 +16,9 @@ pub struct Config {
     pub admission: Admission,
     #[serde(rename = "tenant")]
     pub tenants: Vec<Tenant>,
+    #[serde(rename = "neighbour", skip_serializing_if = "Vec::is_empty")]
+    pub neighbours: Vec<Neighbour>,
+    pub control: Option<Control>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -60,6 +65,28 @@ pub struct Admission {
 }
 
 #[derive(Clone, Debug, Serialize)]
+pub struct Control {
+    pub attested: Attested,
+}
+
+/// Where a gate shows its evidence, and the files that this comes from.
+#[derive(Clone, Debug, Serialize)]
+pub struct Attested {
+    pub listen: SocketAddr,
+    pub tpm: String,
+    pub collateral: Vec<String>,
+    pub event_logs: Vec<String>,
+}
+
+/// A network that hands traffic to the gate, and may audit it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Neighbour {
+    pub name: String,
+    pub macs: Vec<String>,
+    pub key_file: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
 pub struct Tenant {
     pub name: String,
     pub prefixes: Vec<String>,
@@ -72,6 +99,10 @@ pub struct Tenant {
     pub key_file: Option<String>,
     /// The name of a rules file.
     pub rules: Option<String>,
+    /// On a gate, the public key whose holder may submit a contract.
+    pub contract_key_file: Option<String>,
+    /// On a grantor, the contract that it keeps and audits.
+    pub contract_file: Option<String>,
     pub admission: Enforcement,
     pub algorithm: Option<Algorithm>,
     /// Challenges a second.
@@ -147,6 +178,44 @@ pub struct Grant {
     pub program: Option<String>,
     pub secondary_rate: Option<String>,
     pub ports: Option<Vec<u16>>,
+}
+
+impl Config {
+    pub fn new(role: Role, network: Interfaces, tenants: Vec<Tenant>) -> Self {
+        let admission = Admission { flows: 100_000 };
+        Self { version: 1, role, network, admission, tenants, neighbours: Vec::new(), control: None }
+    }
+}
+
+impl Interfaces {
+    pub fn new(front: &Port, back: &Port, io: Io) -> Self {
+        let (front, back) = (vec![front.name.clone()], vec![back.name.clone()]);
+        Self { front, back, outbound: Vec::new(), io, workers: None, on_failure: None, hang_timeout: None }
+    }
+}
+
+impl Tenant {
+    /// With direct delivery and no rules.
+    pub fn new(name: &str, network: Network, link_bps: u64, policy: Policy) -> Self {
+        Self {
+            name: name.into(),
+            prefixes: Family::BOTH.map(|family| network.prefix(family)).into(),
+            link: format!("{}kbit", link_bps / 1000),
+            framing: None,
+            delivery: Delivery::Direct,
+            grantor: None,
+            grantors: Vec::new(),
+            key_file: None,
+            rules: None,
+            contract_key_file: None,
+            contract_file: None,
+            admission: Enforcement::Pressure,
+            algorithm: None,
+            challenge_rate: None,
+            policy,
+            fallback: None,
+        }
+    }
 }
 
 impl Policy {

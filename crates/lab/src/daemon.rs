@@ -1,7 +1,6 @@
 //! `weir run` on a lab host.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -13,6 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::config::{Config, Delivery, Io, Policy, Role};
+use crate::shell::Shell;
 use crate::{Host, Process};
 
 const SOCKET: &str = "weir/control.sock";
@@ -108,11 +108,8 @@ impl Daemon {
     /// Makes a key and stores it as the file `name` on each of `hosts`.
     pub fn share_key(weir: &Path, name: &str, hosts: &[&Host]) -> Result<()> {
         let maker = Host::new("key maker")?;
-        let output = maker.command(weir).arg("keygen").arg(maker.path(name)).output();
-        let output = output.with_context(|| format!("cannot start {}", weir.display()))?;
-        ensure!(output.status.success(), "weir keygen failed: {}", String::from_utf8_lossy(&output.stderr));
-        let key = maker.enter(|| Ok(fs::read(maker.path(name))?))?;
-        hosts.iter().try_for_each(|host| host.write(name, &key).map(drop))
+        Shell { weir, host: &maker }.run(&format!("keygen {name}"))?;
+        hosts.iter().try_for_each(|host| maker.copy(name, host))
     }
 
     pub fn stop(self) -> Result<Counters> {

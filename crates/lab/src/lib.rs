@@ -19,6 +19,7 @@ mod process;
 mod progress;
 mod report;
 mod scenario;
+mod shell;
 mod site;
 #[allow(unsafe_code)]
 mod sys;

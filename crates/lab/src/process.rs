@@ -70,13 +70,17 @@ impl Process {
             if let Some(found) = self.log.find(&read) {
                 return Ok(found);
             }
-            if let Some(status) = self.child.try_wait()? {
-                self.drain()?;
-                bail!("{} ended early ({status}):\n{}", self.name, self.log());
-            }
+            self.ensure_running()?;
             ensure!(Instant::now() < deadline, "{} never logged {what}:\n{}", self.name, self.log());
             thread::sleep(POLL);
         }
+    }
+
+    /// Fails with the log if the program has ended.
+    pub fn ensure_running(&mut self) -> Result<()> {
+        let Some(status) = self.child.try_wait()? else { return Ok(()) };
+        self.drain()?;
+        bail!("{} ended early ({status}):\n{}", self.name, self.log())
     }
 
     /// What the program has written to standard error.
@@ -103,7 +107,12 @@ impl Process {
     }
 
     /// Sends SIGTERM, expects a clean exit, and returns what the program wrote to standard output.
-    pub fn stop(mut self) -> Result<String> {
+    pub fn stop(self) -> Result<String> {
+        self.stop_with(&[0])
+    }
+
+    /// The same for a program that may end with any of these exit statuses.
+    pub fn stop_with(mut self, statuses: &[i32]) -> Result<String> {
         self.signal(Signal::SIGTERM)?;
         let deadline = Instant::now() + PATIENCE;
         let status = loop {
@@ -114,7 +123,8 @@ impl Process {
             thread::sleep(POLL);
         };
         let output = self.drain()?;
-        ensure!(status.success(), "{} failed ({status}):\n{}", self.name, self.log());
+        let is_expected = status.code().is_some_and(|code| statuses.contains(&code));
+        ensure!(is_expected, "{} failed ({status}):\n{}", self.name, self.log());
         Ok(output)
     }
 

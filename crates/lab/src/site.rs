@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::config::{Admission, Config, Delivery, Enforcement, Grant, Interfaces, Io, Policy, Role, Tenant};
+use crate::config::{Config, Delivery, Grant, Interfaces, Io, Policy, Role, Tenant};
 use crate::{Address, Counters, Crowd, Daemon, Delay, Family, Host, Link, Network, Upload, WebServer};
 
 const KEY_FILE: &str = "web.key";
@@ -190,28 +190,12 @@ impl Site {
     pub fn config_with(&self, policy: Policy) -> Config {
         let tunnelled = self.design.delivery != Delivery::Direct;
         let tenant = Tenant {
-            name: "web".into(),
-            prefixes: Family::BOTH.map(|family| Self::TENANT.prefix(family)).into(),
-            link: format!("{}kbit", self.design.link_bps / 1000),
-            framing: None,
             delivery: self.design.delivery,
             grantor: tunnelled.then(|| self.narrow.far.address.ip(self.design.outer)),
-            grantors: Vec::new(),
             key_file: tunnelled.then(|| KEY_FILE.into()),
-            rules: None,
-            admission: Enforcement::Pressure,
-            algorithm: None,
-            challenge_rate: None,
-            policy,
-            fallback: None,
+            ..Tenant::new("web", Self::TENANT, self.design.link_bps, policy)
         };
-        Config {
-            version: 1,
-            role: Role::Gate,
-            network: self.interfaces(&self.front, &self.back),
-            admission: Admission { flows: 100_000 },
-            tenants: vec![tenant],
-        }
+        Config::new(Role::Gate, self.interfaces(&self.front, &self.back), vec![tenant])
     }
 
     /// Starts the gate with `config`, and the grantor with the same tenants if the site has one.
@@ -258,16 +242,7 @@ impl Site {
     }
 
     fn interfaces(&self, front: &Link, back: &Link) -> Interfaces {
-        let (front, back) = (vec![front.far.name.clone()], vec![back.near.name.clone()]);
-        Interfaces {
-            front,
-            back,
-            outbound: Vec::new(),
-            io: self.design.io,
-            workers: None,
-            on_failure: None,
-            hang_timeout: None,
-        }
+        Interfaces::new(&front.far, &back.near, self.design.io)
     }
 
     fn add_routes(&self) -> Result<()> {

@@ -90,8 +90,9 @@ impl Flood {
         Ok((result, 8.0 * bytes * share / start.elapsed().as_secs_f64()))
     }
 
-    pub fn stop(mut self) -> Result<()> {
-        self.finish()
+    /// Returns the number of packets that the link took.
+    pub fn stop(mut self) -> Result<u64> {
+        self.finish().map(|()| self.shared.sent_packets.load(Ordering::Relaxed))
     }
 
     fn finish(&mut self) -> Result<()> {

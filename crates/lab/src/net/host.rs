@@ -54,8 +54,8 @@ impl Host {
         self.namespaces.enter(work).with_context(|| format!("on lab host {}", self.name))
     }
 
-    /// Prepares a program to run on the host. It gets no environment but `PATH`, so no proxy applies, and
-    /// it is killed when the thread that starts it ends.
+    /// Prepares a program to run on the host, in the folder of its files. It gets no environment but `PATH`, so no
+    /// proxy applies, and it is killed when the thread that starts it ends.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().env("PATH", search_path()).stdin(Stdio::null());
@@ -97,6 +97,15 @@ impl Host {
             Ok(fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?)
         })?;
         Ok(path)
+    }
+
+    pub fn read(&self, name: &str) -> Result<Vec<u8>> {
+        self.enter(|| fs::read(self.path(name)).with_context(|| format!("cannot read {name}")))
+    }
+
+    /// Gives another host a copy of a file.
+    pub fn copy(&self, name: &str, to: &Self) -> Result<()> {
+        to.write(name, &self.read(name)?).map(drop)
     }
 
     /// Adds or replaces the route to `network`.

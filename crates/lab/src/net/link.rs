@@ -120,14 +120,18 @@ impl Port {
         [2, 0, 0, 0, high, low]
     }
 
-    fn plan((host, name): (&Host, &str), network: Network, position: u32) -> Self {
+    pub(crate) fn network(&self) -> Network {
+        self.network
+    }
+
+    pub(super) fn plan((host, name): (&Host, &str), network: Network, position: u32) -> Self {
         // The kernel can take a second to notice the carrier of a veth whose ends have the same index.
         static NEXT_INDEX: AtomicU16 = AtomicU16::new(100);
         let index = NEXT_INDEX.fetch_add(1, Ordering::Relaxed);
         Self { host: host.clone(), name: name.to_owned(), address: network.address(position), network, index }
     }
 
-    fn plug_into(&self, peer: &Self, queues: u16) -> Result<()> {
+    pub(super) fn plug_into(&self, peer: &Self, queues: u16) -> Result<()> {
         let [this, other] = [self, peer].map(|port| {
             let (name, index, mac) = (&port.name, port.index, port.mac_text());
             format!("name {name} index {index} address {mac} numrxqueues {queues} numtxqueues {queues}")
@@ -141,7 +145,7 @@ impl Port {
         Ok(())
     }
 
-    fn mac_text(&self) -> String {
+    pub(crate) fn mac_text(&self) -> String {
         self.mac().map(|byte| format!("{byte:02x}")).join(":")
     }
 

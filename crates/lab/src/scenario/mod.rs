@@ -1,6 +1,7 @@
 //! The stories that `weir demo` tells. Each is one file, and one entry in [`SCENARIOS`].
 
 mod amplification;
+mod audit;
 mod bulk;
 mod flood;
 mod game;
@@ -32,6 +33,7 @@ pub const SCENARIOS: &[Scenario] = &[
     spoofed::SCENARIO,
     game::SCENARIO,
     restart::SCENARIO,
+    audit::SCENARIO,
 ];
 
 /// A flood aims this far above the link's rate, to reach ten times on a busy machine too.

@@ -134,7 +134,7 @@ impl Trial {
         let (uploads, flood_bps) =
             flood.measure(&self.site.front.far, || upload_in_turn(self.uploads.iter(), gap, |_| ()))?;
         self.samples.push(Sample { uploads, flood_mbps: flood_bps / 1e6 });
-        flood.stop()
+        flood.stop().map(drop)
     }
 
     /// The uploads under the strongest attack so far.

@@ -14,7 +14,7 @@ use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
-use nix::unistd::{getpid, getppid};
+use nix::unistd::{chdir, getpid, getppid};
 
 /// Each host has an empty memory file system here, which also hides the machine's own control sockets.
 pub(crate) const PRIVATE_DIR: &str = "/run";
@@ -59,6 +59,7 @@ impl Namespaces {
         let (namespaces, parent) = (Arc::clone(self), getpid());
         let prepare = move || {
             namespaces.join()?;
+            chdir(PRIVATE_DIR)?;
             set_pdeathsig(Signal::SIGKILL)?;
             // The parent may have died before the signal was armed.
             if getppid() == parent { Ok(()) } else { Err(io::Error::from(Errno::ESRCH)) }

@@ -12,11 +12,16 @@ use crate::WEIR;
 
 const NOBODY: u32 = 65_534;
 
-struct Demo(Value);
+pub(super) struct Demo(pub Value);
 
 impl Demo {
-    fn run(mut weir: Command, args: &str) -> Self {
+    fn run(weir: Command, args: &str) -> Self {
         let _turn = take_turn();
+        Self::run_in_turn(weir, args)
+    }
+
+    /// For a caller that has its turn.
+    pub(super) fn run_in_turn(mut weir: Command, args: &str) -> Self {
         let seconds = if args.contains("--seconds") { "" } else { "--seconds 3" };
         let output = weir.args(format!("demo --json {seconds} {args}").split_whitespace()).output().unwrap();
         println!("{}", String::from_utf8_lossy(&output.stderr));
@@ -29,7 +34,7 @@ impl Demo {
     }
 
     #[track_caller]
-    fn figure(&self, name: &str) -> f64 {
+    pub(super) fn figure(&self, name: &str) -> f64 {
         self.0["figures"][name].as_f64().unwrap()
     }
 

@@ -1,3 +1,4 @@
+mod audit;
 mod cleanup;
 mod demo;
 mod enclave;

@@ -1,0 +1,222 @@
+//! The gate with its contracts, and the six audits of it.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use super::ROUND;
+use super::exchange::{Customer, DROPPED_PORT, Exchange, HALVED_PORT};
+use super::score::Finding;
+use super::trust::{POLICY, Trust};
+use crate::config::{Config, Control, Grant, Interfaces, Neighbour, Policy, Role, Tenant};
+use crate::scenario::Settings;
+use crate::shell::Shell;
+use crate::{Daemon, Family, Host, Port, Process, Totals};
+
+const ATTESTED_PORT: u16 = 7_444;
+const TUNNEL_KEY: &str = "tunnel.key";
+const RULES: &str = "contract.rules";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Party {
+    Neighbour(&'static str),
+    /// With `weir audit watch` on its own interface.
+    Tenant,
+    /// For its tenant, at the end of the tunnel.
+    Grantor,
+}
+
+/// One party's audit of one tenant's traffic. Its files are named after the tenant.
+pub(super) struct Audit {
+    pub party: Party,
+    pub tenant: &'static str,
+    host: Host,
+    /// A grantor needs none.
+    watch: Option<Process>,
+}
+
+pub(super) struct Parties<'a> {
+    pub audits: Vec<Audit>,
+    weir: &'a Path,
+    gate: Daemon,
+    grantor: Daemon,
+    notary: &'a Host,
+}
+
+impl<'a> Parties<'a> {
+    pub(super) fn start(settings: &'a Settings, exchange: &Exchange, trust: &'a Trust) -> Result<Self> {
+        let (weir, notary, Exchange { shop, blog, .. }) = (&*settings.weir, &trust.notary, exchange);
+        let listen = exchange.front.address.socket(settings.family, ATTESTED_PORT);
+        exchange_keys(weir, exchange, notary)?;
+        let paths = [
+            format!("grantors = [\"{}\"]", shop.door.address.ip(settings.design.outer)),
+            format!("from = [\"{}\"]\nstateless = true", exchange.exit.mac_text()),
+        ];
+        for (customer, path) in exchange.customers().into_iter().zip(paths) {
+            write_party(&customer.door.host, customer, customer.name, listen, &contract(customer, &path))?;
+            let rules =
+                format!("drop proto udp dport {DROPPED_PORT}\ndrop 50% proto udp dport {HALVED_PORT}\n");
+            customer.door.host.write(RULES, rules.as_bytes())?;
+        }
+
+        let [gate, grantor] = configs(settings, exchange, listen);
+        let mut gate = Daemon::start(weir, exchange.gate(), &gate)?;
+        let grantor = Daemon::start(weir, &shop.door.host, &grantor)?;
+        gate.process.wait_for(&["grantor", "answers"])?;
+        let mut audits = vec![
+            Audit { party: Party::Grantor, tenant: shop.name, host: shop.door.host.clone(), watch: None },
+            Audit::watch(weir, Party::Tenant, blog.name, &blog.door)?,
+        ];
+        for customer in exchange.customers() {
+            gate.process.wait_for(&[customer.name, "contract is in force"])?;
+            for neighbour in &exchange.neighbours {
+                let holder = format!("tenant_key_file = \"{}.key.pub\"", customer.name);
+                write_party(&neighbour.port.host, customer, neighbour.name, listen, &holder)?;
+                audits.push(Audit::watch(
+                    weir,
+                    Party::Neighbour(neighbour.name),
+                    customer.name,
+                    &neighbour.port,
+                )?);
+            }
+        }
+        Ok(Self { audits, weir, gate, grantor, notary })
+    }
+
+    /// All that each audit has found so far.
+    pub(super) fn findings(&mut self) -> Result<Vec<Vec<Finding>>> {
+        self.audits.iter_mut().map(|audit| audit.findings(self.weir)).collect()
+    }
+
+    /// Also has the notary verify each audit's bundles. Returns for how many audits it accepted them all.
+    pub(super) fn stop(mut self, mut say: impl FnMut(&str)) -> Result<(Totals, usize)> {
+        for watch in self.audits.iter_mut().filter_map(|audit| audit.watch.take()) {
+            // An audit that has raised an alarm ends with the status 1.
+            watch.stop_with(&[0, 1])?;
+        }
+        let grantor = Some(self.grantor.stop()?);
+        let totals = Totals { gate: self.gate.stop()?, grantor };
+        let notary = Shell { weir: self.weir, host: self.notary };
+        let verdicts = self.audits.iter().map(|audit| audit.show_bundles(notary));
+        let verified = verdicts.filter_map(|verdict| verdict.map_err(|why| say(&format!("  {why:#}"))).ok());
+        Ok((totals, verified.count()))
+    }
+}
+
+impl Audit {
+    fn watch(weir: &Path, party: Party, tenant: &'static str, port: &Port) -> Result<Self> {
+        port.host.write(&format!("{tenant}.findings"), b"")?;
+        let line =
+            format!("audit watch {tenant}.toml --interface {} --findings {tenant}.findings", port.name);
+        let watch = Some(Shell { weir, host: &port.host }.spawn(&line)?);
+        Ok(Self { party, tenant, host: port.host.clone(), watch })
+    }
+
+    fn findings(&mut self, weir: &Path) -> Result<Vec<Finding>> {
+        #[derive(Deserialize)]
+        struct Listing {
+            findings: Vec<Finding>,
+        }
+        let Some(watch) = &mut self.watch else {
+            let listing = Shell { weir, host: &self.host }.run("ctl audit --json")?;
+            return Ok(serde_json::from_str::<Listing>(&listing)?.findings);
+        };
+        watch.ensure_running()?;
+        let text = String::from_utf8(self.host.read(&format!("{}.findings", self.tenant))?)?;
+        let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        whole.map(|line| serde_json::from_str(line).with_context(|| format!("cannot read {line}"))).collect()
+    }
+
+    fn show_bundles(&self, notary: Shell<'_>) -> Result<()> {
+        let folder = self.host.path(&format!("{}.bundles", self.tenant));
+        let read = || fs::read_dir(folder)?.map(|entry| Ok(fs::read(entry?.path())?)).collect();
+        let bundles: Vec<_> = self.host.enter(read)?;
+        ensure!(!bundles.is_empty(), "{} has no bundle for {}", self.host.name(), self.tenant);
+        bundles.iter().try_for_each(|bundle| {
+            notary.host.write("bundle.jsonl", bundle)?;
+            let line =
+                format!("audit verify bundle.jsonl --policy {POLICY} --tenant-key {}.key.pub", self.tenant);
+            notary.run(&line).map(drop)
+        })
+    }
+}
+
+/// Each party makes its own key. The gate pins them all, and everyone knows the tenants'.
+fn exchange_keys(weir: &Path, exchange: &Exchange, notary: &Host) -> Result<()> {
+    let neighbours = exchange.neighbours.each_ref().map(|neighbour| (neighbour.name, &neighbour.port.host));
+    let tenants = exchange.customers().map(|customer| (customer.name, &customer.door.host));
+    for (name, host) in neighbours.into_iter().chain(tenants) {
+        Shell { weir, host }.run(&format!("contract keygen {name}.key"))?;
+        for other in [exchange.gate(), notary, neighbours[0].1, neighbours[1].1] {
+            host.copy(&format!("{name}.key.pub"), other)?;
+        }
+        notary.copy(POLICY, host)?;
+    }
+    Daemon::share_key(weir, TUNNEL_KEY, &[exchange.gate(), &exchange.shop.door.host])
+}
+
+fn write_party(host: &Host, customer: &Customer, own_name: &str, gate: SocketAddr, rest: &str) -> Result<()> {
+    let tenant = customer.name;
+    let text = format!(
+        r#"tenant = "{tenant}"
+        key_file = "{own_name}.key"
+        gates = ["{gate}"]
+        attestation = "{POLICY}"
+        bundles = "{tenant}.bundles"
+        allowed_loss = "0.1%"
+        {rest}"#
+    );
+    host.write(&format!("{tenant}.toml"), text.as_bytes()).map(drop)
+}
+
+fn contract(customer: &Customer, path: &str) -> String {
+    let (prefixes, round_ms) =
+        (Family::BOTH.map(|family| customer.network.prefix(family)), ROUND.as_millis());
+    format!(
+        r#"[contract]
+        version = 1
+        prefixes = {prefixes:?}
+        rules = "{RULES}"
+        round = "{round_ms}ms"
+        cover = "payload"
+        {path}"#
+    )
+}
+
+/// The gate's and the grantor's.
+fn configs(settings: &Settings, exchange: &Exchange, listen: SocketAddr) -> [Config; 2] {
+    let (design, Exchange { front, back, shop, blog, shop_lan, .. }) = (settings.design, exchange);
+    let offers = ["proto tcp dport 80", "proto udp"];
+    let policy = Policy::Entries(offers.map(Grant::modest).into());
+    let tenant =
+        |customer: &Customer| Tenant::new(customer.name, customer.network, design.link_bps, policy.clone());
+    let tunnelled = Tenant {
+        delivery: design.delivery,
+        grantor: Some(shop.door.address.ip(design.outer)),
+        key_file: Some(TUNNEL_KEY.into()),
+        ..tenant(shop)
+    };
+    let pinned =
+        |tenant: Tenant| Tenant { contract_key_file: Some(format!("{}.key.pub", tenant.name)), ..tenant };
+    let neighbours = exchange.neighbours.each_ref().map(|neighbour| Neighbour {
+        name: neighbour.name.into(),
+        macs: vec![neighbour.port.mac_text()],
+        key_file: format!("{}.key.pub", neighbour.name),
+    });
+    // On a busy machine a worker could count as hung, and what then passes it by would rightly raise an alarm.
+    let network = |front, back| Interfaces {
+        hang_timeout: Some("60s".into()),
+        ..Interfaces::new(front, back, design.io)
+    };
+    let tenants = vec![pinned(tunnelled.clone()), pinned(tenant(blog))];
+    let gate = Config {
+        control: Some(Control { attested: Trust::attested(listen) }),
+        neighbours: neighbours.into(),
+        ..Config::new(Role::Gate, network(front, &back.near), tenants)
+    };
+    let audited = Tenant { contract_file: Some(format!("{}.toml", shop.name)), ..tunnelled };
+    [gate, Config::new(Role::Grantor, network(&shop.door, &shop_lan.near), vec![audited])]
+}
