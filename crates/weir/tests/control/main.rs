@@ -1,6 +1,7 @@
 //! `weir ctl` against a real `weir run` in the lab.
 
 mod as_root;
+mod members;
 mod usage;
 
 use std::io::Write;

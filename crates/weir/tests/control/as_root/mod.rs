@@ -1,5 +1,6 @@
 mod access;
 mod bgp;
+mod cluster;
 mod code;
 mod contracts;
 mod daemon;
