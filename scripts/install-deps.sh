@@ -83,6 +83,7 @@ find_missing() {
         program etcd etcd-server
         program systemd-analyze systemd
         program tshark tshark
+        program cbc coinor-cbc
         # Debian 13 has taken it out of the server's package.
         have promtool || if apt-cache show promtool &>/dev/null; then packages+=(promtool); else packages+=(prometheus); fi
         program swtpm swtpm

@@ -3,6 +3,7 @@
 
 mod cell;
 mod cell_map;
+mod loads;
 mod overlap;
 mod placement;
 mod plan;
@@ -11,6 +12,7 @@ mod steer;
 
 pub use cell::{Cell, CellError, covers};
 pub use cell_map::CellMap;
+pub use loads::{Loads, MAX_GBPS};
 pub use overlap::within;
 pub use placement::{Gate, MAX_WEIGHT, Placed, Placement, VERSION};
 pub use plan::{Input, MAX_CELLS, Planner, THRESHOLD, TenantInput};

@@ -15,6 +15,7 @@ mod enclave;
 mod log;
 mod manuals;
 mod output;
+mod place;
 mod policy;
 mod replay;
 mod router;
@@ -101,6 +102,8 @@ enum Command {
     Capture(ctl::capture::Args),
     /// Run a capture through the engine, without transmitting anything
     Replay(replay::Args),
+    /// Spread rules and their bandwidth over gates, and say how many gates they need
+    Place(place::Args),
     /// Try out policies and write programs
     #[command(subcommand)]
     Policy(policy::Args),
@@ -154,6 +157,7 @@ fn main() -> ExitCode {
         Command::Top(args) => ctl::top::run(args, json),
         Command::Capture(args) => ctl::capture::run(args, json),
         Command::Replay(args) => replay::run(&args, json),
+        Command::Place(args) => place::run(&args, json),
         Command::Policy(args) => policy::run(args, json),
         Command::Appliance(args) => appliance::run(args, json),
         Command::Attest(args) => attest::run(args, json),

@@ -22,7 +22,7 @@ pub(super) struct Plot {
     pub gbps: f64,
     /// A nominal load, so that a quiet site is spread out before a flood comes.
     pub idle_gbps: f64,
-    /// Gates, and the fraction on each. They add up to less than 1 where a gate has gone.
+    /// Gates, and the fraction on each. None while the cell has no place.
     pub parts: Vec<(usize, f64)>,
 }
 

@@ -67,12 +67,16 @@ impl Planner {
             input.current.filter(|current| current.gates == gates && lists(current, input, &now))
         else {
             let is_known = |gate: &Gate| input.current.is_some_and(|current| current.gates.contains(gate));
-            let is_kept = gates.iter().all(is_known) && now.plots.iter().all(is_whole);
-            let arranged = match is_kept {
-                true if now.peak.larger() <= THRESHOLD => now,
-                _ if gates.is_empty() => now,
-                _ if gates.iter().all(is_known) => site.arrange(now.plots, Aim::Relieve),
-                _ => site.arrange(now.plots, Aim::Level),
+            let is_placed = now.plots.iter().all(|plot| !plot.parts.is_empty());
+            let is_fresh = now.plots.iter().all(|plot| plot.parts.is_empty());
+            let arranged = if gates.is_empty() {
+                now
+            } else if is_fresh || !gates.iter().all(is_known) {
+                site.arrange(now.plots, Aim::Level)
+            } else if !is_placed || now.peak.larger() > THRESHOLD {
+                site.arrange(now.plots, Aim::Relieve)
+            } else {
+                now
             };
             return Some(describe(input, gates, site, arranged));
         };
@@ -112,10 +116,6 @@ fn lists(current: &Placement, input: &Input, now: &Arranged) -> bool {
         && placed
             .map(|own| (own.cell, own.rules as usize))
             .eq(now.plots.iter().map(|own| (own.cell, own.rules.len())))
-}
-
-fn is_whole(plot: &Plot) -> bool {
-    plot.parts.iter().map(|part| part.1).sum::<f64>() > 1.0 - 1e-9
 }
 
 fn relieves(now: &Arranged, next: &Arranged) -> bool {

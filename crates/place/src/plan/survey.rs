@@ -42,9 +42,12 @@ impl Survey {
             self.tenants.drain(..).enumerate().map(|(at, own)| (own.name.clone(), (at, own))).collect();
         for (index, tenant) in input.tenants.iter().enumerate() {
             let cells: Vec<Cell> = placed(tenant).iter().map(|placed| placed.cell).collect();
-            let same = known.remove(&tenant.name).filter(|(_, own)| own.is_for(tenant, &cells));
+            let (last, count) = (known.remove(&tenant.name), tenant.rules.rules().len());
+            let has_shrunk = last.as_ref().is_some_and(|(_, own)| own.rules.rules().len() > count);
+            let is_small = has_shrunk && gates.iter().all(|gate| count <= gate.rules as usize / 4);
+            let same = last.filter(|(_, own)| own.is_for(tenant, &cells));
             changed |= same.as_ref().is_none_or(|&(at, _)| at != index);
-            self.tenants.push(same.map_or_else(|| Surveyed::new(tenant, cells), |(_, own)| own));
+            self.tenants.push(same.map_or_else(|| Surveyed::new(tenant, cells, is_small), |(_, own)| own));
         }
 
         let mut measured = HashMap::<&str, Vec<(Cell, f64)>>::new();
@@ -79,15 +82,17 @@ impl Survey {
 }
 
 impl Surveyed {
-    /// Keeps the placed cells of each prefix that they still partition.
-    fn new(tenant: &TenantInput, placed: Vec<Cell>) -> Self {
+    /// Keeps the placed cells of each prefix that they still partition. A tenant that has become small is
+    /// rid of those with a source, so that plain routes can steer it again.
+    fn new(tenant: &TenantInput, placed: Vec<Cell>, is_small: bool) -> Self {
         let mut outermost = tenant.prefixes.clone();
         outermost.sort_unstable();
         outermost.dedup_by(|inner, outer| outer.covers(inner));
         let mut cells = Vec::new();
         for prefix in outermost {
             let inside: Vec<Cell> = placed.iter().copied().filter(|cell| prefix.covers(&cell.dst)).collect();
-            cells.extend(if covers(&[prefix], &inside) { inside } else { vec![Cell::to(prefix)] });
+            let is_kept = covers(&[prefix], &inside) && !(is_small && inside.iter().any(Cell::has_source));
+            cells.extend(if is_kept { inside } else { vec![Cell::to(prefix)] });
         }
         cells.sort_unstable();
         let rules = overlap::by_cell(&tenant.rules, &cells).into_iter().map(Arc::from);
@@ -108,13 +113,15 @@ impl Surveyed {
     }
 }
 
+/// The gates that remain take up the share of one that has gone, as a router has them do.
 fn parts(placed: &Placed, gates: &[Gate]) -> Vec<(usize, f64)> {
-    let all: f64 = placed.shares.iter().map(|&(_, weight)| f64::from(weight)).sum();
     let part = |(name, weight): &(String, u16)| {
         let gate = gates.binary_search_by(|gate| gate.name.cmp(name)).ok()?;
-        (*weight > 0).then(|| (gate, f64::from(*weight) / all))
+        (*weight > 0).then_some((gate, f64::from(*weight)))
     };
-    placed.shares.iter().filter_map(part).collect()
+    let remaining = placed.shares.iter().filter_map(part);
+    let all: f64 = remaining.clone().map(|part| part.1).sum();
+    remaining.map(|(gate, weight)| (gate, weight / all)).collect()
 }
 
 /// A cell that has since been cut or joined counts toward those that overlap it.

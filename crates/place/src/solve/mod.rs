@@ -68,7 +68,8 @@ pub fn solve(items: &[Item], gates: &[Limits]) -> Result<Vec<Vec<Part>>, Broken>
 }
 
 /// The fewest equal gates on which [`solve`] was seen or is proven to place single rules with these loads.
-pub fn gates_needed(loads: &[f64], limits: Limits) -> u64 {
+/// The search begins at `given`, so the answer is above that exactly if [`solve`] refuses that many.
+pub fn gates_needed(loads: &[f64], limits: Limits, given: u64) -> u64 {
     let gates_for = |gbps: f64| ((gbps / limits.gbps / (1.0 + ROUNDING / 2.0)).ceil() as u64).max(1);
     if limits.rules == 1 {
         return loads.iter().map(|&gbps| gates_for(gbps)).fold(0, u64::saturating_add).max(1);
@@ -79,7 +80,7 @@ pub fn gates_needed(loads: &[f64], limits: Limits) -> u64 {
     // With room for a split between each gate and the next, the bandwidth divides evenly.
     let mut high = low.max(count.saturating_sub(1).div_ceil(most - 1));
     while low < high {
-        let middle = low.midpoint(high);
+        let middle = if (low..high).contains(&given) { given } else { low.midpoint(high) };
         match even::solve(&items, middle as usize, limits) {
             Some(_) => high = middle,
             None => low = middle + 1,

@@ -41,18 +41,17 @@ impl<'a, 'b> Search<'a, 'b> {
     pub(crate) fn fill(&mut self) {
         let mut homeless = Vec::new();
         for (piece, parts) in self.board.parts.iter().enumerate() {
-            let fraction = 1.0 - parts.iter().map(|part| part.1).sum::<f64>();
-            if fraction > 1e-9 {
-                let gbps = self.board.pieces[piece].gbps * fraction;
+            if parts.is_empty() {
+                let gbps = self.board.pieces[piece].gbps;
                 let size = gbps / self.mean_gbps + self.board.rules_of(piece) as f64 / self.mean_rules;
-                homeless.push((piece, fraction, size));
+                homeless.push((piece, size));
             }
         }
-        homeless.sort_by(|a, b| b.2.total_cmp(&a.2));
-        for (piece, fraction, _) in homeless {
+        homeless.sort_by(|a, b| b.1.total_cmp(&a.1));
+        for (piece, _) in homeless {
             let gbps = self.board.pieces[piece].gbps;
             let costs = self.board.gates.iter().enumerate().map(|(index, gate)| {
-                let after = gate.usage_with(gbps * fraction, self.board.rules_added(piece, index) as i64);
+                let after = gate.usage_with(gbps, self.board.rules_added(piece, index) as i64);
                 // Bandwidth can be split off later, and rules cannot.
                 let rules = |usage| self.cost(gate, Usage { bandwidth: 0.0, ..usage });
                 let square = |usage: Usage| usage.bandwidth.powi(2) + usage.rules.powi(2);
@@ -60,7 +59,7 @@ impl<'a, 'b> Search<'a, 'b> {
                 (index, rules(after) - rules(gate.usage()), growth)
             });
             if let Some((gate, ..)) = costs.min_by(|a, b| a.1.total_cmp(&b.1).then(a.2.total_cmp(&b.2))) {
-                self.board.add(piece, gate, fraction);
+                self.board.set(piece, gate, 1.0);
             }
         }
     }

@@ -8,6 +8,7 @@ mod capture;
 mod commands;
 mod desk;
 mod manual;
+mod place;
 mod policy;
 mod public_data;
 mod replay;

@@ -1,0 +1,134 @@
+//! The CSV file of rules and their bandwidth.
+
+use std::collections::HashMap;
+
+use csv::{ReaderBuilder, StringRecord, Trim};
+use weir_filter::MAX_RULES;
+use weir_text::{Diagnostic, quote};
+
+/// Of one rule, and of one gate.
+pub const MAX_GBPS: f64 = 1e6;
+/// Rows in which the header is looked for. Those above it are titles.
+const HEAD_ROWS: usize = 20;
+
+/// Two columns of equal length, in the file's order.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Loads {
+    /// No two are the same.
+    pub rules: Vec<String>,
+    pub gbps: Vec<f64>,
+}
+
+struct Layout {
+    delimiter: u8,
+    /// Rows before the first rule.
+    skip: usize,
+    columns: usize,
+    rule: usize,
+    gbps: usize,
+}
+
+impl Loads {
+    pub fn parse(file: &str, text: &str) -> Result<Self, Diagnostic> {
+        let layout = Layout::of(text)
+            .ok_or_else(|| Diagnostic::of_file(file, "no rules, and no header `rule,gbps`"))?;
+        let mut loads = Self::default();
+        let mut lines = HashMap::new();
+        for (line, row) in rows(text, layout.delimiter).skip(layout.skip) {
+            let fault = |cause| Diagnostic::at(file, line, cause);
+            let (rule, gbps) = layout.read(&row).map_err(fault)?;
+            if let Some(earlier) = lines.insert(rule.to_owned(), line) {
+                return Err(fault(format!("the rule {} is also on line {earlier}", quote(rule))));
+            }
+            if lines.len() > MAX_RULES {
+                return Err(fault(format!("more than {MAX_RULES} rules")));
+            }
+            loads.rules.push(rule.to_owned());
+            loads.gbps.push(gbps);
+        }
+        Ok(loads)
+    }
+
+    /// The rules as numbers, if every one is a whole number that JSON gives back as it was written.
+    pub fn numbers(&self) -> Option<Vec<u64>> {
+        let plain =
+            |rule: &String| rule.parse().ok().filter(|n: &u64| *n < 1 << 53 && n.to_string() == *rule);
+        self.rules.iter().map(plain).collect()
+    }
+}
+
+impl Layout {
+    fn of(text: &str) -> Option<Self> {
+        const DELIMITERS: [u8; 3] = *b"\t;,";
+        let head = |delimiter| rows(text, delimiter).take(HEAD_ROWS).map(|(_, row)| row);
+        let with_header = DELIMITERS.into_iter().find_map(|delimiter| {
+            head(delimiter).zip(1..).find_map(|(row, skip)| {
+                let column = |name| row.iter().position(|field| field.eq_ignore_ascii_case(name));
+                Some(Self {
+                    delimiter,
+                    skip,
+                    columns: row.len(),
+                    rule: column("rule")?,
+                    gbps: column("gbps")?,
+                })
+            })
+        });
+        with_header.or_else(|| {
+            head(b',').next()?;
+            let parts = |&delimiter: &u8| head(delimiter).next().is_some_and(|row| row.len() > 1);
+            let delimiter = DELIMITERS.into_iter().find(parts).unwrap_or(b',');
+            let is_number = |field: Option<&str>| field.is_some_and(|field| field.parse::<f64>().is_ok());
+            let has_name =
+                |row: &StringRecord| row.get(1).is_some_and(|field| field.starts_with(char::is_alphabetic));
+            let is_reversed = head(delimiter).count() > 1
+                && head(delimiter)
+                    .all(|row| is_number(row.get(0)) && has_name(&row) && !is_number(row.get(1)));
+            Some(Self {
+                delimiter,
+                skip: 0,
+                columns: 2,
+                rule: is_reversed.into(),
+                gbps: (!is_reversed).into(),
+            })
+        })
+    }
+
+    fn read<'a>(&self, row: &'a StringRecord) -> Result<(&'a str, f64), String> {
+        if row.iter().skip(self.columns).any(|field| !field.is_empty()) {
+            let advice = "quote a rule that has commas, and write decimals with a point";
+            return Err(format!("{} columns instead of {}: {advice}", row.len(), self.columns));
+        }
+        let field = |at, name| {
+            row.get(at).filter(|field| !field.is_empty()).ok_or_else(|| format!("`{name}` is missing"))
+        };
+        let (rule, written) = (field(self.rule, "rule")?, field(self.gbps, "gbps")?);
+        // Spreadsheets part columns with semicolons where the comma is the decimal sign.
+        let number =
+            if self.delimiter == b';' { written.replace(',', ".").parse() } else { written.parse::<f64>() };
+        match number {
+            Ok(gbps) if (0.0..=MAX_GBPS).contains(&gbps) => Ok((rule, gbps.abs())),
+            Ok(_) => Err(format!("`gbps` must be from 0 to {MAX_GBPS}, not {}", quote(written))),
+            Err(_) if self.skip == 0 => {
+                Err(format!("{} is not a number, and there is no header `rule,gbps`", quote(written)))
+            }
+            Err(_) => Err(format!("`gbps` must be a number such as 0.25, not {}", quote(written))),
+        }
+    }
+}
+
+/// The rows that are neither empty nor comments, each with its line.
+fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = (u32, StringRecord)> {
+    let is_comment = |line: &str| line.trim_start().starts_with('#');
+    let mut builder = ReaderBuilder::new();
+    builder.has_headers(false).flexible(true).trim(Trim::All).delimiter(delimiter).comment(Some(b'#'));
+    // Text in memory, with rows of any length, has no way to fail.
+    builder.from_reader(text.as_bytes()).into_records().map_while(Result::ok).filter_map(move |row| {
+        // A row's position is where the reader began to look for it.
+        let position = row.position()?;
+        let lines = text.get(position.byte() as usize..)?.lines();
+        let (skipped, first) =
+            lines.enumerate().find(|(_, line)| !line.is_empty() && !line.starts_with('#'))?;
+        let line = position.line() as u32 + skipped as u32;
+        (!is_comment(first) && row.iter().any(|field| !field.is_empty())).then_some((line, row))
+    })
+}
