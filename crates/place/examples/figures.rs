@@ -19,8 +19,8 @@ const LIMITS: Limits = Limits { gbps: 10.0, rules: 3000 };
 fn main() {
     [0.5, 1.0, 2.0, 4.0, 6.0].into_iter().for_each(large);
     site();
-    small("single rules on equal gates", 100, oracle::small_case);
-    small("unequal items on unequal gates", 100, oracle::uneven_case);
+    small("single rules on equal gates", 50, oracle::small_case);
+    small("unequal items on unequal gates", 50, oracle::uneven_case);
 }
 
 fn timed<T>(work: impl FnOnce() -> T) -> (T, f64) {
@@ -50,7 +50,7 @@ fn large(sigma: f64) {
 fn small(name: &str, cases: u64, case: fn(&mut Rng) -> (Vec<Item>, Vec<Limits>)) {
     let (mut gaps, mut missed) = (Vec::new(), 0);
     for (items, gates) in (0..cases).map(|seed| case(&mut Rng::with_seed(seed))) {
-        let Some(optimum) = oracle::optimum(&items, &gates) else { continue };
+        let Some(optimum) = oracle::optimum(&items, &gates, 5000) else { continue };
         match solve(&items, &gates).map(|placed| oracle::peaks(&items, &gates, &placed)) {
             Ok((bandwidth, rules)) => gaps.push(((bandwidth + rules) / optimum - 1.0) * 100.0),
             Err(_) => missed += 1,

@@ -5,9 +5,7 @@ pub(crate) mod board;
 mod even;
 mod groups;
 pub(crate) mod search;
-
-use board::{Board, Piece, Usage};
-use search::Search;
+mod uneven;
 
 /// The relative error that sums of bandwidths may have.
 pub(crate) const ROUNDING: f64 = 1e-12;
@@ -57,7 +55,7 @@ pub fn solve(items: &[Item], gates: &[Limits]) -> Result<Vec<Vec<Part>>, Broken>
         _ if is_plain(items) && gates.iter().all(|gate| *gate == gates[0]) => {
             even::solve(items, gates.len(), gates[0])
         }
-        _ => uneven(items, gates),
+        _ => uneven::solve(items, gates),
     }
     .ok_or(Broken::Together)?;
     for (parts, gate) in parts.iter_mut().zip(gates) {
@@ -110,41 +108,6 @@ fn totals(items: &[Item]) -> (f64, u64) {
 
 fn is_plain(items: &[Item]) -> bool {
     items.iter().all(|item| item.rules == 1)
-}
-
-/// Searches under ever looser goals for the rules, since each step leaves more room for splits.
-fn uneven(items: &[Item], gates: &[Limits]) -> Option<Vec<Vec<Part>>> {
-    const STEPS: u32 = 16;
-    let piece = |item: &Item| Piece { gbps: item.gbps, own: item.rules.into(), shared: Vec::new() };
-    let pieces: Vec<Piece> = items.iter().map(piece).collect();
-    let empty = Board::new(&pieces, &[], gates);
-    let floor = empty.floor();
-    let largest = items.iter().map(|item| item.rules).max()?;
-    let reach = 2.0 * f64::from(largest) / f64::from(gates.iter().map(|gate| gate.rules).min()?);
-    let mut best: Option<(f64, Board)> = None;
-    for step in 0..=STEPS {
-        let rules = (floor.rules + reach * (f64::from(step) / f64::from(STEPS)).powi(2)).min(1.0);
-        if best.as_ref().is_some_and(|best| best.0 <= (rules + floor.bandwidth) * 1.001) {
-            break;
-        }
-        let mut board = empty.clone();
-        let mut search = Search::new(&mut board, Usage { rules, ..floor }, 1e-4);
-        search.fill();
-        search.relieve();
-        // The fullest gate sets the cost of rules, so the others may as well use as many.
-        let goal = Usage { rules: board.peak().rules.min(1.0), ..floor };
-        Search::new(&mut board, goal, 1e-4).relieve();
-        let peak = board.peak();
-        if peak.fits() && best.as_ref().is_none_or(|best| peak.bandwidth + peak.rules < best.0) {
-            best = Some((peak.bandwidth + peak.rules, board));
-        }
-    }
-    let mut parts = vec![Vec::new(); gates.len()];
-    for (item, own) in best?.1.parts.into_iter().enumerate() {
-        own.into_iter()
-            .for_each(|(gate, share)| parts[gate].push(Part { item, gbps: items[item].gbps * share }));
-    }
-    Some(parts)
 }
 
 /// Takes rounding errors off the largest part of a full gate, so that a reader's sum keeps the limit too.

@@ -53,8 +53,9 @@ pub(crate) fn peaks(items: &[Item], gates: &[Limits], placed: &[Vec<Part>]) -> (
     peaks
 }
 
-/// The least sum of the two peaks, or `None` if nothing fits.
-pub(crate) fn optimum(items: &[Item], gates: &[Limits]) -> Option<f64> {
+/// The least sum of the two peaks, or `None` if nothing fits. Where the solver has not finished after so many
+/// branches, it is the lower bound proven so far, which can only overstate a placement's distance.
+pub(crate) fn optimum(items: &[Item], gates: &[Limits], branches: u32) -> Option<f64> {
     let mut model = String::from("Minimize\n z: b + r\nSubject To\n");
     let mut binaries = String::new();
     for (i, item) in items.iter().enumerate() {
@@ -63,7 +64,6 @@ pub(crate) fn optimum(items: &[Item], gates: &[Limits]) -> Option<f64> {
             model += &format!(" x{i}_{j} - y{i}_{j} <= 0\n");
             binaries += &format!(" y{i}_{j}\n");
         }
-        assert!(item.gbps > 0.0);
     }
     for (j, gate) in gates.iter().enumerate() {
         let gbps = terms(items.len(), |i| format!("{:.12} x{i}_{j}", items[i].gbps));
@@ -71,19 +71,27 @@ pub(crate) fn optimum(items: &[Item], gates: &[Limits]) -> Option<f64> {
         model +=
             &format!(" {gbps} - {} b <= 0\n {rules} - h{j} <= 0\n h{j} - {} r <= 0\n", gate.gbps, gate.rules);
     }
-    // Equal gates may as well have one bound on their rules, which spares the solver most of its branches.
+    // Equal gates may as well have one bound on their rules and an order, which spares most of the branches.
+    let i = (0..items.len()).max_by(|&a, &b| items[a].gbps.total_cmp(&items[b].gbps))?;
     for j in (1..gates.len()).filter(|&j| gates[j] == gates[j - 1]) {
-        model += &format!(" h{j} - h{} = 0\n", j - 1);
+        model += &format!(" h{j} - h{0} = 0\n x{i}_{j} - x{i}_{0} <= 0\n y{i}_{j} - y{i}_{0} <= 0\n", j - 1);
     }
     let integers: String = (0..gates.len()).map(|j| format!(" h{j}\n")).collect();
     model += &format!("Bounds\n b <= 1\n r <= 1\nBinaries\n{binaries}Generals\n{integers}End\n");
 
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("model.lp"), model).unwrap();
-    let arguments = ["model.lp", "cuts", "off", "solve", "solution", "solution"];
+    let arguments =
+        ["model.lp", "cuts", "off", "maxNodes", &branches.to_string(), "solve", "solution", "solution"];
     let run = Command::new("cbc").args(arguments).current_dir(&folder).output().expect("cbc (coinor-cbc)");
     let solution = fs::read_to_string(folder.path().join("solution")).unwrap_or_else(|_| panic!("{run:?}"));
     let verdict = solution.lines().next().unwrap();
+    if verdict.starts_with("Stopped") {
+        let log = String::from_utf8_lossy(&run.stdout);
+        return Some(
+            log.rsplit("best possible ").next().unwrap().split(')').next().unwrap().parse().unwrap(),
+        );
+    }
     let value = verdict.strip_prefix("Optimal - objective value").map(|value| value.trim().parse().unwrap());
     assert!(value.is_some() || verdict.to_lowercase().contains("infeasible"), "{verdict}");
     value

@@ -221,7 +221,9 @@ fn a_shared_cell_stays_evenly_shared_when_a_gate_goes() {
 fn a_gate_over_the_threshold_gives_up_little_more_than_its_excess() {
     let mut site = busy_site(20.0);
     let before = site.settle();
-    site.traffic.iter_mut().take(200).for_each(|host| host.1 += 0.025);
+    let cells = before.cells_of("gate-0", "web");
+    let hosts = site.traffic.iter_mut().filter(|host| cells.iter().any(|cell| cell.dst.contains(host.0)));
+    hosts.for_each(|host| host.1 *= 1.95);
     let excess: f64 = site.bandwidths().iter().map(|gbps| (gbps - 8.0).max(0.0)).sum();
     assert!(site.settle().serial > before.serial);
     let moved: f64 = site.lost_since(&before).iter().sum();
