@@ -65,7 +65,7 @@ weir_attest::named! {
 }
 
 impl Finding {
-    pub(crate) fn unaudited(tenant: &str, side: Side, round: u64, detail: &str) -> Self {
+    pub fn unaudited(tenant: &str, side: Side, round: u64, detail: &str) -> Self {
         Self {
             tenant: tenant.into(),
             round,

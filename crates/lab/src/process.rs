@@ -53,6 +53,10 @@ impl Process {
         self.child.id()
     }
 
+    pub fn has_ended(&mut self) -> Result<bool> {
+        Ok(self.child.try_wait()?.is_some())
+    }
+
     /// When the program first logged a line that holds all of `words`.
     pub fn logged(&self, words: &[&str]) -> Option<Instant> {
         self.log.find(|time, line| holds_all(line, words).then_some(time))

@@ -46,7 +46,7 @@ pub(crate) struct Args {
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Connection")]
-struct Connection {
+pub(crate) struct Connection {
     /// The daemon's Unix socket [default: /run/weir/control.sock]
     #[arg(long, global = true, value_name = "PATH")]
     socket: Option<PathBuf>,
@@ -302,7 +302,7 @@ fn print<T: Serialize>(answer: &T, text: impl Fn(&T) -> String, json: bool) -> R
 }
 
 impl Connection {
-    fn client(self) -> Result<Client> {
+    pub(crate) fn client(self) -> Result<Client> {
         let is_attested = self.appraisal.is_some() || self.operator_key.is_some();
         ensure!(self.attested.is_some() || !is_attested, "--appraisal and --operator-key go with --attested");
         let client = match (&self.socket, &self.url, self.attested) {

@@ -7,6 +7,7 @@ mod bird;
 mod capture;
 mod commands;
 mod desk;
+mod locate;
 mod manual;
 mod place;
 mod policy;

@@ -5,6 +5,7 @@ mod enclave;
 mod failures;
 mod forwarding;
 mod grantors;
+mod locate;
 mod reload;
 mod rig;
 mod tunnels;
