@@ -204,7 +204,8 @@ fn changes_outlast_one_member_of_etcd_and_one_that_was_left_open_is_settled() {
     let (a, _) = desk.join("a", 60);
     desk.etcd.freeze(0, true).unwrap();
     eventually("another member of etcd answers", || {
-        desk.host.enter(|| cluster::read(&desk.settings("", 2))).is_ok()
+        let settings = desk.settings("", 2);
+        desk.host.enter(|| cluster::read(&settings)).is_ok()
     });
     a.commit(put("first", &"x".repeat(2 << 20))).unwrap();
     desk.etcd.freeze(1, true).unwrap();
