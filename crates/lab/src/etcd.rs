@@ -35,10 +35,12 @@ impl Etcd {
             authority: CertifiedIssuer::self_signed(own, KeyPair::generate()?)?,
             members: places.iter().map(member).collect(),
         };
-        for (index, Member { host, address, .. }) in etcd.members.iter().enumerate() {
+        for (index, Member { host, .. }) in etcd.members.iter().enumerate() {
             // Its JSON gateway calls its own address.
             host.run("ip link set dev lo up")?;
-            etcd.certify(host, &format!("etcd-{index}"), vec![address.to_string()])?;
+            // A peer's certificate must name the address that it calls from, which may be any on its host.
+            let beside = etcd.members.iter().filter(|other| other.host.name() == host.name());
+            etcd.certify(host, &format!("etcd-{index}"), beside.map(|it| it.address.to_string()).collect())?;
         }
         etcd.revive(&Vec::from_iter(0..places.len()))?;
         Ok(etcd)

@@ -11,7 +11,10 @@ use nix::unistd::{AccessFlags, access};
 use redb::{BackendError, StorageBackend};
 
 #[derive(Clone, Debug)]
-pub(super) struct StateFile(Arc<File>);
+pub(super) struct StateFile(Arc<Locked>);
+
+#[derive(Debug)]
+struct Locked(File);
 
 pub(super) enum Error {
     InUse,
@@ -34,7 +37,7 @@ impl StateFile {
         }
         let file = File::options().read(true).write(true).open(path).map_err(other)?;
         match file.try_lock() {
-            Ok(()) => Ok(Some(Self(file.into()))),
+            Ok(()) => Ok(Some(Self(Locked(file).into()))),
             Err(TryLockError::WouldBlock) => Err(Error::InUse),
             Err(TryLockError::Error(error)) => Err(other(error)),
         }
@@ -47,7 +50,7 @@ impl StateFile {
         let (file, unnamed) =
             tempfile::Builder::new().prefix(".weir-state").tempfile_in(folder)?.into_parts();
         file.try_lock()?;
-        let file = Self(file.into());
+        let file = Self(Locked(file).into());
         initialise(file.clone())?;
         unnamed.persist_noclobber(path).map_err(|refused| refused.error)?;
         File::open(folder)?.sync_all()?;
@@ -57,6 +60,21 @@ impl StateFile {
     pub(super) fn is_at(&self, path: &Path) -> bool {
         let identity = |found: io::Result<fs::Metadata>| found.ok().map(|found| (found.dev(), found.ino()));
         identity(fs::metadata(path)) == identity(self.0.metadata())
+    }
+}
+
+impl std::ops::Deref for Locked {
+    type Target = File;
+
+    fn deref(&self) -> &File {
+        &self.0
+    }
+}
+
+/// Closing is not enough: a child that is just being started holds the file too.
+impl Drop for Locked {
+    fn drop(&mut self) {
+        self.0.unlock().ok();
     }
 }
 

@@ -33,7 +33,7 @@ impl Namespaces {
             mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_SLAVE, none)
                 .context("cannot detach from the machine's mounts")?;
             let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
-            mount(Some("lab"), PRIVATE_DIR, Some("tmpfs"), flags, Some("mode=700,size=256m"))
+            mount(Some("lab"), PRIVATE_DIR, Some("tmpfs"), flags, Some("mode=700,size=1g"))
                 .with_context(|| format!("cannot mount a private {PRIVATE_DIR}"))?;
             // A sysfs shows the interfaces of the namespace that mounted it.
             mount(Some("lab"), "/sys", Some("sysfs"), flags | MsFlags::MS_RDONLY, none)

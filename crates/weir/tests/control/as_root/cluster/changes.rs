@@ -47,7 +47,8 @@ fn each_kind_of_change_takes_effect_on_the_other_member_and_can_be_undone_there(
         [&seen["members"][0]["engaged"], &seen["etcd"][0]["leader"]],
         [&json!(["Four", "six"]), &json!(true)]
     );
-    assert!(b.ctl("cluster").text().contains("\na        ams    gate "));
+    let shown = b.ctl("cluster").text().to_owned();
+    assert!(shown.lines().any(|line| line.split_whitespace().take(3).eq(["a", "ams", "gate"])), "{shown}");
 }
 
 #[test]
@@ -80,6 +81,7 @@ fn a_timeout_acts_once_and_a_reload_stays_with_its_member() {
     eventually("both end", || [a, b].map(rules) == [0; 2]);
     a.json("rule add drop dport 3 --confirm-within 1h");
     b.json("confirm");
+    pair.settle();
     a.json("log-level warn");
     a.json("reload");
     b.json("rule add drop dport 4");

@@ -39,7 +39,7 @@ fn new_tenants_reach_every_member_and_one_that_cannot_take_them_says_so_and_foll
     set("key_file = 'none.key'\ngrantor = '198.18.2.9'")
         .refused("(cluster)/tenants.toml:14: /run/none.key: ");
     let lines: String = many(150_000).lines().map(|it| format!("drop src {it}\n")).collect();
-    a.write("own.rules", &(lines + "drop dport 9\n"));
+    a.write("own.rules", &(lines + "drop proto udp\n"));
     set("rules = 'own.rules'").text();
     pair.settle();
     assert_eq!(pair.reaches(), [[false, true]; 2]);

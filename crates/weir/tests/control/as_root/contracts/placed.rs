@@ -31,7 +31,7 @@ impl Site {
             Link::new(Network::numbered(5), (&join.host, "eth2"), (&tenant, "eth0")),
         ];
         let links = links.map(Result::unwrap);
-        join.host.set("net.ipv4.ip_forward", "1").unwrap();
+        join.host.set("net/ipv4/ip_forward", "1").unwrap();
         second.run("ip link set lo up").unwrap();
         second.route(Network::ALL, links[1].far.address).unwrap();
         market.rig.gate().route(Network::ALL, join.address).unwrap();
