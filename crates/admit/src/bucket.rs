@@ -80,7 +80,7 @@ impl Bucket {
 
     /// As [`Self::take`], but only while less than this many quarters of the burst are spent.
     #[inline]
-    pub(crate) fn take_within(&self, now: Time, units: u32, quarters: u64) -> bool {
+    pub fn take_within(&self, now: Time, units: u32, quarters: u64) -> bool {
         let pace = Pace { scaled_burst: self.pace.scaled_burst / 4 * quarters, ..self.pace };
         self.full_at.fetch_update(Relaxed, Relaxed, |full_at| pace.charge(full_at, now, units)).is_ok()
     }

@@ -11,6 +11,8 @@ pub struct Batch {
     live: Slots,
     /// Those that monitor mode lets go on, and that no later stage is to judge.
     pardoned: Slots,
+    /// Those that have been admitted, and wait for the police.
+    pub(crate) held: Slots,
     frames: [Option<Frame>; Self::CAPACITY],
     pub(crate) headers: [Headers; Self::CAPACITY],
     pub(crate) notes: [Note; Self::CAPACITY],
@@ -142,6 +144,7 @@ impl Default for Batch {
         Self {
             live: Slots::default(),
             pardoned: Slots::default(),
+            held: Slots::default(),
             frames: [const { None }; Self::CAPACITY],
             headers: [Headers::default(); Self::CAPACITY],
             notes: [Note::default(); Self::CAPACITY],

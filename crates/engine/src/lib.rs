@@ -9,6 +9,7 @@ mod books;
 mod courier;
 mod gate;
 mod grantor;
+mod listed;
 mod logs;
 mod network;
 mod outbound;
@@ -20,26 +21,29 @@ mod policy;
 mod programs;
 mod reassembly;
 mod settings;
-mod vouched;
+
 mod worker;
 
 pub use batch::Batch;
 pub use books::{Fate, Sample, TenantCounters, Volume};
 pub use gate::{Exit, Explanation, FlowReport, Gate, Governors, SavedFlow};
+pub use listed::Listed;
 pub use logs::{Logs, Outcomes, RoundLogs, Senders};
 pub use network::{Interface, Neighbour, Network, NextHop, Route, Routes};
 pub use outbound::{Invitation, Outbound};
 pub use outcome::{Counters, DecisionCounts, Reason};
 pub use outside::{Event, Handoff, Outside};
 pub use packet::{Note, Packet};
-pub use plan::{Agreed, Amendment, Cells, Destination, NeedsRestart, Plan, Rulebook, Target, TenantStatus};
+pub use plan::{
+    Agreed, Amendment, Cells, Destination, Holder, NeedsRestart, Plan, Rulebook, Target, TenantStatus,
+};
 pub use policy::{Answer, Policy, Question};
 pub use programs::Programs;
 pub use reassembly::{Case, Reassembly};
 pub use settings::{
-    Capacity, Delivery, Enforcement, Proof, Role, Settings, TenantSettings, TunnelSettings, WeightedTunnel,
+    Capacity, Delivery, Enforcement, PoliceSettings, Proof, Receipts, Role, Settings, TenantSettings,
+    TunnelSettings, WeightedTunnel,
 };
-pub use vouched::Vouched;
 pub use weir_admit::{Change, FlowState, FlowTable, MAX_LIFETIME, Shares, Trigger, Trust};
 pub use worker::Worker;
 

@@ -49,7 +49,7 @@ impl Outbound {
         }
         let flow = tenant.flow(Flow { family: packet.family, src: packet.dst, dst: packet.src });
         let workers = match (plan.role, tenant.delivery) {
-            (Role::Gate, _) => plan.keepers(&flow),
+            (Role::Gate, _) => plan.keepers(tenant, &flow),
             (Role::Grantor, Delivery::Tunnel) => 0..plan.workers,
             (Role::Grantor, Delivery::Direct { .. }) => return None,
         };

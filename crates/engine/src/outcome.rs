@@ -45,6 +45,8 @@ reasons! {
     ChallengeAnswered "challenge_answered" "admit" "It is the reset that answers a challenge, and is not for the server",
     UnprovenShare "unproven_share" "admit" "Granted flows that are not established had used up their share of the link",
     ReplyBudget "reply_budget" "admit" "What may be replies to its destination had used up their budget",
+    LegacyChannel "legacy_channel" "police" "It has no agent's header, and such packets had used up their share of the link",
+    TagReturned "tag_returned" "police" "An agent sent it only to return a tag, and it is not for the server",
     RequestChannel "request_channel" "schedule" "The request channel was full of requests that rank as high",
     GrantedChannel "granted_channel" "schedule" "Its destination's queue in the granted channel was too long",
     NoTenant "no_tenant" "parse" "It is for no tenant, or came by a tunnel that its tenant does not use",

@@ -29,6 +29,10 @@ pub struct Note {
     pub(crate) tunnel: u16,
     /// Its audit round, as a tunnel header has it.
     pub(crate) mark: u8,
+    /// The path is to take it for best effort, whatever its label.
+    pub(crate) demoted: bool,
+    /// The police's tag for a tunnel header, or zero.
+    pub(crate) tag: u32,
 }
 
 #[inline]
@@ -49,6 +53,11 @@ impl Packet {
 impl Note {
     pub(crate) const NO_INLET: u16 = u16::MAX;
     pub(crate) const NO_TUNNEL: u16 = u16::MAX;
+
+    /// What the grantor is to return, if the police has tagged the packet for a tunnel.
+    pub fn tag(&self) -> Option<u32> {
+        Some(self.tag).filter(|&tag| tag != 0)
+    }
 }
 
 impl Default for Note {
@@ -64,6 +73,8 @@ impl Default for Note {
             inlet: Self::NO_INLET,
             tunnel: Self::NO_TUNNEL,
             mark: 0,
+            demoted: false,
+            tag: 0,
         }
     }
 }

@@ -18,6 +18,8 @@ pub struct Settings {
     pub hand_over: bool,
     /// For all workers together.
     pub flows: usize,
+    /// The police's, likewise.
+    pub shares: usize,
     /// The packets that each worker's queues can hold.
     pub queued_frames: u32,
     pub dscp: DscpMap,
@@ -68,6 +70,7 @@ pub struct TenantSettings {
     pub proof: Option<Proof>,
     /// The IPv6 addresses in a prefix of this length, which is at least 32, are one source.
     pub ipv6_source_length: u8,
+    pub police: Option<PoliceSettings>,
     /// For the replies to outbound packets.
     pub solicited: Grant,
     pub delivery: Delivery,
@@ -87,6 +90,25 @@ pub struct WeightedTunnel {
 #[derive(Clone, Copy, Debug)]
 pub struct Proof {
     pub challenges_per_second: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PoliceSettings {
+    pub receipts: Receipts,
+    pub parameters: weir_police::Parameters,
+    /// The destinations toward which a share belongs to the source. `None` for all.
+    pub trusted: Option<Vec<Prefix>>,
+    pub puzzle_key: Option<weir_police::puzzle::Key>,
+}
+
+/// Who returns the police's tags.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Receipts {
+    /// The far end of a `udp` tunnel.
+    #[default]
+    Grantor,
+    /// The agents at both ends.
+    Agent,
 }
 
 /// Addresses that can take less than their tenant's link.

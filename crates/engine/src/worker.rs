@@ -2,15 +2,15 @@ use std::sync::Arc;
 
 use weir_table::OutOfMemory;
 use weir_wire::tunnel::Sealed;
-use weir_wire::{Challenge, Frame, Headers, Link, Time};
+use weir_wire::{Challenge, Flow, Frame, Headers, Link, Time};
 
 use crate::books::Books;
-use crate::courier::{Courier, PARKED_FRAMES};
+use crate::courier::{Courier, Heard, PARKED_FRAMES};
 use crate::grantor::Grantor;
 use crate::outside::Turn;
 use crate::{
-    Answer, Batch, Counters, Destination, Exit, Fate, Gate, Handoff, Logs, Network, Note, Outside, Packet,
-    Plan, Programs, Question, Reason, Role, TenantCounters, Vouched,
+    Answer, Batch, Counters, Destination, Exit, Fate, Gate, Handoff, Listed, Logs, Network, Note, Outside,
+    Packet, Plan, Programs, Question, Reason, Role, TenantCounters,
 };
 
 /// All that one thread runs. Call [`Self::poll`] after each other call, and again at the time that it returns.
@@ -119,9 +119,10 @@ impl Worker {
         }
     }
 
-    pub fn set_vouched(&mut self, vouched: Arc<Vouched>) {
-        if let Job::Gate(gate) = &mut self.stages.job {
-            gate.set_vouched(vouched);
+    pub fn set_listed(&mut self, listed: Arc<Listed>) {
+        match &mut self.stages.job {
+            Job::Gate(gate) => gate.set_listed(listed),
+            Job::Grantor(grantor) => grantor.withheld = listed,
         }
     }
 
@@ -142,8 +143,8 @@ impl Worker {
             courier.deliver(turn, batch);
         }
         let due = due.min(courier.poll(turn, batch));
-        if let (Some(dead), Job::Gate(gate)) = (courier.take_news_of_dead(), job) {
-            gate.set_dead(dead);
+        if let (Some((dead, mtus)), Job::Gate(gate)) = (courier.take_news(), job) {
+            gate.set_tunnels(dead, mtus);
         }
         due
     }
@@ -256,8 +257,15 @@ impl Stages {
         if owner != self.index && owner < plan.workers {
             return turn.hand_over(owner, Handoff::Message(frame));
         }
-        let outcome = self.courier.hear(turn.now, &sealed).map(|heard| {
-            let Some((decisions, tunnel)) = heard else { return };
+        let outcome = self.courier.hear(turn.now, &sealed).map(|(heard, tunnel)| {
+            let decisions = match heard {
+                Heard::Welcome => return,
+                Heard::Decisions(decisions) => decisions,
+                Heard::Receipts(receipts, gap) => {
+                    let target = |plan: &Plan, pair: &Flow| plan.target_through(tunnel, pair.destination());
+                    return gate.take_receipts(turn.now, (receipts, gap), target);
+                }
+            };
             for (flow, decision) in decisions {
                 let Some(target) = plan.target_through(tunnel, flow.destination()) else {
                     turn.books.counters.decisions.ignored += 1;
@@ -267,7 +275,7 @@ impl Stages {
                 // and nobody asked for an invitation.
                 let askers = match plan.tunnels[tunnel].ipip || decision.is_invitation() {
                     false => self.index..self.index + 1,
-                    true => plan.keepers(&plan.tenant(target).flow(flow)),
+                    true => plan.keepers(plan.tenant(target), &plan.tenant(target).flow(flow)),
                 };
                 for worker in askers {
                     if worker == self.index {

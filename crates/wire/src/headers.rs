@@ -33,6 +33,8 @@ pub struct Headers {
     pub tos: u8,
     /// Bits from [`fragment`].
     pub fragment: u8,
+    /// Whether an agent's [`crate::shim`] ends at `l4`.
+    pub shimmed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

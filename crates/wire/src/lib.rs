@@ -12,6 +12,7 @@ pub mod icmp;
 pub mod ip;
 mod parse;
 mod rank;
+pub mod shim;
 mod split;
 mod terms;
 mod time;

@@ -34,6 +34,10 @@ pub enum Change {
     Released,
     /// Sources are now asked for proof, or no longer.
     Challenges(bool),
+    /// The police has bounded its common window, or lifted the bound.
+    Congested(bool),
+    /// The police's tags have stopped returning, or return again.
+    Blind(bool),
 }
 
 pub struct Governor {

@@ -16,7 +16,7 @@ use parking::Parking;
 pub(crate) use uplink::Uplink;
 use ways::{Obstacle, Ways, Wrapped};
 use weir_table::KeyedHash;
-use weir_wire::tunnel::{Decisions, Hello, Kind, Sealed};
+use weir_wire::tunnel::{Decisions, Hello, Kind, Receipts, Sealed};
 use weir_wire::{Family, Fragments, Headers, Link, Time, fragment, icmp};
 
 use crate::batch::Slots;
@@ -34,8 +34,18 @@ pub(crate) struct Courier {
     reports: bool,
     hello_at: Time,
     hello_body: Vec<u8>,
-    /// Whether a grantor has died or come back since that was last asked.
-    dead_changed: bool,
+    /// The longest packet that fits in each tunnel.
+    mtus: Vec<u16>,
+    /// Whether that has changed since it was last asked, or a grantor has died or come back.
+    has_news: bool,
+}
+
+/// What a grantor has sent.
+pub(crate) enum Heard<'a> {
+    Welcome,
+    Decisions(Decisions<'a>),
+    /// With the number of its messages that were lost just before.
+    Receipts(Receipts<'a>, u64),
 }
 
 impl Courier {
@@ -49,7 +59,8 @@ impl Courier {
             errors: Errors::new(KeyedHash::new(random)),
             reports: worker == 0,
             hello_at: Time(0),
-            dead_changed: false,
+            mtus: vec![u16::MAX; tunnels],
+            has_news: false,
             hello_body: Vec::with_capacity(Hello::MAX_LEN),
         }
     }
@@ -63,8 +74,9 @@ impl Courier {
         &self.ways.dead
     }
 
-    pub(crate) fn take_news_of_dead(&mut self) -> Option<&[bool]> {
-        std::mem::take(&mut self.dead_changed).then_some(&self.ways.dead)
+    /// Whether each tunnel is dead, and its MTU.
+    pub(crate) fn take_news(&mut self) -> Option<(&[bool], &[u16])> {
+        std::mem::take(&mut self.has_news).then_some((&self.ways.dead, &self.mtus))
     }
 
     pub(crate) fn set_network(&mut self, network: Arc<Network>) {
@@ -101,16 +113,21 @@ impl Courier {
         send_or_resolve(turn, &self.parking, found.map(|(path, _)| (path, letter)));
     }
 
-    /// Takes a grantor's message to a gate. If it holds decisions, returns them and their tunnel.
-    pub(crate) fn hear<'a>(
-        &mut self,
-        now: Time,
-        sealed: &Sealed<'a>,
-    ) -> Result<Option<(Decisions<'a>, usize)>, Reason> {
+    /// Takes a grantor's message to a gate. Also returns its tunnel.
+    pub(crate) fn hear<'a>(&mut self, now: Time, sealed: &Sealed<'a>) -> Result<(Heard<'a>, usize), Reason> {
         let (tunnel, stream) = Uplink::addressee(sealed.header.receiver);
         let uplink = self.ways.uplinks.get_mut(tunnel).ok_or(Reason::Forged)?;
         match sealed.header.kind {
-            Kind::Decisions => Ok(Some((uplink.decisions(now, stream, sealed)?, tunnel))),
+            Kind::Decisions => {
+                let decisions = Decisions::decode(sealed.body).ok_or(Reason::Forged)?;
+                uplink.accept(now, stream, (sealed, decisions.echo))?;
+                Ok((Heard::Decisions(decisions), tunnel))
+            }
+            Kind::Receipts => {
+                let receipts = Receipts::decode(sealed.body).ok_or(Reason::Forged)?;
+                let gap = uplink.accept(now, stream, (sealed, receipts.echo))?;
+                Ok((Heard::Receipts(receipts, gap), tunnel))
+            }
             Kind::Welcome => {
                 if uplink.welcome(now, stream, sealed)? {
                     self.parking.stir();
@@ -118,7 +135,7 @@ impl Courier {
                 uplink.update_outlets();
                 self.hello_at = self.hello_at.min(uplink.hello_at);
                 self.take_pulse(now, tunnel);
-                Ok(None)
+                Ok((Heard::Welcome, tunnel))
             }
             Kind::Packet(_) | Kind::Hello => Err(Reason::Forged),
         }
@@ -225,9 +242,11 @@ impl Courier {
     }
 
     fn take_pulse(&mut self, now: Time, tunnel: usize) {
-        let dead = self.ways.uplinks[tunnel].answers(now) == Some(false);
+        let uplink = &self.ways.uplinks[tunnel];
+        let (dead, mtu) = (uplink.answers(now) == Some(false), uplink.inner_mtu());
+        self.has_news |= std::mem::replace(&mut self.mtus[tunnel], mtu) != mtu;
         if std::mem::replace(&mut self.ways.dead[tunnel], dead) != dead {
-            self.dead_changed = true;
+            self.has_news = true;
             self.parking.stir();
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use weir_wire::tunnel::{
-    Context, Decisions, Epochs, Header, Hello, Kind, Lane, ReplayWindow, Sealed, SessionId, Welcome,
+    Context, Epochs, Header, Hello, Kind, Lane, ReplayWindow, Sealed, SessionId, Welcome,
 };
 use weir_wire::{Flow, Time};
 
@@ -74,6 +74,9 @@ struct Session {
     epoch: u64,
     /// Decisions that echo an earlier time belong to an earlier session.
     since: Time,
+    /// The highest sequence number from the grantor, and the gaps since its last receipts.
+    newest: u64,
+    lost: u64,
 }
 
 impl Uplink {
@@ -232,7 +235,7 @@ impl Uplink {
         let usable = !self.settings.ipip;
         // An ipip session needs a welcome for a hello that was sent after this one arrived.
         let since = if usable { welcome.echo } else { stream.hello_time };
-        stream.session = Some(Session { context, usable, epoch, id, since });
+        stream.session = Some(Session { context, usable, epoch, id, since, newest: 0, lost: 0 });
         *stream.window = ReplayWindow::default();
         if !usable {
             self.hello_at = now;
@@ -240,22 +243,30 @@ impl Uplink {
         Ok(usable)
     }
 
-    pub(super) fn decisions<'a>(
+    /// Checks decisions or receipts, and returns how many messages were lost just before receipts.
+    pub(super) fn accept(
         &mut self,
         now: Time,
         index: usize,
-        sealed: &Sealed<'a>,
-    ) -> Result<Decisions<'a>, Reason> {
+        (sealed, echo): (&Sealed, Time),
+    ) -> Result<u64, Reason> {
         let stream = self.streams.get_mut(index).ok_or(Reason::Forged)?;
-        let session = stream.session.as_ref().ok_or(Reason::NoSession)?;
-        let authentic = self.settings.key.verify(&session.context, sealed, sealed.body.len());
-        let decisions = Decisions::decode(sealed.body).filter(|_| authentic).ok_or(Reason::Forged)?;
-        let fresh = decisions.echo >= session.since && now - decisions.echo < FRESH;
-        if fresh && stream.window.accept(sealed.header.sequence) {
-            Ok(decisions)
-        } else {
-            Err(Reason::Replayed)
+        let session = stream.session.as_mut().ok_or(Reason::NoSession)?;
+        if !self.settings.key.verify(&session.context, sealed, sealed.body.len()) {
+            return Err(Reason::Forged);
         }
+        let sequence = sealed.header.sequence;
+        if echo < session.since || now - echo >= FRESH || !stream.window.accept(sequence) {
+            return Err(Reason::Replayed);
+        }
+        session.lost += sequence.saturating_sub(session.newest + 1);
+        session.newest = session.newest.max(sequence);
+        Ok(if sealed.header.kind == Kind::Receipts { std::mem::take(&mut session.lost) } else { 0 })
+    }
+
+    pub(super) fn inner_mtu(&self) -> u16 {
+        let outlets = self.streams.iter().filter_map(|stream| stream.outlet.as_ref());
+        outlets.map(|outlet| outlet.inner_mtu).min().unwrap_or(u16::MAX)
     }
 
     fn route_mtu(&self) -> Option<u16> {

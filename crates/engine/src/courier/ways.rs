@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use weir_wire::tunnel::{self, Header, Kind, Sealer};
-use weir_wire::{Family, Frame, Headers, ecn, ip, proto};
+use weir_wire::{Family, Frame, Headers, Label, Rank, ecn, ip, proto};
 
 use super::letter::Envelope;
 use super::uplink::{Stream, Uplink};
@@ -121,7 +121,7 @@ impl Ways {
         let living = grantors.for_flow(hash).find(|&tunnel| !self.dead[tunnel]);
         living
             .or_else(|| grantors.for_flow(hash).next().filter(|_| !is_routed()))
-            .map_or(Way::Direct { mark: false }, Way::Tunnel)
+            .map_or(Way::Direct { mark: self.plan.tenant(target).policing().is_some() }, Way::Tunnel)
     }
 
     /// Whether the packet still lacks a neighbour or a session.
@@ -154,7 +154,7 @@ impl Ways {
         let (path, mtu) = self.path(headers).map_err(Obstacle::Path)?;
         check(headers, mtu)?;
         if mark {
-            set_tos(frame, headers, marked(&self.plan, headers, note));
+            set_tos(frame, headers, marked(&self.plan, headers, note, false));
         }
         path.write_header(&mut relay(frame, headers, path.header_len())?[..FRONT], headers.family);
         Ok(path.port)
@@ -190,7 +190,7 @@ fn encapsulate<const V6: bool, const IPIP: bool>(
             }
         };
         wrapped[index] = Ok(outlet.path.port);
-        let (length, tos) = (inner.length as usize, marked(plan, inner, note));
+        let (length, tos) = (inner.length as usize, marked(plan, inner, note, IPIP));
         let (before, outer) = buffer[..FRONT + length].split_at_mut(FRONT - overhead);
         outlet.path.write_header(before, flow.family);
         if IPIP {
@@ -202,9 +202,12 @@ fn encapsulate<const V6: bool, const IPIP: bool>(
             );
         } else {
             Envelope { flow, sport: *sport, dport: settings.port, tos }.write(outer);
-            let kind = Kind::Packet(note.label);
-            let header =
-                Header { round: note.mark, ..Header::new(kind, outlet.session, sequences.next(kind.lane())) };
+            let kind = Kind::Packet(outer_label(note));
+            let header = Header {
+                round: note.mark,
+                tag: note.tag,
+                ..Header::new(kind, outlet.session, sequences.next(kind.lane()))
+            };
             let payload = &mut buffer[FRONT - tunnel::PREFIX_LEN..];
             sealer.push(&settings.key, &outlet.context, header, payload, (length, inner.tunnel_cover()));
         }
@@ -229,9 +232,16 @@ fn check(headers: &Headers, mtu: u16) -> Result<(), Obstacle> {
 }
 
 /// The rank's DSCP with the packet's own ECN field, which is what a tunnel's outer header needs too (RFC 6040).
+/// Only `ipip` needs the mark to say that a demoted packet asks.
 #[inline(always)]
-fn marked(plan: &Plan, headers: &Headers, note: &Note) -> u8 {
-    plan.dscp.dscp(note.label) << 2 | headers.tos & ecn::MASK
+fn marked(plan: &Plan, headers: &Headers, note: &Note, is_ipip: bool) -> u8 {
+    let label = Label { asks: note.label.asks && (is_ipip || !note.demoted), ..outer_label(note) };
+    plan.dscp.dscp(label) << 2 | headers.tos & ecn::MASK
+}
+
+#[inline(always)]
+fn outer_label(note: &Note) -> Label {
+    Label { rank: if note.demoted { Rank::BestEffort } else { note.label.rank }, ..note.label }
 }
 
 /// Lowers the TTL, and leaves the frame with only the IP packet and `room` before it.

@@ -30,6 +30,28 @@ impl Gate {
         if !strangers.is_empty() {
             self.admit_strangers(now, batch, (runs, strangers), exit);
         }
+        if !batch.held.is_empty() {
+            let held = std::mem::take(&mut batch.held);
+            self.police_held(now, batch, (runs, held), exit);
+            self.schedule_held(now, batch, (runs, held.within(batch.open())), exit);
+        }
+    }
+
+    #[inline(never)]
+    fn schedule_held(
+        &mut self,
+        now: Time,
+        batch: &mut Batch,
+        (runs, held): (Runs, Slots),
+        exit: &mut impl Exit,
+    ) {
+        let Self { plan, flows, links, dead, .. } = self;
+        for (first, run) in runs.filter(|(_, run)| !run.within(held).is_empty()) {
+            let target = batch.notes[first].target;
+            let siege = Siege::of(plan, target, now, dead).after_police();
+            let passage = Links::passage(plan, target);
+            run.within(held).for_each(|index| schedule(&siege, &passage, (links, flows), batch, index, exit));
+        }
     }
 
     /// Of the packets whose flows are not in the table, returns those that were held against earlier ones, and of
@@ -183,16 +205,20 @@ fn is_in_doubt(siege: &Siege, headers: &Headers, admitted: Result<Trust, Reason>
     }
 }
 
-/// Leaves a packet in the batch if it can go now, and otherwise queues or drops it.
+/// Leaves a packet in the batch if it can go now, and otherwise queues or drops it. One for the police
+/// comes here again after that stage.
 #[inline(always)]
 fn schedule(
-    &Siege { now, tenant, orphaned, .. }: &Siege,
+    &Siege { now, tenant, orphaned, polices, .. }: &Siege,
     passage: &Passage,
     (links, flows): (&mut Links, &mut Flows),
     batch: &mut Batch,
     index: usize,
     exit: &mut impl Exit,
 ) {
+    if polices {
+        return batch.held.insert(index);
+    }
     let note = &batch.notes[index];
     let Some(blocked) = links.advance(now, passage, note) else {
         return flows.depart(now, (tenant, orphaned), batch, index, exit);

@@ -6,7 +6,8 @@ use weir_wire::{Prefix, Time};
 
 use crate::{Enforcement, Plan};
 
-/// Engages and releases admission for all of a plan's bottlenecks. One thread runs it, off the packet path.
+/// Engages and releases admission for all of a plan's bottlenecks, and sets the police's common windows.
+/// One thread runs it, off the packet path.
 pub struct Governors {
     plan: Arc<Plan>,
     /// By bottleneck, with whether it was last reported as challenging.
@@ -61,6 +62,12 @@ impl Governors {
                 .into_iter()
                 .chain(challenges)
                 .for_each(|change| report(&tenant.name, bottleneck.prefix, change));
+            if let Some(policing) = tenant.policing().filter(|_| bottleneck.prefix.is_none()) {
+                policing.commons.tick(now, &policing.tuning, |change| match change {
+                    weir_police::Change::Congested(is) => report(&tenant.name, None, Change::Congested(is)),
+                    weir_police::Change::Blind(is) => report(&tenant.name, None, Change::Blind(is)),
+                });
+            }
         }
     }
 }

@@ -27,7 +27,7 @@ pub struct FlowReport {
 }
 
 /// What would become of a packet if it came now.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Explanation {
     pub target: Target,
     /// The line of the rule that matches.
@@ -50,6 +50,8 @@ pub struct Explanation {
     /// a grantor elsewhere.
     pub decision: Option<Decision>,
     pub script: Option<usize>,
+    /// If the tenant is policed, whose share the packet would go on, and that share if this worker has it.
+    pub share: Option<(crate::Holder, Option<weir_police::Standing>)>,
 }
 
 /// A flow as a later start can take it up, if that goes on with the same clock.
@@ -93,8 +95,8 @@ impl Gate {
         let Some(entry) = FlowEntry::restore(&saved.entry, now, program) else { return false };
         let flow = entry.flow();
         let Destination::Tenant(target) = self.plan.destination(flow.destination()) else { return false };
-        let is_own =
-            self.plan.tenant(target).flow(flow) == flow && self.plan.keepers(&flow).contains(&self.worker);
+        let is_own = self.plan.tenant(target).flow(flow) == flow
+            && self.plan.keepers(self.plan.tenant(target), &flow).contains(&self.worker);
         if is_own {
             self.flows.restore(now, (entry, target.tenant()), saved.state);
         }
@@ -138,6 +140,7 @@ impl Gate {
             },
             decision: tenant.policy.without_script(headers).filter(|_| decides_here && admits),
             script: tenant.policy.script(),
+            share: self.share(target, &headers.flow()),
         })
     }
 

@@ -1,4 +1,4 @@
-//! Filter, admit and schedule: everything between a parsed packet and its verdict.
+//! Filter, admit, police and schedule: everything between a parsed packet and its verdict.
 
 mod admit;
 mod flows;
@@ -6,7 +6,9 @@ mod governors;
 mod inspect;
 mod limits;
 mod links;
+mod police;
 mod proof;
+mod shims;
 mod siege;
 
 use std::sync::Arc;
@@ -16,6 +18,7 @@ pub use governors::Governors;
 pub use inspect::{Explanation, FlowReport, SavedFlow};
 pub(crate) use limits::Limits;
 use links::{Gauge, Links};
+use police::Police;
 use proof::Examiner;
 use siege::is_orphaned;
 use weir_admit::{Channels, FlowTable, Probe};
@@ -26,8 +29,8 @@ use weir_wire::{Challenge, Decision, Flow, Frame, Headers, Label, Rank, Time, ic
 use crate::batch::{Runs, Slots};
 use crate::plan::Tenant;
 use crate::{
-    Answer, Batch, DecisionCounts, Destination, Enforcement, Note, Packet, Plan, Programs, Question, Reason,
-    Rulebook, Vouched,
+    Answer, Batch, DecisionCounts, Destination, Enforcement, Listed, Note, Packet, Plan, Programs, Question,
+    Reason, Rulebook,
 };
 
 /// One worker's gate. Each call leaves in the batch the packets that are to be delivered now.
@@ -37,9 +40,12 @@ pub struct Gate {
     flows: Flows,
     links: Links,
     examiner: Examiner,
+    police: Police,
 
     /// By tunnel, or empty if every grantor answers.
     dead: Vec<bool>,
+    /// The longest packet that fits in each tunnel.
+    tunnel_mtus: Vec<u16>,
     verdicts: [Verdict; Batch::CAPACITY],
     probes: [Probe; Batch::CAPACITY],
     /// For each packet that waits for the examiner: its gauge, and why its flow refused it.
@@ -73,6 +79,8 @@ impl Gate {
             flows: Flows::new(&plan, random)?,
             links: Links::new(&plan, random),
             examiner: Examiner::new(&plan, random)?,
+            police: Police::new(&plan, random)?,
+            tunnel_mtus: Vec::with_capacity(plan.tunnels.len()),
 
             dead: Vec::new(),
             doubts: [Default::default(); Batch::CAPACITY],
@@ -96,7 +104,7 @@ impl Gate {
             let tenant = self.plan.tenant(batch.notes[index].target);
             self.flows.depart(now, (tenant, is_orphaned(tenant, &self.dead)), batch, index, exit);
         }
-        due
+        due.min(self.police.poll(now, &self.plan))
     }
 
     /// Applies a scripted policy's answer. If a request waited for it and may go on, adds that to the batch.
@@ -110,10 +118,12 @@ impl Gate {
     pub(crate) fn set_plan(&mut self, plan: Arc<Plan>) {
         self.links.follow(&self.plan.bottlenecks, &plan);
         self.flows.table.set_shared(plan.shares_flows());
+        self.police.follow(&plan);
         self.plan = plan;
     }
 
-    pub(crate) fn set_dead(&mut self, dead: &[bool]) {
+    pub(crate) fn set_tunnels(&mut self, dead: &[bool], mtus: &[u16]) {
+        mtus.clone_into(&mut self.tunnel_mtus);
         self.dead.clear();
         self.dead.extend_from_slice(if dead.contains(&true) { dead } else { &[] });
     }
@@ -123,7 +133,7 @@ impl Gate {
         self.flows.programs = programs;
     }
 
-    pub(crate) fn set_vouched(&mut self, vouched: Arc<Vouched>) {
+    pub(crate) fn set_listed(&mut self, vouched: Arc<Listed>) {
         self.examiner.vouched = vouched;
     }
 
@@ -196,7 +206,8 @@ impl Gate {
         let (plan, mut tracked) = (&*self.plan, Slots::default());
         for (first, run) in runs {
             let tenant = plan.tenant(batch.notes[first].target);
-            if matches!(tenant.enforcement, Enforcement::Never) {
+            let admits = !matches!(tenant.enforcement, Enforcement::Never);
+            if !admits && tenant.policing().is_none() {
                 continue;
             }
             let names_operational = !tenant.operational.is_empty();
@@ -211,11 +222,11 @@ impl Gate {
                 {
                     note.label = Label::plain(Rank::Operational);
                 } else if plan.hand_over
-                    && let owner = plan.owner(&flow)
+                    && let owner = plan.keeper(tenant, &flow)
                     && owner != self.worker
                 {
                     batch.take(index).into_iter().for_each(|packet| exit.hand_over(owner, packet));
-                } else {
+                } else if admits {
                     self.probes[index] = self.flows.table.locate(&flow, note.target.tenant());
                     tracked.insert(index);
                 }
@@ -250,7 +261,13 @@ fn is_operational(plan: &Plan, now: Time, headers: &Headers, &Note { target, cos
         true => channels.take_too_big(now, cost, false),
         false => channels.take_operational(now, cost),
     };
-    contended.peek().is_some()
-        && looks_operational(plan.tenant(target), headers)
-        && contended.all(|(_, channels)| take(channels))
+    let tenant = plan.tenant(target);
+    if contended.peek().is_none() {
+        // The police would take these for any other share's. Anyone can send a "too big", so that stays one.
+        let is_named = || tenant.operational.iter().any(|named| named.matches(headers));
+        return tenant.policing().is_some()
+            && is_named()
+            && plan.bottlenecks[target.link as usize].channels.take_operational(now, cost);
+    }
+    looks_operational(tenant, headers) && contended.all(|(_, channels)| take(channels))
 }

@@ -11,7 +11,7 @@ use weir_wire::{
 
 use super::siege::Siege;
 use crate::batch::Slots;
-use crate::{Batch, Note, Plan, Reason, Vouched};
+use crate::{Batch, Listed, Note, Plan, Reason};
 
 /// What one source can have each second, whatever its destinations. The first bounds what a flood that forges
 /// one address can reflect at it.
@@ -19,7 +19,7 @@ const CHALLENGES_PER_SOURCE: f64 = 100.0;
 const RANKED_REQUESTS_PER_SOURCE: f64 = 20.0;
 
 pub(super) struct Examiner {
-    pub(super) vouched: Arc<Vouched>,
+    pub(super) vouched: Arc<Listed>,
     repeats: Repeats,
     /// For each place in the batch.
     sights: [Sight; Batch::CAPACITY],

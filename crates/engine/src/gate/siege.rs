@@ -26,6 +26,7 @@ pub(super) struct Siege<'a> {
     pub(super) challenges: Option<&'a Bucket>,
     /// Whether the tenant has grantors elsewhere, and none answers.
     pub(super) orphaned: bool,
+    pub(super) polices: bool,
     pub(super) target: Target,
     /// The destination's own capacity and the tenant's link, each only if it is contended.
     contended: [Option<&'a Bottleneck>; 2],
@@ -45,7 +46,12 @@ impl<'a> Siege<'a> {
         let strained = strained_since.is_some();
         let challenges = tenant.challenges.as_deref().filter(|_| strained);
         let orphaned = is_orphaned(tenant, dead);
-        Self { plan, now, tenant, strained, challenges, orphaned, target, contended, strained_since }
+        let polices = tenant.policing().is_some();
+        Self { plan, now, tenant, strained, challenges, orphaned, polices, target, contended, strained_since }
+    }
+
+    pub(super) fn after_police(self) -> Self {
+        Self { polices: false, ..self }
     }
 
     /// Whether every destination counts as under pressure, engaged or not.

@@ -1,4 +1,4 @@
-//! The far end of the tunnels: answers hellos, unwraps packets, and sends the policy's decisions back.
+//! The far end of the tunnels: answers hellos, unwraps packets, and sends decisions and receipts back.
 
 mod sessions;
 
@@ -6,16 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sessions::{Session, Sessions};
-use weir_wire::tunnel::{self, Decisions, Epochs, Header, Hello, Kind, Sealed, SessionId, Welcome};
+use weir_wire::tunnel::{
+    self, Decisions, Epochs, Header, Hello, Kind, Receipt, Receipts, Sealed, SessionId, Welcome,
+};
 use weir_wire::{Address, Decision, Family, Flow, Headers, Label, Link, Time, ecn, proto};
 
 use crate::courier::{Courier, Letter};
 use crate::outside::Turn;
 use crate::packet::set_tos;
-use crate::{Answer, Batch, DecisionCounts, Handoff, Note, Outside, Plan, Reason, Target};
+use crate::{Answer, Batch, DecisionCounts, Handoff, Listed, Note, Outside, Plan, Reason, Target};
 
 /// A decision waits at most this long for others to share its message.
 const BATCH_DELAY: Duration = Duration::from_micros(250);
+/// A receipt has half a period to return, so it can wait longer.
+const RECEIPT_DELAY: Duration = Duration::from_millis(10);
 /// Fits the smallest IPv6 MTU.
 const MAX_BODY_LEN: usize = 1200;
 
@@ -26,6 +30,10 @@ pub(crate) struct Grantor {
     /// The sessions that have decisions to send, and when.
     owing: Vec<SessionId>,
     send_at: Time,
+    /// The same for receipts.
+    receipting: Vec<SessionId>,
+    receipts_at: Time,
+    pub(crate) withheld: Arc<Listed>,
     welcome_body: Vec<u8>,
 }
 
@@ -39,6 +47,7 @@ enum Arrival {
         target: Target,
         label: Label,
         mark: u8,
+        tag: u32,
         session: SessionId,
         gate: Address,
     },
@@ -47,7 +56,9 @@ enum Arrival {
 impl Grantor {
     pub(crate) fn new(plan: Arc<Plan>, worker: usize) -> Self {
         let sessions = Sessions::new(worker);
-        Self { plan, worker, sessions, owing: Vec::new(), send_at: Time::NEVER, welcome_body: Vec::new() }
+        let (owing, receipting, withheld, welcome_body) = Default::default();
+        let (send_at, receipts_at) = (Time::NEVER, Time::NEVER);
+        Self { plan, worker, sessions, owing, send_at, receipting, receipts_at, withheld, welcome_body }
     }
 
     pub(crate) fn set_plan(&mut self, plan: Arc<Plan>) {
@@ -79,7 +90,11 @@ impl Grantor {
                     .into_iter()
                     .for_each(|frame| turn.hand_over(worker, Handoff::Message(frame)));
             }
-            Ok(Arrival::Packet { inner, target, label, mark, session, gate }) => {
+            Ok(Arrival::Packet { inner, target, label, mark, tag, session, gate }) => {
+                if tag != 0 {
+                    let withheld = self.withheld.holds(target, inner.source());
+                    self.owe_receipt(turn, courier, session, &Receipt { pair: inner.flow(), tag, withheld });
+                }
                 (*headers, *note) =
                     (inner, Note { target, label, mark, link_len: outer.l3, ..Note::default() });
                 turn.books.logs.observe(turn.now, gate, (headers, note), inner.ip(frame.bytes()));
@@ -138,17 +153,25 @@ impl Grantor {
         }
     }
 
-    /// Sends the decisions that are due, and returns when to call again.
+    /// Sends the messages that are due, and returns when to call again.
     pub(crate) fn poll(&mut self, turn: &mut Turn<impl Outside>, courier: &mut Courier) -> Time {
         if turn.now >= self.send_at {
             self.send_at = Time::NEVER;
             for id in self.owing.drain(..) {
                 if let Some(session) = self.sessions.get(id) {
-                    send_decisions(&self.plan, turn, courier, session);
+                    send(&self.plan, turn, courier, session, Kind::Decisions);
                 }
             }
         }
-        self.send_at
+        if turn.now >= self.receipts_at {
+            self.receipts_at = Time::NEVER;
+            for id in self.receipting.drain(..) {
+                if let Some(session) = self.sessions.get(id) {
+                    send(&self.plan, turn, courier, session, Kind::Receipts);
+                }
+            }
+        }
+        self.send_at.min(self.receipts_at)
     }
 
     fn open_udp(
@@ -159,11 +182,11 @@ impl Grantor {
         outer: &Headers,
     ) -> Result<Arrival, Reason> {
         let sealed = Sealed::in_udp(frame, outer).ok_or(Reason::Forged)?;
-        let Header { kind, receiver, sequence, round, .. } = sealed.header;
+        let Header { kind, receiver, sequence, round, tag } = sealed.header;
         let label = match kind {
             Kind::Packet(label) => label,
             Kind::Hello => return self.greet(turn, courier, &sealed, outer),
-            Kind::Welcome | Kind::Decisions => return Err(Reason::Forged),
+            Kind::Welcome | Kind::Decisions | Kind::Receipts => return Err(Reason::Forged),
         };
         if receiver.worker() != self.worker && receiver.worker() < self.plan.workers {
             return Ok(Arrival::Elsewhere(receiver.worker()));
@@ -177,7 +200,7 @@ impl Grantor {
         if !session.windows[kind.lane() as usize].accept(sequence) {
             return Err(Reason::Replayed);
         }
-        arrive(&self.plan, session, inner, (label, round))
+        arrive(&self.plan, session, inner, (label, round, tag))
     }
 
     fn open_ipip(&mut self, frame: &[u8], outer: &Headers) -> Result<Arrival, Reason> {
@@ -189,7 +212,7 @@ impl Grantor {
         let inner = parse_inner(outer.payload(frame), outer.l4.into())
             .filter(|inner| (inner.family == Family::V4) == (outer.proto == proto::IPV4))
             .ok_or(Reason::Malformed)?;
-        arrive(&self.plan, session, inner, (self.plan.dscp.label(outer.dscp()), 0))
+        arrive(&self.plan, session, inner, (self.plan.dscp.label(outer.dscp()), 0, 0))
     }
 
     fn greet(
@@ -276,9 +299,26 @@ impl Grantor {
             self.owing.push(id);
             self.send_at = self.send_at.min(turn.now + BATCH_DELAY);
         } else if session.decisions.len() + Decisions::MAX_RECORD_LEN > MAX_BODY_LEN {
-            send_decisions(&self.plan, turn, courier, session);
+            send(&self.plan, turn, courier, session, Kind::Decisions);
         }
         Decisions::append(&mut session.decisions, session.echo, flow, &decision);
+    }
+
+    fn owe_receipt(
+        &mut self,
+        turn: &mut Turn<impl Outside>,
+        courier: &mut Courier,
+        id: SessionId,
+        receipt: &Receipt,
+    ) {
+        let Some(session) = self.sessions.get(id) else { return };
+        if session.receipts.is_empty() {
+            self.receipting.push(id);
+            self.receipts_at = self.receipts_at.min(turn.now + RECEIPT_DELAY);
+        } else if session.receipts.len() + Receipts::MAX_RECORD_LEN > MAX_BODY_LEN {
+            send(&self.plan, turn, courier, session, Kind::Receipts);
+        }
+        Receipts::append(&mut session.receipts, session.echo, receipt);
     }
 }
 
@@ -294,7 +334,7 @@ fn arrive(
     plan: &Plan,
     session: &Session,
     inner: Headers,
-    (label, mark): (Label, u8),
+    (label, mark, tag): (Label, u8, u32),
 ) -> Result<Arrival, Reason> {
     let target = plan.target_through(session.tunnel, inner.destination()).ok_or(Reason::NoTenant)?;
     Ok(Arrival::Packet {
@@ -302,21 +342,29 @@ fn arrive(
         target,
         label,
         mark,
+        tag,
         session: session.id,
         gate: session.envelope.flow.destination(),
     })
 }
 
-fn send_decisions(plan: &Plan, turn: &mut Turn<impl Outside>, courier: &mut Courier, session: &mut Session) {
+fn send(
+    plan: &Plan,
+    turn: &mut Turn<impl Outside>,
+    courier: &mut Courier,
+    session: &mut Session,
+    kind: Kind,
+) {
+    let body = if kind == Kind::Receipts { &mut session.receipts } else { &mut session.decisions };
     session.sequence += 1;
     let letter = Letter {
         envelope: session.envelope,
         key: &plan.tunnels[session.tunnel].key,
         context: &session.context,
-        header: Header::new(Kind::Decisions, session.gate_session, session.sequence),
-        body: &session.decisions,
+        header: Header::new(kind, session.gate_session, session.sequence),
+        body,
         padded_len: 0,
     };
     courier.post(turn, &letter);
-    session.decisions.clear();
+    body.clear();
 }

@@ -35,9 +35,10 @@ pub(super) struct Session {
     /// The time in the newest hello.
     pub(super) echo: Time,
     pub(super) windows: [ReplayWindow; Lane::COUNT],
-    /// The sequence number of the last batch of decisions, and the body of the next.
+    /// The sequence number of the last decisions or receipts, and the body of the next of each.
     pub(super) sequence: u64,
     pub(super) decisions: Vec<u8>,
+    pub(super) receipts: Vec<u8>,
     /// When the gate last proved that it is live.
     confirmed_at: Option<Time>,
 }
@@ -123,6 +124,7 @@ impl Sessions {
             windows: Default::default(),
             sequence: 0,
             decisions: Vec::new(),
+            receipts: Vec::new(),
             confirmed_at: None,
         };
         self.by_id.insert(id, Box::new(session));

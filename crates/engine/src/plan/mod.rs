@@ -6,20 +6,26 @@
 mod bottleneck;
 mod cells;
 mod grantors;
+mod policing;
 mod rules;
 mod succession;
 mod tenant;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 pub(crate) use bottleneck::Bottleneck;
 pub use cells::Cells;
+pub use policing::Holder;
+pub(crate) use policing::Policing;
 use rules::Layer;
 pub use rules::Rulebook;
 pub use succession::{Agreed, Amendment, NeedsRestart};
 pub(crate) use tenant::Tenant;
 use weir_admit::{Cookies, KeyedBuckets};
+use weir_police::puzzle::Seed;
+use weir_police::{Report, TagKey};
 use weir_table::{KeyedHash, PrefixMap};
 use weir_wire::{Address, DscpMap, Flow, Time};
 
@@ -32,6 +38,7 @@ pub struct Plan {
     pub(crate) hand_over: bool,
     pub(crate) flows_per_worker: usize,
     pub(crate) repeats_per_worker: usize,
+    pub(crate) shares_per_worker: usize,
     pub(crate) queued_frames: u32,
     pub(crate) dscp: DscpMap,
     /// Those that workers start with.
@@ -45,6 +52,9 @@ pub struct Plan {
     /// Chooses paths and source ports. Those can be observed, so nothing else uses this key.
     pub(crate) spread: KeyedHash,
     pub(crate) cookies: Cookies,
+    pub(crate) tag_key: TagKey,
+    /// Of the puzzles, for this plan and all that follow from it.
+    seed_number: Arc<AtomicU32>,
     /// Each source's challenges and ranked requests, and each destination's replies.
     pub(crate) allowances: Arc<KeyedBuckets>,
     pub(crate) allowance_hash: KeyedHash,
@@ -84,6 +94,7 @@ pub struct TenantStatus<'a> {
     /// Whether any of its destinations is under pressure.
     pub engaged: bool,
     pub challenging: bool,
+    pub police: Option<Report>,
 }
 
 const ENDPOINT: u32 = u32::MAX - 1;
@@ -99,6 +110,7 @@ impl Plan {
             hand_over: settings.hand_over && workers > 1,
             flows_per_worker: flows.div_ceil(workers),
             repeats_per_worker: settings.repeats().div_ceil(workers),
+            shares_per_worker: settings.shares.div_ceil(workers),
             queued_frames,
             dscp,
             programs: settings.programs,
@@ -113,6 +125,8 @@ impl Plan {
             owner: KeyedHash::new(&mut *random),
             added: Layer::default(),
             filter_key: (u128::from(random()) << 64 | u128::from(random())).to_be_bytes(),
+            tag_key: TagKey::new(&mut *random),
+            seed_number: Arc::default(),
             destinations: Arc::default(),
         };
         plan.settle_tenants(settings.tenants, random);
@@ -135,8 +149,19 @@ impl Plan {
     /// The present tenants, by rising index.
     pub fn tenants(&self, now: Time) -> Vec<TenantStatus<'_>> {
         let mut all = Vec::new();
-        for (index, &Tenant { ref name, monitors, enforcement, .. }) in self.tenants.iter().enumerate() {
-            all.push(TenantStatus { index, name, monitors, enforcement, engaged: false, challenging: false });
+        for (index, tenant @ &Tenant { ref name, monitors, enforcement, .. }) in
+            self.tenants.iter().enumerate()
+        {
+            let police = tenant.policing().filter(|_| self.role == Role::Gate).map(|it| it.commons.report());
+            all.push(TenantStatus {
+                index,
+                name,
+                monitors,
+                enforcement,
+                engaged: false,
+                challenging: false,
+                police,
+            });
         }
         for bottleneck in &self.bottlenecks {
             let tenant = &mut all[bottleneck.target.tenant as usize];
@@ -145,6 +170,11 @@ impl Plan {
         }
         all.retain(|status| self.tenants[status.index].is_present);
         all
+    }
+
+    /// The engine has no calendar, and puzzles' seeds change with the date.
+    pub fn set_date(&self, unix_seconds: u64) {
+        self.seed_number.store(Seed::number_at(unix_seconds), Relaxed);
     }
 
     /// The rules that were added for a tenant, or for all.
@@ -173,6 +203,10 @@ impl Plan {
     /// The flow that an address pair counts as, at its target.
     pub fn flow(&self, target: Target, pair: Flow) -> Flow {
         self.tenant(target).flow(pair)
+    }
+
+    pub(crate) fn seed_number(&self) -> u32 {
+        self.seed_number.load(Relaxed)
     }
 
     /// In the order in which they apply.
@@ -218,11 +252,23 @@ impl Plan {
     }
 
     /// The workers that may have a flow in their table. It is as [`Tenant::flow`] gives it.
-    pub(crate) fn keepers(&self, flow: &Flow) -> Range<usize> {
-        if self.hand_over { self.owner(flow)..self.owner(flow) + 1 } else { 0..self.workers }
+    pub(crate) fn keepers(&self, tenant: &Tenant, flow: &Flow) -> Range<usize> {
+        let keeper = self.keeper(tenant, flow);
+        if self.hand_over { keeper..keeper + 1 } else { 0..self.workers }
     }
 
-    /// The worker that keeps a flow's state. All sources in one IPv6 /64 have the same.
+    /// The worker that keeps a flow's state, which is that of its share if it has one.
+    #[inline(always)]
+    pub(crate) fn keeper(&self, tenant: &Tenant, flow: &Flow) -> usize {
+        match tenant.policing() {
+            Some(policing) => {
+                self.owner(&Flow { src: tenant.holder(policing, flow).address().bits, dst: 0, ..*flow })
+            }
+            None => self.owner(flow),
+        }
+    }
+
+    /// All sources in one IPv6 /64 have the same.
     #[inline]
     pub(crate) fn owner(&self, flow: &Flow) -> usize {
         (((self.owner.pair(flow.src >> 64, flow.dst) >> 32) * self.workers as u64) >> 32) as usize

@@ -59,6 +59,7 @@ impl Plan {
             ("the role", settings.role == self.role),
             ("`hand_over`", (settings.hand_over && self.workers > 1) == self.hand_over),
             ("`flows`", settings.flows.div_ceil(self.workers) == self.flows_per_worker),
+            ("`shares`", settings.shares.div_ceil(self.workers) == self.shares_per_worker),
             ("`queued_frames`", settings.queued_frames == self.queued_frames),
             ("the DSCP map", settings.dscp == self.dscp),
             ("a tunnel", settings.tunnels == self.tunnels),

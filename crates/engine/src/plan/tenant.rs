@@ -5,9 +5,9 @@ use weir_admit::{Bucket, Pace};
 use weir_filter::Match;
 use weir_wire::{Flow, Grant};
 
-use super::Cells;
 use super::grantors::Grantors;
 use super::rules::{Layer, Rulebook};
+use super::{Cells, Holder, Policing};
 use crate::{Delivery, Enforcement, Policy, TenantSettings, TunnelSettings};
 
 const CHALLENGE_BURST: Duration = Duration::from_millis(100);
@@ -23,7 +23,7 @@ pub(crate) struct Tenant {
     pub(crate) contract: Option<Contract>,
     /// They go when the contract's or the file's rules change.
     pub(crate) cells: Option<Arc<Cells>>,
-    pub(super) link_share: f64,
+    pub(crate) link_share: f64,
     /// As the host has set them, unless a contract says otherwise.
     pub(crate) enforcement: Enforcement,
     pub(crate) monitors: bool,
@@ -39,6 +39,7 @@ pub(crate) struct Tenant {
     /// The host's `enforcement` and `monitors`.
     pub(super) hosts: (Enforcement, bool),
     pub(super) filter_key: [u8; 16],
+    policing: Option<Arc<Policing>>,
     rules_digest: Option<u64>,
     source_mask: u128,
 }
@@ -71,6 +72,7 @@ impl Tenant {
         };
         let added = earlier.map(|earlier| earlier.layers[0].clone()).unwrap_or_default();
         Self {
+            policing: Policing::new(&settings, earlier.and_then(|earlier| earlier.policing.as_deref())),
             name: settings.name.into(),
             is_present: true,
             overhead_bytes: settings.overhead_bytes,
@@ -98,6 +100,18 @@ impl Tenant {
     #[inline(always)]
     pub(crate) fn takes_feeds(&self) -> bool {
         self.contract.as_ref().is_none_or(|contract| contract.takes_feeds)
+    }
+
+    #[inline(always)]
+    pub(crate) fn policing(&self) -> Option<&Policing> {
+        self.policing
+            .as_deref()
+            .filter(|_| self.contract.as_ref().is_none_or(|contract| !contract.is_stateless))
+    }
+
+    #[inline(always)]
+    pub(crate) fn holder(&self, policing: &Policing, pair: &Flow) -> Holder {
+        policing.holder(pair, self.source_mask)
     }
 
     /// Call this after a change of the contract or of the host's settings.

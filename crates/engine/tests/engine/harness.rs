@@ -86,6 +86,7 @@ pub(crate) fn tenant(n: u8, enforcement: Enforcement) -> TenantSettings {
         policy: Policy::new(&[(matches("dport 80"), Decision::Grant(grant))], 5000),
         proof: Some(Proof::default()),
         ipv6_source_length: 64,
+        police: None,
         solicited: Grant::new(8_000_000, 100_000, 20_000),
         delivery: Delivery::Direct { mark: false },
         grantors: Vec::new(),
@@ -99,6 +100,7 @@ pub(crate) fn settings(workers: usize, tenants: Vec<TenantSettings>) -> Settings
         workers,
         hand_over: true,
         flows: 20_000,
+        shares: 20_000,
         queued_frames: 1024,
         programs: Arc::default(),
         dscp,
@@ -206,9 +208,9 @@ impl Node {
         sum
     }
 
-    pub(crate) fn set_vouched(&mut self, vouched: Vouched) {
+    pub(crate) fn set_listed(&mut self, vouched: Listed) {
         let vouched = Arc::new(vouched);
-        self.workers.iter_mut().for_each(|worker| worker.set_vouched(vouched.clone()));
+        self.workers.iter_mut().for_each(|worker| worker.set_listed(vouched.clone()));
     }
 
     /// Shows the node a frame that comes from the protected side.

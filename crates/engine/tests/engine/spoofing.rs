@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use weir_engine::{Change, Enforcement, Proof, TenantSettings, Vouched};
+use weir_engine::{Change, Enforcement, Listed, Proof, TenantSettings};
 use weir_wire::tcp;
 
 use crate::harness::*;
@@ -142,7 +142,7 @@ fn a_player_joins_by_repeating_a_datagram_and_a_vouched_one_at_once() {
     let mut siege = Siege::new(PAIRS[0], vec![generous(1), generous(3)]);
     let client = Udp { length: 100, ..siege.client };
     let host = |n| weir_wire::Prefix::host(client.nth(n).src.into());
-    siege.gate.set_vouched(Vouched::new([(None, host(1)), (Some(0), host(2)), (Some(1), host(3))]));
+    siege.gate.set_listed(Listed::new([(None, host(1)), (Some(0), host(2)), (Some(1), host(3))]));
     siege.per_ms = 0;
     siege.run(1400, |siege, ms| {
         let frames: Vec<_> = (0..100).map(|_| Udp { length: 100, ..siege.forged() }.frame()).collect();

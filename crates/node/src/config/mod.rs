@@ -7,6 +7,7 @@ mod contracts;
 mod control;
 pub mod party;
 mod placement;
+mod police;
 mod policy;
 mod schema;
 mod shelf;
@@ -33,6 +34,7 @@ pub(crate) use tenant::ETHERNET_HEADER_BYTES;
 use tunnels::Tunnels;
 use weir_engine::{FlowTable, Role, Settings};
 use weir_io::ports::{Failsafe, Launcher, MAX_PORTS, MAX_PREFIXES, Mode, OnFailure, PortSpec, Tap};
+use weir_police::ShareTable;
 use weir_policy::Spec;
 use weir_text::{Diagnostic, quote, units};
 use weir_wire::{DscpMap, Prefix};
@@ -139,18 +141,20 @@ impl Config {
         let tenants = tenants.collect::<Checked<_>>()?;
         let tunnels = tunnels.into_settings();
         let programs = policies.programs(role, !tunnels.is_empty());
-        let schema::Admission { flows, queued_frames } = &file.admission;
+        let schema::Admission { flows, shares, queued_frames } = &file.admission;
         let settings = Settings {
             role,
             workers: 1,
             hand_over: file.network.hand_over.unwrap_or(true),
             flows: or(flows, 1 << 20, |flows| source.number(flows, 64..=FlowTable::MAX_FLOWS as i64))?,
+            shares: or(shares, 1 << 20, |count| source.number(count, 64..=ShareTable::MAX_SHARES as i64))?,
             queued_frames: or(queued_frames, 8192, |frames| source.number(frames, 64..=1 << 18))?,
             dscp: or(&file.dscp, DscpMap::WEIR, |map| dscp(&source, map))?,
             programs: Arc::new(programs.map_err(|cause| source.file_error(cause))?),
             tunnels,
             tenants,
         };
+        police::check_marks(&source, &file.tenant, &settings)?;
         let contracts = match purpose {
             Purpose::Live => contracts::read(&source, &file, &settings)?,
             Purpose::Replay => Contracts::default(),

@@ -55,6 +55,7 @@ pub(super) struct Network {
 #[serde(deny_unknown_fields)]
 pub(super) struct Admission {
     pub(super) flows: Option<Number>,
+    pub(super) shares: Option<Number>,
     pub(super) queued_frames: Option<Number>,
 }
 
@@ -113,6 +114,7 @@ pub(super) struct Tenant {
     pub(super) key_file: Option<Text>,
     pub(super) source: Option<Text>,
     pub(super) streams: Option<Number>,
+    pub(super) police: Option<Spanned<super::police::Written>>,
     #[serde(default)]
     pub(super) capacity: Vec<Capacity>,
     #[serde(default)]

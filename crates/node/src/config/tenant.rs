@@ -8,7 +8,7 @@ use weir_wire::Prefix;
 use super::policy::Policies;
 use super::source::{Checked, Source, or};
 use super::tunnels::{Tunnels, Way, read_key};
-use super::{Purpose, schema};
+use super::{Purpose, police, schema};
 use crate::{files, keys};
 
 const MAX_NAME_LEN: usize = 63;
@@ -49,8 +49,14 @@ pub(super) fn read(
         Role::Gate => (rules(source, tenant, &prefixes)?, filter_key(source, tenant, tunnels.purpose)?),
         Role::Grantor => Default::default(),
     };
+    let police = police::read(source, tenant, &prefixes, tunnels)?;
+    let delivery = match delivery {
+        Delivery::Direct { mark } => Delivery::Direct { mark: mark || police.is_some() },
+        tunnel => tunnel,
+    };
     Ok(TenantSettings {
         name,
+        police,
         link_bps,
         overhead_bytes: (ETHERNET_HEADER_BYTES + framing) as u32 + tunnel_bytes,
         capacities: capacities(source, &tenant.capacity, &prefixes, link_bps)?,

@@ -10,7 +10,7 @@ use weir_engine::Role;
 use weir_policy::{FeedId, FeedItem, Ledger, MAX_FEED_PREFIXES, MAX_FEED_SIGNATURES, MAX_FEED_TTL};
 use weir_text::quote;
 
-use super::keeper::VOUCHED;
+use super::keeper::{VOUCHED, WITHHELD, listed_by};
 use super::{Control, Node, input};
 
 const DEFAULT_LIFETIME: &str = "1h";
@@ -119,9 +119,10 @@ fn parse_items(id: &FeedId, texts: &[String]) -> Result<BTreeSet<FeedItem>, Refu
         return Err(Refusal::invalid(format!("a change has at most {MAX_ITEMS} items")));
     }
     let parse = |text: &str| match text.parse()? {
-        FeedItem::Signature(text) if &*id.name == VOUCHED => Err(format!(
-            "{} is a signature, and the feed `{VOUCHED}` holds only addresses and prefixes",
-            quote(&text)
+        FeedItem::Signature(text) if [VOUCHED, WITHHELD].contains(&&*id.name) => Err(format!(
+            "{} is a signature, and the feed `{}` holds only addresses and prefixes",
+            quote(&text),
+            id.name
         )),
         item => Ok(item),
     };
@@ -145,16 +146,19 @@ fn namesakes(ledger: &Ledger, caller: &Caller, id: &FeedId) -> Option<String> {
 }
 
 fn readers(node: &Node, id: &FeedId) -> Vec<String> {
-    let by_gate = node.tenants().role == Role::Gate && &*id.name == VOUCHED;
+    let role = node.tenants().role;
     let all = node.tenants();
     let tenants = all.or_all(id.tenant.as_ref().and_then(|name| all.find(name)));
     let by_policy =
         tenants.iter().filter_map(|tenant| tenant.script).any(|script| node.policies.reads(script, &id.name));
-    [(by_gate, "gate"), (by_policy, "policy")]
-        .iter()
-        .filter(|(reads, _)| *reads)
-        .map(|(_, who)| who.to_string())
-        .collect()
+    [
+        (&*id.name == listed_by(role), if role == Role::Gate { "gate" } else { "grantor" }),
+        (by_policy, "policy"),
+    ]
+    .iter()
+    .filter(|(reads, _)| *reads)
+    .map(|(_, who)| who.to_string())
+    .collect()
 }
 
 fn unread(node: &Node, id: &FeedId) -> Option<String> {
@@ -168,6 +172,7 @@ fn unread(node: &Node, id: &FeedId) -> Option<String> {
         Role::Grantor if is_member && &*id.name == VOUCHED => return None,
         Role::Gate if is_member && tenants.iter().any(|tenant| !tenant.tunnels.is_empty()) => return None,
         Role::Grantor if &*id.name == VOUCHED => "fill it on the gate".into(),
+        Role::Gate if &*id.name == WITHHELD => "fill it on the grantor".into(),
         Role::Gate if tenants.iter().all(|tenant| !tenant.tunnels.is_empty()) => {
             "policies run on the grantor, so fill it there".into()
         }

@@ -8,25 +8,26 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, MutexGuard};
 use weir_control::Refusal;
 use weir_control::store::{self, Edit, Note, Record, Store};
-use weir_engine::{Role, Vouched};
+use weir_engine::{Listed, Role};
 use weir_io::ports::Waker;
 use weir_policy::{FeedId, FeedItem, FeedUpdate, Ledger, MAX_FEED_TTL, SharedLedger};
 use weir_text::quote;
 
 use super::{Node, Tenants};
 
-/// The feed that the gate reads.
+/// The feed that a gate's workers read, and that of a grantor's.
 pub(super) const VOUCHED: &str = "vouched";
+pub(super) const WITHHELD: &str = "withheld";
 
 /// A record's key is `TENANT/FEED/ITEM`, with no tenant for the node's items.
 const KIND: &str = "feed";
-/// After the gate's table is built, this many times as long passes before the next.
+/// After the workers' table is built, this many times as long passes before the next.
 const REST: u32 = 4;
 
 pub(super) struct Keeper {
     pub ledger: SharedLedger,
     turn: Mutex<()>,
-    vouched_is_stale: AtomicBool,
+    listed_is_stale: AtomicBool,
     published: Mutex<Published>,
 }
 
@@ -41,7 +42,11 @@ pub(super) struct Turn<'a> {
 struct Published {
     rest_until: Instant,
     /// The table before the current one, kept so that no worker has to free it.
-    _retired: Arc<Vouched>,
+    _retired: Arc<Listed>,
+}
+
+pub(super) fn listed_by(role: Role) -> &'static str {
+    if role == Role::Gate { VOUCHED } else { WITHHELD }
 }
 
 impl Keeper {
@@ -60,15 +65,15 @@ impl Keeper {
         Self {
             ledger: Arc::new(ledger.into()),
             turn: Mutex::default(),
-            vouched_is_stale: false.into(),
+            listed_is_stale: false.into(),
             published,
         }
     }
 
-    /// The gate's table.
-    pub(super) fn vouched(&self, tenants: &Tenants) -> Arc<Vouched> {
+    /// The workers' table.
+    pub(super) fn listed(&self, tenants: &Tenants) -> Arc<Listed> {
         let (ledger, mut prefixes) = (self.ledger.read(), Vec::new());
-        for id in ledger.feeds().filter(|id| &*id.name == VOUCHED && tenants.role == Role::Gate) {
+        for id in ledger.feeds().filter(|id| &*id.name == listed_by(tenants.role)) {
             let tenant = id.tenant.as_ref().and_then(|name| Some(tenants.find(name)?.index));
             // A reload has removed it.
             if tenant.is_none() && id.tenant.is_some() {
@@ -80,7 +85,7 @@ impl Keeper {
             }));
         }
         drop(ledger);
-        Vouched::new(prefixes).into()
+        Listed::new(prefixes).into()
     }
 
     /// What has expired is gone by the time this returns.
@@ -95,8 +100,8 @@ impl Keeper {
     pub(super) fn tend(&self, node: &Node, store: &Store) {
         drop(self.turn(node, store));
         let (mut published, began) = (self.published.lock(), Instant::now());
-        if began >= published.rest_until && self.vouched_is_stale.swap(false, Relaxed) {
-            let _retired = node.shared.vouched.swap(self.vouched(&node.tenants()));
+        if began >= published.rest_until && self.listed_is_stale.swap(false, Relaxed) {
+            let _retired = node.shared.listed.swap(self.listed(&node.tenants()));
             node.shared.wakers.iter().for_each(Waker::wake);
             *published = Published { rest_until: Instant::now() + REST * began.elapsed(), _retired };
         }
@@ -105,7 +110,7 @@ impl Keeper {
 
 impl Turn<'_> {
     pub(super) fn note_new_tenants(&self) {
-        self.keeper.vouched_is_stale.store(true, Relaxed);
+        self.keeper.listed_is_stale.store(true, Relaxed);
     }
 
     /// Takes up what other members of the cluster have changed. A grantor may not know every tenant.
@@ -168,8 +173,8 @@ impl Turn<'_> {
     }
 
     fn pass_on(&self, updates: &[FeedUpdate]) {
-        if updates.iter().any(|update| &*update.feed.name == VOUCHED) {
-            self.keeper.vouched_is_stale.store(true, Relaxed);
+        if updates.iter().any(|update| [VOUCHED, WITHHELD].contains(&&*update.feed.name)) {
+            self.keeper.listed_is_stale.store(true, Relaxed);
         }
         self.node.policies.update_feeds(updates);
     }

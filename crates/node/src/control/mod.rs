@@ -38,7 +38,7 @@ use arc_swap::ArcSwap;
 use tracing::level_filters::LevelFilter;
 use weir_control::store::Store;
 use weir_control::{Caller, Routes, Server, Socket, Tokens, api};
-use weir_engine::{Plan, Role, Vouched};
+use weir_engine::{Listed, Plan, Role};
 use weir_policy::SharedLedger;
 
 use crate::config::Config;
@@ -153,8 +153,8 @@ impl Claim {
         &self.feeds.ledger
     }
 
-    pub(crate) fn vouched(&self, tenants: &Tenants) -> Arc<Vouched> {
-        self.feeds.vouched(tenants)
+    pub(crate) fn listed(&self, tenants: &Tenants) -> Arc<Listed> {
+        self.feeds.listed(tenants)
     }
 
     pub(crate) fn attach(self, node: Node) -> (Arc<Control>, Server) {

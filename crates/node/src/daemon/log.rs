@@ -14,6 +14,12 @@ pub(crate) fn log_change(tenant: &str, capacity: Option<Prefix>, change: Change)
         Change::Released => info!(tenant, capacity, "admission released"),
         Change::Challenges(true) => warn!(tenant, capacity, "challenges on"),
         Change::Challenges(false) => info!(tenant, capacity, "challenges off"),
+        Change::Congested(true) => {
+            warn!(tenant, "police: privileged packets are being lost, so windows are bounded")
+        }
+        Change::Congested(false) => info!(tenant, "police: the congestion is over"),
+        Change::Blind(true) => warn!(tenant, "police: no tag returns, so nobody is judged"),
+        Change::Blind(false) => info!(tenant, "police: tags return again"),
     }
 }
 

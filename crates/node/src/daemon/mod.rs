@@ -30,8 +30,9 @@ use serde::Serialize;
 use signals::Signals;
 use snapshot::Snapshot;
 use weir_control::Server;
-use weir_engine::{Counters, FlowTable, Governors, Network, Plan, Programs, Role, Settings, Vouched, Worker};
+use weir_engine::{Counters, FlowTable, Governors, Listed, Network, Plan, Programs, Role, Settings, Worker};
 use weir_io::ports::{self, Health, Options, Ports, Tap, Waker, WorkerIo};
+use weir_police::ShareTable;
 use weir_wire::Time;
 
 use crate::config::Config;
@@ -77,7 +78,7 @@ pub(crate) struct Shared {
     pub plan: ArcSwap<Plan>,
     network: ArcSwap<Network>,
     programs: ArcSwap<Programs>,
-    pub vouched: ArcSwap<Vouched>,
+    pub listed: ArcSwap<Listed>,
     pub wakers: Vec<Waker>,
     pub health: Health,
     errands: Vec<mpsc::SyncSender<errands::Errand>>,
@@ -115,7 +116,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel, abandon: Abandon) -> Resu
         Arc::new(claim.amended(Plan::new(Settings { workers, ..settings }, &mut keys::random), &tenants));
     let (policies, askers) = Policies::start(hosts, workers, claim.ledger());
     let (watch, samplers) = Watch::new(drops, workers);
-    let vouched = ArcSwap::new(claim.vouched(&tenants));
+    let listed = ArcSwap::new(claim.listed(&tenants));
     let mut engines = runner::build_workers(&plan, &network.cpus)?;
     let (clock_at_start, started) = (snapshot.restore(&mut engines), Instant::now());
     let mut routing = Routing::new(mirror, &network, targets, claim.drained.clone())?;
@@ -132,7 +133,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel, abandon: Abandon) -> Resu
         plan: plan.into(),
         network: ArcSwap::default(),
         programs,
-        vouched,
+        listed,
         wakers,
         health: ports.health(),
         errands,
@@ -179,7 +180,10 @@ pub fn run(config: Config, set_log_level: SetLogLevel, abandon: Abandon) -> Resu
 /// Refuses a flow table that the kernel would let Weir map and then kill it for using.
 pub(crate) fn check_memory(settings: &Settings) -> Result<()> {
     let table = if settings.role == Role::Gate { FlowTable::bytes_for(settings.flows) } else { 0 };
-    let needed = table + settings.repeats() * size_of::<u32>();
+    let polices =
+        settings.role == Role::Gate && settings.tenants.iter().any(|tenant| tenant.police.is_some());
+    let shares = if polices { ShareTable::bytes_for(settings.shares) } else { 0 };
+    let needed = table + shares + settings.repeats() * size_of::<u32>();
     let available_kib = std::fs::read_to_string("/proc/meminfo").ok().and_then(|text| {
         text.lines()
             .find_map(|line| line.strip_prefix("MemAvailable:")?.trim_end_matches("kB").trim().parse().ok())
@@ -187,9 +191,10 @@ pub(crate) fn check_memory(settings: &Settings) -> Result<()> {
     let available_mib = available_kib.unwrap_or(usize::MAX) >> 10;
     ensure!(
         needed >> 20 <= available_mib,
-        "{} flows need {} MiB of memory and {available_mib} MiB are available: choose fewer `flows`",
+        "{} flows need {} MiB of memory and {available_mib} MiB are available: choose fewer `flows`{}",
         settings.flows,
-        needed >> 20
+        needed >> 20,
+        if polices { " or `shares`" } else { "" }
     );
     Ok(())
 }
@@ -241,6 +246,7 @@ fn serve(
                 manager.alive();
             }
             signals.sleep(governors.pause(shared.now()));
+            shared.plan.load().set_date(weir_control::store::now_ms() / 1000);
             governors.set_plan(shared.plan.load_full(), shared.now());
             governors.tick(shared.now(), log_change);
             helpers.extend(policies.newly_taken().map(serve));

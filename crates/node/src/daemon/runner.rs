@@ -117,7 +117,7 @@ impl Runner {
         pin(cpu)?;
         let (mut latest, mut network) = (arc_swap::Cache::new(&shared.network), Arc::default());
         let (mut latest_programs, mut programs) = (arc_swap::Cache::new(&shared.programs), Arc::default());
-        let (mut latest_vouched, mut vouched) = (arc_swap::Cache::new(&shared.vouched), Arc::default());
+        let (mut latest_listed, mut listed) = (arc_swap::Cache::new(&shared.listed), Arc::default());
         let (mut latest_plan, mut plan) = (arc_swap::Cache::new(&shared.plan), None::<Arc<Plan>>);
         let mut follow_plan = |worker: &mut Worker| {
             if plan.as_ref().is_none_or(|plan| !Arc::ptr_eq(latest_plan.load(), plan)) {
@@ -140,9 +140,9 @@ impl Runner {
                 programs = latest_programs.load().clone();
                 worker.set_programs(programs.clone());
             }
-            if !Arc::ptr_eq(latest_vouched.load(), &vouched) {
-                vouched = latest_vouched.load().clone();
-                worker.set_vouched(vouched.clone());
+            if !Arc::ptr_eq(latest_listed.load(), &listed) {
+                listed = latest_listed.load().clone();
+                worker.set_listed(listed.clone());
             }
             let errand = errands.try_recv().ok();
             follow_plan(&mut worker);

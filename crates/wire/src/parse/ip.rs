@@ -1,7 +1,8 @@
 //! Both readers fill in the IP fields and return the length of the header with all that extends it.
 
 use super::Malformed;
-use crate::{Headers, fragment, proto};
+use crate::shim::{self, Shim};
+use crate::{Family, Headers, fragment, proto};
 
 const MAX_EXTENSIONS: usize = 8;
 
@@ -77,6 +78,25 @@ pub(super) fn v6<const CAPTURED: bool>(
     headers.src = u128::from_be_bytes(*src);
     headers.dst = u128::from_be_bytes(*dst);
     if is_extension(headers.proto) { skip_extensions(packet, headers) } else { Ok(40) }
+}
+
+/// Returns the length of the agent's header, if `rest` starts with one. Nothing behind it may hide the transport.
+#[cold]
+pub(super) fn skip_shim(rest: &[u8], offset: usize, headers: &mut Headers) -> Result<usize, Malformed> {
+    let room = headers.length as usize - offset;
+    let rest = &rest[..rest.len().min(room)];
+    if headers.fragment & fragment::LATER != 0 || !Shim::begins(rest) {
+        return Ok(0);
+    }
+    if room < shim::LEN || offset + shim::LEN > usize::from(u16::MAX - headers.l3) {
+        return Err(Malformed::TransportCut);
+    }
+    let Some(Shim { next, .. }) = Shim::read(rest) else { return Ok(0) };
+    if next == shim::PROTO || (headers.family == Family::V6 && is_extension(next)) {
+        return Err(Malformed::Extensions);
+    }
+    (headers.proto, headers.shimmed) = (next, true);
+    Ok(shim::LEN)
 }
 
 #[inline(always)]

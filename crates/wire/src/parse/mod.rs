@@ -4,7 +4,7 @@ mod ip;
 mod link;
 mod transport;
 
-use crate::{Family, Headers};
+use crate::{Family, Headers, shim};
 
 /// What a frame starts with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,10 +94,13 @@ fn read_ip<const CAPTURED: bool>(
 ) -> Result<bool, Malformed> {
     let packet = frame.get(l3..).ok_or(Malformed::LinkCut)?;
     *headers = Headers { family, l3: l3 as u16, ..Headers::default() };
-    let header_len = match family {
+    let mut header_len = match family {
         Family::V4 => ip::v4::<CAPTURED>(packet, wire_len - l3, headers)?,
         Family::V6 => ip::v6::<CAPTURED>(packet, wire_len - l3, headers)?,
     };
+    if headers.proto == shim::PROTO {
+        header_len += ip::skip_shim(packet.get(header_len..).unwrap_or_default(), header_len, headers)?;
+    }
     headers.l4 = (l3 + header_len) as u16;
     transport::read(packet.get(header_len..).unwrap_or_default(), header_len, headers)?;
     Ok(true)

@@ -13,7 +13,7 @@ pub struct Header {
     pub sequence: u64,
     /// The mark of the audit round, or zero.
     pub round: u8,
-    /// The delivery tag (24 bits). Zero while no stage sets it.
+    /// The delivery tag (24 bits). Zero for none.
     pub tag: u32,
 }
 
@@ -28,6 +28,8 @@ pub enum Kind {
     Welcome,
     /// To a gate.
     Decisions,
+    /// To a gate.
+    Receipts,
 }
 
 /// Routers may queue each channel apart, so each has its own sequence and replay window.
@@ -66,6 +68,7 @@ impl Header {
             Kind::Hello => (3, 0),
             Kind::Welcome => (4, 0),
             Kind::Decisions => (5, 0),
+            Kind::Receipts => (6, 0),
         };
         let high = u64::from(VERSION << 4 | kind) << 56
             | u64::from(rank) << 48
@@ -83,6 +86,7 @@ impl Header {
             (VERSION, 3) => Kind::Hello,
             (VERSION, 4) => Kind::Welcome,
             (VERSION, 5) => Kind::Decisions,
+            (VERSION, 6) => Kind::Receipts,
             _ => return None,
         };
         let bits = u128::from_be_bytes(*bytes);

@@ -38,6 +38,23 @@ pub struct Decisions<'a> {
     records: Fields<'a>,
 }
 
+/// Says that the packet with this tag has reached the grantor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub pair: Flow,
+    pub tag: u32,
+    /// The tenant does not want its sender to have credit for it.
+    pub withheld: bool,
+}
+
+/// Reads a batch of receipts.
+#[derive(Clone)]
+pub struct Receipts<'a> {
+    /// The time in the session's newest hello.
+    pub echo: Time,
+    records: Fields<'a>,
+}
+
 #[derive(Clone)]
 struct Fields<'a>(&'a [u8]);
 
@@ -175,6 +192,35 @@ impl Iterator for Decisions<'_> {
                 return Some(record);
             }
         }
+    }
+}
+
+impl<'a> Receipts<'a> {
+    pub const MAX_RECORD_LEN: usize = 37;
+
+    /// Adds a receipt to a body, which it begins if `out` is empty.
+    pub fn append(out: &mut Vec<u8>, echo: Time, Receipt { pair, tag, withheld }: &Receipt) {
+        if out.is_empty() {
+            out.extend(echo.0.to_be_bytes());
+        }
+        put_addresses(out, pair.family, &[pair.src, pair.dst]);
+        out.extend((tag << 8 | u32::from(*withheld)).to_be_bytes());
+    }
+
+    pub fn decode(body: &'a [u8]) -> Option<Self> {
+        let mut records = Fields(body);
+        Some(Self { echo: Time(records.take(u64::from_be_bytes)?), records })
+    }
+}
+
+impl Iterator for Receipts<'_> {
+    type Item = Receipt;
+
+    #[inline]
+    fn next(&mut self) -> Option<Receipt> {
+        let (family, [src, dst]) = self.records.addresses()?;
+        let word = self.records.take(u32::from_be_bytes)?;
+        Some(Receipt { pair: Flow { family, src, dst }, tag: word >> 8, withheld: word & 1 == 1 })
     }
 }
 

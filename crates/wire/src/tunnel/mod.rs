@@ -7,7 +7,7 @@ mod window;
 
 pub use header::{Header, Kind, Lane, Sealed, SessionId};
 pub use mac::{Context, Epochs, Key, Sealer};
-pub use message::{Decisions, Hello, Welcome};
+pub use message::{Decisions, Hello, Receipt, Receipts, Welcome};
 pub use window::ReplayWindow;
 
 pub const DEFAULT_PORT: u16 = 7474;

@@ -82,8 +82,10 @@ pub(super) fn counts(outcomes: &Outcomes) -> Counts {
     for (reason, &packets) in Reason::ALL.iter().zip(&outcomes.dropped).filter(|(_, packets)| **packets > 0) {
         match reason.stage() {
             "filter" => counts.filter_drops += packets,
-            "admit" | "schedule" => drop(counts.stateful_drops.insert(reason.name().into(), packets)),
-            _ => drop(counts.other_drops.insert(reason.name().into(), packets)),
+            "admit" | "police" | "schedule" => {
+                _ = counts.stateful_drops.insert(reason.name().into(), packets)
+            }
+            _ => _ = counts.other_drops.insert(reason.name().into(), packets),
         }
     }
     counts

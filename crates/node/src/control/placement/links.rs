@@ -106,9 +106,9 @@ fn fair_share(own: f64, mut all: Vec<f64>) -> f64 {
 
 /// What the filter drops never asks for the link.
 fn asking_bytes(counters: &TenantCounters) -> u64 {
-    let refused = Reason::ALL
-        .iter()
-        .filter(|reason| matches!(reason.stage(), "admit" | "schedule") && **reason != Reason::Limit);
+    let refused = Reason::ALL.iter().filter(|reason| {
+        matches!(reason.stage(), "admit" | "police" | "schedule") && **reason != Reason::Limit
+    });
     counters.forwarded.bytes + refused.map(|&reason| counters.dropped[reason as usize].bytes).sum::<u64>()
 }
 

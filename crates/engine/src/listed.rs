@@ -3,14 +3,15 @@ use weir_wire::{Address, Prefix};
 
 use crate::{Map, Target};
 
-/// The sources that count as established without having been seen before.
+/// The sources of the one feed that a worker reads. In a gate they count as established without having been seen
+/// before. In a grantor their receipts are withheld.
 #[derive(Default)]
-pub struct Vouched {
+pub struct Listed {
     /// By tenant. `None` is for all of them.
     sources: Map<Option<usize>, PrefixMap>,
 }
 
-impl Vouched {
+impl Listed {
     /// Each prefix comes with its tenant's index, or with `None` if it is for all tenants.
     pub fn new(items: impl IntoIterator<Item = (Option<usize>, Prefix)>) -> Self {
         let mut lists: Map<_, Vec<_>> = Map::default();

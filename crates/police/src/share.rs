@@ -1,0 +1,302 @@
+//! One share: its tags that are under way, and the window that their loss has left it.
+//!
+//! A period begins every half period, which is a step. It tags packets in its first step and is judged after its
+//! second. So, unlike in the thesis, no packet goes at a time when its loss cannot show.
+
+use bytemuck::{Pod, Zeroable};
+use weir_wire::Time;
+
+use crate::commons::Votes;
+use crate::{Commons, FULL_PACKET_UNITS, Tag, Tally, Tuning, UNIT_BYTES, tick};
+
+/// Tags are spread over a step, but may be this many ahead of their time.
+const TAGS_AHEAD: u32 = 8;
+/// A larger packet is always worth a tag. A smaller one is by its size, so that it cannot hide the loss of large ones.
+const TAGGED_BYTES: u32 = 1024;
+const LEAST_BURST: u32 = 4 * FULL_PACKET_UNITS;
+/// A share without a packet for this many steps gives way to any other.
+const IDLE_STEPS: u32 = 30;
+
+/// Counts the steps that were judged, up to the two of the first period.
+const AGE: u16 = 3;
+const SEASONED: u16 = 2;
+const LIMITED: u16 = 4;
+/// It went on sending into loss, and has lost its claim to the common window.
+const BLAMED: u16 = 8;
+/// The last step cut the window, which the next cannot show yet.
+const JUST_CUT: u16 = 16;
+const WITHHELD: u16 = 32;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Share {
+    /// A bit for each tag that has not returned: of this step, and of the one before. Privileged packets are numbered
+    /// up from 0, and the others down from 63.
+    pending: [[u32; 2]; 2],
+    /// For the same two steps, the privileged and the other tags.
+    issued: [[u8; 2]; 2],
+    /// The tick at which this step ends.
+    ends: u32,
+    /// In units, as are the next two. For one step.
+    window: u32,
+    /// What was privileged, ahead of the window's steady yield since this step began.
+    spent: u32,
+    offered: u32,
+    pub(crate) check: u16,
+    /// The loss with its history, where [`u16::MAX`] is all.
+    loss: u16,
+    quiet_steps: u16,
+    flags: u16,
+}
+
+/// How things stand with one tenant, for one batch.
+pub struct Beat<'a> {
+    tuning: &'a Tuning,
+    now: u32,
+    common_window: u32,
+    /// The part of the receipts that may have been lost on their way back.
+    doubt: f32,
+    pub tally: &'a mut Tally,
+    random: &'a mut fastrand::Rng,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Verdict {
+    pub privileged: bool,
+    pub tag: Option<Tag>,
+}
+
+/// A share as it was last judged.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Standing {
+    pub is_new: bool,
+    pub is_limited: bool,
+    pub is_blamed: bool,
+    pub loss: f32,
+    /// What it may send as privileged, if there is any bound.
+    pub rate_bps: Option<u64>,
+}
+
+impl<'a> Beat<'a> {
+    #[inline]
+    pub fn new(
+        now: Time,
+        (tuning, commons): (&'a Tuning, &Commons),
+        tally: &'a mut Tally,
+        random: &'a mut fastrand::Rng,
+    ) -> Self {
+        Self {
+            tuning,
+            now: tick(now),
+            common_window: commons.window(),
+            doubt: commons.doubt(),
+            tally,
+            random,
+        }
+    }
+}
+
+impl Share {
+    #[inline]
+    pub(crate) fn new(check: u16, beat: &Beat) -> Self {
+        Self { check, ends: beat.now.wrapping_add(beat.tuning.step_ticks), ..Self::zeroed() }
+    }
+
+    /// Charges a packet. It gets no tag unless it `can_arrive`, and no privilege unless it `may_rise`.
+    #[inline(always)]
+    pub fn pass(&mut self, beat: &mut Beat, bytes: u32, (can_arrive, may_rise): (bool, bool)) -> Verdict {
+        let step_ticks = beat.tuning.step_ticks;
+        if self.ticks_in(beat) >= step_ticks {
+            self.step(beat);
+        }
+        let elapsed = self.ticks_in(beat) * beat.tuning.tick_fraction;
+        let part = |whole: u32| ((u64::from(whole) * u64::from(elapsed)) >> 32) as u32;
+        let (units, draw) = (bytes.div_ceil(UNIT_BYTES), beat.random.u64(..));
+        self.offered = self.offered.saturating_add(units);
+        let window = self.allowed(beat.common_window);
+        let privileged = may_rise
+            && self.flags & AGE == SEASONED
+            && (window == u32::MAX || self.pay(units, (window, part(window)), draw as u16));
+
+        let [high, low] = self.issued[0].map(u32::from);
+        let is_due = high + low < (part(beat.tuning.tags) + TAGS_AHEAD).min(beat.tuning.tags);
+        let is_drawn = high + low == 0 || (draw >> 32) as u32 % TAGGED_BYTES < bytes;
+        let tag = (can_arrive && is_due && is_drawn).then(|| {
+            let number = if privileged { high } else { 63 - low } as u8;
+            self.issued[0][usize::from(!privileged)] += 1;
+            self.pending[0][usize::from(number / 32 % 2)] |= 1 << (number % 32);
+            beat.tally.counts.tags += 1;
+            Tag { ends: self.ends, number }
+        });
+        Verdict { privileged, tag }
+    }
+
+    /// Takes a tag that has returned. One of an earlier period, or one that came before, changes nothing.
+    /// `withheld` says that the packet arrived, but that its receiver does not want to vouch for it.
+    #[inline(always)]
+    pub fn credit(&mut self, beat: &mut Beat, tag: Tag, withheld: bool) {
+        let pending = match self.ends.wrapping_sub(tag.ends) {
+            0 => &mut self.pending[0],
+            earlier if earlier == beat.tuning.step_ticks => &mut self.pending[1],
+            _ => return,
+        };
+        let bit = 1 << (tag.number % 32);
+        if let Some(word) = pending.get_mut(usize::from(tag.number / 32)).filter(|word| **word & bit != 0) {
+            *word &= !bit;
+            self.flags |= if withheld { WITHHELD } else { 0 };
+            beat.tally.counts.receipts += 1;
+            beat.tally.counts.withheld += u64::from(withheld);
+        }
+    }
+
+    pub fn standing(&self, (tuning, commons): (&Tuning, &Commons)) -> Standing {
+        let (is_new, window) = (self.flags & AGE < SEASONED, self.allowed(commons.window()));
+        Standing {
+            is_new,
+            is_limited: self.flags & LIMITED != 0,
+            is_blamed: self.flags & BLAMED != 0,
+            loss: self.loss(),
+            rate_bps: match window {
+                _ if is_new => Some(0),
+                u32::MAX => None,
+                _ => Some(tuning.rate_bps(window.into())),
+            },
+        }
+    }
+
+    /// A share that behaves and sends is never pushed out, and a new one has its first period.
+    #[inline]
+    pub(crate) fn gives_way(&self, beat: &Beat) -> bool {
+        let steps = if self.flags & AGE < SEASONED || self.flags & BLAMED != 0 { 4 } else { IDLE_STEPS };
+        self.ticks_in(beat) >= steps * beat.tuning.step_ticks
+    }
+
+    /// The ticks since this step began.
+    #[inline(always)]
+    fn ticks_in(&self, beat: &Beat) -> u32 {
+        beat.now.wrapping_add(beat.tuning.step_ticks).wrapping_sub(self.ends)
+    }
+
+    #[inline(always)]
+    fn allowed(&self, common_window: u32) -> u32 {
+        if self.flags & BLAMED == 0 { self.window.max(common_window) } else { self.window }
+    }
+
+    #[inline(always)]
+    fn loss(&self) -> f32 {
+        f32::from(self.loss) * (1.0 / f32::from(u16::MAX))
+    }
+
+    /// A token bucket that is one step deep. TCP that meets a hard limit loses a whole flight and stalls, so up to a
+    /// quarter of the packets are refused ahead of it, singly.
+    #[inline(always)]
+    fn pay(&mut self, units: u32, (window, earned): (u32, u32), draw: u16) -> bool {
+        let depth = window.max(LEAST_BURST);
+        let debt = self.spent.saturating_sub(earned).min(depth);
+        let fill = debt as f32 / depth as f32;
+        let fits = debt < depth && (fill < 0.25 || f32::from(draw) >= fill * fill * fill * 16_384.0);
+        self.spent = earned.saturating_add(debt).saturating_add(if fits { units } else { 0 });
+        fits
+    }
+
+    /// Ends the step, and judges each period whose tags have had their time.
+    #[inline(always)]
+    fn step(&mut self, beat: &mut Beat) {
+        let (step_ticks, window) = (beat.tuning.step_ticks, self.allowed(beat.common_window));
+        let is_next = self.ticks_in(beat) < 2 * step_ticks;
+        self.judge(beat, is_next);
+        if is_next {
+            (self.ends, self.spent) = (self.ends.wrapping_add(step_ticks), self.spent.saturating_sub(window));
+        } else {
+            self.judge(beat, false);
+            // What a share once delivered says little after a pause.
+            self.window >>= (self.ticks_in(beat) / (4 * step_ticks)).min(31);
+            (self.ends, self.spent) = (beat.now.wrapping_add(step_ticks), 0);
+        }
+        self.window = self.window.max(beat.tuning.increase);
+        self.offered = 0;
+    }
+
+    /// Takes the earlier step's tags off the books.
+    #[inline(always)]
+    fn judge(&mut self, beat: &mut Beat, is_timely: bool) {
+        let ([high, low], [first, second]) = (self.issued[1], self.pending[1]);
+        (self.issued, self.pending) = ([[0; 2], self.issued[0]], [[0; 2], self.pending[0]]);
+        self.flags += u16::from(self.flags & AGE < SEASONED);
+        if high + low == 0 {
+            return;
+        }
+        let pending = u64::from(second) << 32 | u64::from(first);
+        let missing = |bits: u64, issued: u8| {
+            let excused = f32::from(issued) * beat.doubt;
+            (bits.count_ones() as f32 - excused - 3.0 * excused.sqrt()).max(0.0)
+        };
+        let lost = match pending {
+            0 => [0.0; 2],
+            _ => [
+                missing(pending & !u64::MAX.unbounded_shl(high.into()), high),
+                missing(pending.unbounded_shr(high.into()), low),
+            ],
+        };
+        if is_timely && high > 0 {
+            let used = self.offered.min(self.allowed(beat.common_window));
+            beat.tally.votes += Votes::of(high, lost[0], used);
+        }
+        if beat.doubt >= 1.0 {
+            self.rest(beat.tuning);
+        } else if pending == 0 && self.loss == 0 && self.flags == SEASONED {
+            self.follow(self.offered);
+        } else {
+            self.weigh(beat, f32::from(high + low), lost);
+        }
+    }
+
+    /// The thesis's algorithm 1, on the tags that were lost with privilege and without.
+    #[inline(never)]
+    fn weigh(&mut self, beat: &mut Beat, issued: f32, [high, low]: [f32; 2]) {
+        let (tuning, withheld) = (beat.tuning, self.flags & WITHHELD != 0);
+        // TCP must lose packets to find its rate, so some loss beyond the window says nothing.
+        let recent = if withheld { 1.0 } else { (high + (low - tuning.forgiven).max(0.0)) / issued };
+        let loss = tuning.history * self.loss() + (1.0 - tuning.history) * recent;
+        let delivered =
+            if withheld { 0 } else { (self.offered as f32 * (1.0 - (high + low) / issued)) as u32 };
+        let was_just_cut = self.flags & JUST_CUT != 0;
+        self.loss = (loss * f32::from(u16::MAX)) as u16;
+        self.flags &= !(WITHHELD | JUST_CUT);
+        if recent < tuning.quiet_loss {
+            self.rest(tuning);
+        } else {
+            self.window = if self.flags & LIMITED == 0 { delivered } else { self.window };
+            (self.quiet_steps, self.flags) = (0, self.flags | LIMITED);
+        }
+        if withheld || high + low - tuning.forgiven > tuning.severe_loss * issued {
+            self.flags |= BLAMED;
+            beat.tally.votes.blamed += 1;
+        } else if loss <= tuning.severe_loss {
+            self.flags &= !BLAMED;
+        }
+        if self.flags & LIMITED == 0 {
+            self.follow(delivered);
+        } else if loss > tuning.severe_loss && !was_just_cut {
+            self.window = (self.window as f32 * tuning.kept) as u32;
+            self.flags |= JUST_CUT;
+        } else if loss < tuning.quiet_loss && self.offered >= self.window / 4 * 3 {
+            self.window = self.window.saturating_add(tuning.increase);
+        }
+    }
+
+    /// Counts a quiet step.
+    #[inline]
+    fn rest(&mut self, tuning: &Tuning) {
+        self.quiet_steps += u16::from(self.flags & LIMITED != 0);
+        if self.quiet_steps > tuning.release_after {
+            (self.quiet_steps, self.flags) = (0, self.flags & !(LIMITED | BLAMED));
+        }
+    }
+
+    /// The window of a share that is not limited keeps ahead of what it delivers.
+    #[inline(always)]
+    fn follow(&mut self, delivered: u32) {
+        self.window = delivered.saturating_mul(2).max(self.window - self.window / 8).min(u32::MAX - 1);
+    }
+}
