@@ -3,6 +3,7 @@
 
 mod decode;
 mod diagnostic;
+pub mod document;
 pub mod units;
 
 pub use decode::decode;

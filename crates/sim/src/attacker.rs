@@ -1,0 +1,130 @@
+//! An attacker, which sends full UDP packets by its group's strategy.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use weir_wire::{Address, Family, Flow, Frame, Time, ip, proto};
+
+use crate::addresses::{self, Owner};
+use crate::scenario::{Group, Link, Strategy};
+use crate::{ETHERNET_BYTES, INNER_MTU};
+
+/// An adaptive attacker's step up as a fraction of its rate, and how far it stays below what got through.
+const PROBE: f64 = 0.1;
+const RETREAT: f64 = 0.95;
+/// The packets a second that keep a flow open before it floods.
+const TRICKLE_PPS: f64 = 2.0;
+
+pub(crate) struct Attacker<'a> {
+    pub(crate) site: usize,
+    /// Its own, and the number of all.
+    index: (usize, usize),
+    group: &'a Group,
+    rate_bps: f64,
+    most_bps: f64,
+    /// How far into its cycle it starts, as a fraction.
+    phase: f64,
+    /// The time that it has spent sending. A pulse's rests do not count.
+    active: Duration,
+    probe: Probe,
+    rng: Rng,
+}
+
+/// What an adaptive attacker has learnt since it last changed its rate. It is told of each packet's fate at once.
+#[derive(Default)]
+struct Probe {
+    round: u64,
+    delivered: u32,
+    lost: u32,
+}
+
+impl<'a> Attacker<'a> {
+    pub(crate) fn new(
+        index: (usize, usize),
+        site: usize,
+        group: &'a Group,
+        link: &Link,
+        mut rng: Rng,
+    ) -> Self {
+        let most_bps = group.load * link.rate_bps as f64 / group.count(link.attackers) as f64;
+        let rate_bps = match group.strategy {
+            Strategy::Adaptive { .. } => most_bps.min(link.fair_share_bps()),
+            Strategy::Exact { share } => most_bps.min(share * link.fair_share_bps()),
+            Strategy::Pulse { on, off, .. } => most_bps * (on + off).div_duration_f64(on),
+            _ => most_bps,
+        };
+        let (phase, active) = (rng.f64(), crate::gap(rate_bps).mul_f64(rng.f64()));
+        Self { site, index, group, rate_bps, most_bps, phase, active, probe: Probe::default(), rng }
+    }
+
+    /// When its next packet reaches the gate.
+    pub(crate) fn due(&self) -> Option<Time> {
+        let elapsed = match self.group.strategy {
+            Strategy::Pulse { on, off, staggered } => {
+                let rests = (self.active.as_nanos() / on.as_nanos()) as u32;
+                self.active + off * rests + (on + off).mul_f64(if staggered { self.phase } else { 0.0 })
+            }
+            _ => self.active,
+        };
+        Some(self.group.start + elapsed).filter(|&time| time < self.group.stop).map(|time| Time(0) + time)
+    }
+
+    pub(crate) fn send(&mut self) -> Frame {
+        if let Strategy::Adaptive { every, tolerates } = self.group.strategy {
+            self.adapt(every, tolerates);
+        }
+        let (identity, destination) = self.aim();
+        let source = addresses::attacker(self.index.0, self.index.1, identity);
+        let flow =
+            Flow { family: Family::V4, src: Address::v4(source).bits, dst: Address::v4(destination).bits };
+        let mut frame = Owner::Attacker(self.index.0).frame(INNER_MTU);
+        let packet = &mut frame.bytes_mut()[ETHERNET_BYTES..];
+        ip::write_header(packet, &flow, proto::UDP, 0);
+        ip::write_udp_header(&mut packet[20..], 40_000, 443);
+        // Evenly spaced packets would lock into phase with a drop-tail queue.
+        self.active += crate::gap(self.rate_bps).mul_f64(0.5 + self.rng.f64());
+        frame
+    }
+
+    pub(crate) fn learn(&mut self, is_delivered: bool) {
+        self.probe.delivered += u32::from(is_delivered);
+        self.probe.lost += u32::from(!is_delivered);
+    }
+
+    /// Which of its addresses the next packet has, and where that goes.
+    fn aim(&mut self) -> (u64, u32) {
+        let server = addresses::trusted(self.site, 0);
+        match self.group.strategy {
+            Strategy::NewFlows { every, quiet } => {
+                let opening = quiet.as_nanos().div_ceil(every.as_nanos()) as u64;
+                let trickle = opening as f64 * TRICKLE_PPS * crate::gap(self.rate_bps).as_secs_f64();
+                let ahead = if self.rng.f64() < trickle.min(0.5) { self.rng.u64(1..=opening) } else { 0 };
+                (self.round(every) + ahead, server)
+            }
+            Strategy::Collude { sources, destinations } => (
+                self.rng.u32(..sources).into(),
+                addresses::untrusted(self.site, self.rng.u32(..destinations)),
+            ),
+            Strategy::Spray { destinations } => {
+                (0, addresses::trusted(self.site, self.rng.u32(..destinations)))
+            }
+            _ => (0, server),
+        }
+    }
+
+    fn adapt(&mut self, every: Duration, tolerates: f64) {
+        let round = self.round(every);
+        if round == self.probe.round {
+            return;
+        }
+        let Probe { delivered, lost, .. } =
+            std::mem::replace(&mut self.probe, Probe { round, ..Probe::default() });
+        let loss = f64::from(lost) / f64::from((delivered + lost).max(1));
+        let factor = if loss > tolerates { (RETREAT * (1.0 - loss)).max(0.5) } else { 1.0 + PROBE };
+        self.rate_bps = (self.rate_bps * factor).clamp(self.most_bps / 100.0, self.most_bps);
+    }
+
+    fn round(&self, length: Duration) -> u64 {
+        (self.active.div_duration_f64(length) + self.phase) as u64
+    }
+}

@@ -1,0 +1,166 @@
+//! The gate and the grantors: the engine with one worker, and the settings that a run gives it.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use weir_engine::{
+    Delivery, Event, Governors, Handoff, Interface, Neighbour, Network, NextHop, Outside, Plan, Policy,
+    Question, Role, Route, Routes, Settings, Shares, TenantSettings, TunnelSettings, WeightedTunnel, Worker,
+};
+use weir_filter::Rules;
+use weir_table::OutOfMemory;
+use weir_wire::tunnel::{DEFAULT_PORT, Key};
+use weir_wire::{Address, Decision, DscpMap, Family, Frame, Grant, Prefix, Time};
+
+use crate::addresses::{self, Owner};
+use crate::agenda::Alarm;
+use crate::scenario::{Guess, Method, Run};
+use crate::{INNER_MTU, MTU, TUNNEL_BYTES};
+
+const FLOWS: usize = 1 << 17;
+const QUEUED_FRAMES: u32 = 8192;
+const GRANT_LIFETIME_MS: u32 = 60_000;
+
+pub(crate) struct Machine {
+    pub(crate) alarm: Alarm,
+    worker: Worker,
+    governors: Governors,
+}
+
+/// Collects what a machine sends, and whose packets it drops.
+#[derive(Default)]
+pub(crate) struct Port {
+    pub(crate) sent: Vec<Frame>,
+    pub(crate) dropped: Vec<Owner>,
+}
+
+impl Machine {
+    pub(crate) fn gate(run: &Run, rng: &mut Rng) -> Result<Self, OutOfMemory> {
+        let sites: Vec<_> = run.topology.sites().map(|(link, _)| link).enumerate().collect();
+        Self::new(settings(run, Role::Gate, &sites), addresses::GATE, rng)
+    }
+
+    pub(crate) fn grantor(run: &Run, site: usize, link: usize, rng: &mut Rng) -> Result<Self, OutOfMemory> {
+        Self::new(settings(run, Role::Grantor, &[(site, link)]), addresses::grantor(site), rng)
+    }
+
+    /// Takes a frame, if any, sends all that is due, and returns when to call again.
+    pub(crate) fn work(&mut self, now: Time, frame: Option<Frame>, port: &mut Port) -> Time {
+        self.worker.receive(now, frame.into_iter(), port);
+        // A real worker's clock moves on while it polls.
+        self.worker.poll(now, port).max(Time(now.0 + 1000))
+    }
+
+    /// Returns when to call again.
+    pub(crate) fn govern(&mut self, now: Time) -> Time {
+        self.governors.tick(now, |_, _, _| {});
+        now + self.governors.pause(now)
+    }
+
+    pub(crate) fn drops(&self) -> Vec<(&'static str, u64)> {
+        self.worker.counters().dropped().map(|(reason, count)| (reason.name(), count)).collect()
+    }
+
+    fn new(settings: Settings, address: u32, rng: &mut Rng) -> Result<Self, OutOfMemory> {
+        let random = &mut || rng.u64(..);
+        let plan = Arc::new(Plan::new(settings, random));
+        let mut worker = Worker::new(plan.clone(), 0, random)?;
+        worker.set_network(Arc::new(network(address)));
+        Ok(Self { alarm: Alarm::OFF, worker, governors: Governors::new(plan, Time(0)) })
+    }
+}
+
+/// `sites` has the number of each, and the link that ends there.
+fn settings(run: &Run, role: Role, sites: &[(usize, usize)]) -> Settings {
+    let tunnel = |&(site, _): &(usize, usize)| TunnelSettings {
+        grantor: Address::v4(addresses::grantor(site)),
+        port: DEFAULT_PORT,
+        gate: Some(Address::v4(addresses::GATE)),
+        key: Key::new(&[site as u8; 16]),
+        ipip: false,
+        streams: TunnelSettings::DEFAULT_STREAMS,
+    };
+    Settings {
+        role,
+        workers: 1,
+        hand_over: false,
+        flows: FLOWS,
+        queued_frames: QUEUED_FRAMES,
+        dscp: DscpMap::WEIR,
+        programs: Arc::default(),
+        tunnels: sites.iter().map(tunnel).collect(),
+        tenants: sites.iter().enumerate().map(|(tunnel, &site)| tenant(run, site, tunnel)).collect(),
+    }
+}
+
+fn tenant(run: &Run, (site, link): (usize, usize), tunnel: usize) -> TenantSettings {
+    let (links, path) = (&run.topology.links, run.topology.path(link));
+    let known = if run.defence.knows_bottleneck { &path[..] } else { &path[..1] };
+    let link_bps = known.iter().map(|&link| links[link].rate_bps).fold(u64::MAX, u64::min);
+    let rate_bps = match run.defence.method {
+        Method::Fixed(Guess::Bps(rate_bps)) => rate_bps,
+        // A grant counts packets without the tunnel's headers.
+        Method::Fixed(Guess::FairShare) => {
+            links[link].fair_share_bps() as u64 * INNER_MTU as u64 / MTU as u64
+        }
+        Method::None => link_bps,
+    };
+    // A quarter of a second is more than a round trip's worth, which TCP sends at once.
+    let burst_bytes = (rate_bps / 8 / 4).clamp(32_000, 1 << 30) as u32;
+    let grant = Grant::new(rate_bps.max(1000), burst_bytes, GRANT_LIFETIME_MS);
+    TenantSettings {
+        name: links[link].name.clone(),
+        prefixes: vec![addresses::tenant(site, 24)],
+        link_bps,
+        overhead_bytes: TUNNEL_BYTES as u32,
+        capacities: Vec::new(),
+        shares: Shares::default(),
+        rules: Rules::default(),
+        filter_key: [0; 16],
+        enforcement: run.defence.admission,
+        monitors: false,
+        operational: Vec::new(),
+        policy: Policy::constant(Decision::Grant(grant)),
+        // Attackers stand for real hosts, which could answer any challenge.
+        proof: None,
+        ipv6_source_length: 64,
+        solicited: grant,
+        delivery: Delivery::Tunnel,
+        grantors: vec![WeightedTunnel { tunnel, weight: 1 }],
+    }
+}
+
+/// One interface, with a router that takes everything.
+fn network(address: u32) -> Network {
+    let (index, router, mac) = (1, Address::v4(1), [2; 6]);
+    let hops = [NextHop { interface: index, gateway: Some(router), weight: 1 }];
+    let routes = Routes::new([(Prefix::all(Family::V4), Route { hops: hops[..].into(), mtu: None })]);
+    let addresses = [Address::v4(address)].into();
+    let interface = Interface { index, port: 1, mac, mtu: MTU as _, tags: Vec::new(), addresses };
+    Network::new(Arc::new(routes), &[interface], [Neighbour { interface: index, address: router, mac }])
+}
+
+impl Outside for Port {
+    fn send(&mut self, _: usize, frame: Frame) -> Result<(), Frame> {
+        self.sent.push(frame);
+        Ok(())
+    }
+
+    fn recycle(&mut self, frame: Frame) {
+        self.dropped.push(Owner::of(&frame));
+    }
+
+    fn spare(&mut self) -> Option<Frame> {
+        Some(Owner::Weir.frame(MTU))
+    }
+
+    fn hand_over(&mut self, _: usize, handoff: Handoff) -> Result<(), Option<Frame>> {
+        Err(handoff.into_frame())
+    }
+
+    fn ask(&mut self, question: Question) -> Option<Question> {
+        Some(question)
+    }
+
+    fn notify(&mut self, _: Event) {}
+}

@@ -1,0 +1,112 @@
+use std::time::Duration;
+
+use serde::Deserialize;
+use toml::Spanned;
+use weir_text::document::{self, Fault, Number, Text};
+use weir_text::units;
+
+use super::read::{Checked, Names, find, length, or, percent, refuse_idle_keys, time};
+use super::{Attack, Topology};
+use crate::tcp::SEGMENT_BYTES;
+
+/// What the real senders do.
+pub struct Workload {
+    pub name: String,
+    pub pattern: Pattern,
+    /// What all of a link's senders want, as a fraction of its rate.
+    pub load: f64,
+    /// Without queueing. A link's senders are spread evenly from the first to the second.
+    pub round_trip: [Duration; 2],
+    /// TCP's least retransmission timeout.
+    pub least_timeout: Duration,
+    pub start: Duration,
+    /// Of a run.
+    pub duration: Duration,
+    /// Indices of the scenario's attacks.
+    pub attacks: Vec<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pattern {
+    /// One connection that is offered data at an even rate.
+    Steady,
+    /// A new connection for each transfer, which is of whole segments.
+    Transfers { bytes: usize, count: usize },
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Written {
+    name: Text,
+    kind: Text,
+    load: Option<Text>,
+    round_trip: Option<Spanned<Vec<Text>>>,
+    least_timeout: Option<Text>,
+    start: Option<Text>,
+    duration: Option<Text>,
+    size: Option<Text>,
+    count: Option<Number>,
+    attacks: Option<Vec<Text>>,
+}
+
+impl Written {
+    pub(super) fn check(
+        &self,
+        names: &mut Names,
+        (duration, unmeasured): (Duration, Duration),
+        attacks: &[Attack],
+        topologies: &[Topology],
+    ) -> Checked<Workload> {
+        let workload = Workload {
+            name: names.take(&self.name)?,
+            pattern: self.pattern()?,
+            load: percent(&self.load, 0.5, "0.1%", "1000%")?,
+            round_trip: or(&self.round_trip, [40, 100].map(Duration::from_millis), round_trip)?,
+            least_timeout: time(&self.least_timeout, ["250ms", "50ms", "1s"])?,
+            start: time(&self.start, ["0s", "0s", "1h"])?,
+            duration: or(&self.duration, duration, |text| length(text, unmeasured))?,
+            attacks: or(&self.attacks, (0..attacks.len()).collect(), |named| choose(named, attacks))?,
+        };
+        if let Some(start) = self.start.as_ref().filter(|_| workload.start >= workload.duration) {
+            return Err(Fault::at(start, "this is not before the run's end"));
+        }
+        for topology in topologies {
+            let longest =
+                topology.sites().map(|(link, _)| 2 * topology.delay(link)).max().unwrap_or_default();
+            if workload.round_trip[0] < longest {
+                let cause =
+                    format!("round_trip is below the {longest:?} that the links of {} take", topology.name);
+                return Err(Fault::at(&self.name, cause));
+            }
+        }
+        Ok(workload)
+    }
+
+    fn pattern(&self) -> Checked<Pattern> {
+        let is_steady = document::word(&self.kind, &[("steady", true), ("transfers", false)])?;
+        let keys = [("size", self.size.is_some(), &[false][..]), ("count", self.count.is_some(), &[false])];
+        refuse_idle_keys((&self.kind, is_steady), &keys)?;
+        let bytes = or(&self.size, 2_000_000, |size| document::quantity(size, units::bytes, "1KB", "1GB"))?;
+        let bytes = (bytes as usize).next_multiple_of(SEGMENT_BYTES);
+        let count = or(&self.count, 10, |count| document::number(count, 1..=10_000))?;
+        Ok(if is_steady { Pattern::Steady } else { Pattern::Transfers { bytes, count } })
+    }
+}
+
+/// The indices of the attacks that are named, each once.
+pub(super) fn choose(named: &[Text], attacks: &[Attack]) -> Checked<Vec<usize>> {
+    let index = |text| find(text, "an attack", attacks.iter().map(|attack| &attack.name));
+    let mut chosen = named.iter().map(index).collect::<Checked<Vec<_>>>()?;
+    chosen.sort_unstable();
+    chosen.dedup();
+    Ok(chosen)
+}
+
+fn round_trip(written: &Spanned<Vec<Text>>) -> Checked<[Duration; 2]> {
+    let read = |text| document::quantity(text, units::duration, "1ms", "2s");
+    match written.get_ref().iter().map(read).collect::<Checked<Vec<_>>>()?[..] {
+        [only] => Ok([only; 2]),
+        [least, most] if least <= most => Ok([least, most]),
+        _ => Err(Fault::at(written, r#"give the least and the most, as in ["40ms", "100ms"]"#)),
+    }
+}
