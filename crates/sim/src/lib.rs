@@ -10,6 +10,8 @@ mod attacker;
 mod link;
 mod machine;
 mod outcome;
+mod plots;
+mod reassembly;
 mod recovery;
 mod report;
 pub mod scenario;

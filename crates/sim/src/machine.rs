@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use weir_engine::{
-    Delivery, Event, Governors, Handoff, Interface, Neighbour, Network, NextHop, Outside, Plan, Policy,
-    Question, Role, Route, Routes, Settings, Shares, TenantSettings, TunnelSettings, WeightedTunnel, Worker,
+    Delivery, Event, Governors, Handoff, Interface, Neighbour, Network, NextHop, Outside, Plan,
+    PoliceSettings, Policy, Question, Role, Route, Routes, Settings, Shares, TenantSettings, TunnelSettings,
+    WeightedTunnel, Worker,
 };
 use weir_filter::Rules;
 use weir_table::OutOfMemory;
@@ -18,11 +19,13 @@ use crate::scenario::{Guess, Method, Run};
 use crate::{INNER_MTU, MTU, TUNNEL_BYTES};
 
 const FLOWS: usize = 1 << 17;
+const SHARES: usize = 1 << 18;
 const QUEUED_FRAMES: u32 = 8192;
 const GRANT_LIFETIME_MS: u32 = 60_000;
 
 pub(crate) struct Machine {
     pub(crate) alarm: Alarm,
+    plan: Arc<Plan>,
     worker: Worker,
     governors: Governors,
 }
@@ -57,6 +60,11 @@ impl Machine {
         now + self.governors.pause(now)
     }
 
+    /// By site.
+    pub(crate) fn police(&self, now: Time) -> impl Iterator<Item = (usize, weir_police::Report)> {
+        self.plan.tenants(now).into_iter().filter_map(|tenant| Some((tenant.index, tenant.police?)))
+    }
+
     pub(crate) fn drops(&self) -> Vec<(&'static str, u64)> {
         self.worker.counters().dropped().map(|(reason, count)| (reason.name(), count)).collect()
     }
@@ -66,7 +74,7 @@ impl Machine {
         let plan = Arc::new(Plan::new(settings, random));
         let mut worker = Worker::new(plan.clone(), 0, random)?;
         worker.set_network(Arc::new(network(address)));
-        Ok(Self { alarm: Alarm::OFF, worker, governors: Governors::new(plan, Time(0)) })
+        Ok(Self { alarm: Alarm::OFF, worker, governors: Governors::new(plan.clone(), Time(0)), plan })
     }
 }
 
@@ -85,6 +93,7 @@ fn settings(run: &Run, role: Role, sites: &[(usize, usize)]) -> Settings {
         workers: 1,
         hand_over: false,
         flows: FLOWS,
+        shares: SHARES,
         queued_frames: QUEUED_FRAMES,
         dscp: DscpMap::WEIR,
         programs: Arc::default(),
@@ -103,11 +112,18 @@ fn tenant(run: &Run, (site, link): (usize, usize), tunnel: usize) -> TenantSetti
         Method::Fixed(Guess::FairShare) => {
             links[link].fair_share_bps() as u64 * INNER_MTU as u64 / MTU as u64
         }
-        Method::None => link_bps,
+        Method::None | Method::Police(_) => link_bps,
     };
     // A quarter of a second is more than a round trip's worth, which TCP sends at once.
     let burst_bytes = (rate_bps / 8 / 4).clamp(32_000, 1 << 30) as u32;
     let grant = Grant::new(rate_bps.max(1000), burst_bytes, GRANT_LIFETIME_MS);
+    let police = match &run.defence.method {
+        Method::Police(parameters) => {
+            let (parameters, trusted) = (*parameters, Some(vec![addresses::tenant(site, 25)]));
+            Some(PoliceSettings { parameters, trusted, ..PoliceSettings::default() })
+        }
+        Method::None | Method::Fixed(_) => None,
+    };
     TenantSettings {
         name: links[link].name.clone(),
         prefixes: vec![addresses::tenant(site, 24)],
@@ -123,6 +139,7 @@ fn tenant(run: &Run, (site, link): (usize, usize), tunnel: usize) -> TenantSetti
         policy: Policy::constant(Decision::Grant(grant)),
         // Attackers stand for real hosts, which could answer any challenge.
         proof: None,
+        police,
         ipv6_source_length: 64,
         solicited: grant,
         delivery: Delivery::Tunnel,

@@ -39,6 +39,7 @@ pub struct Site {
     pub attack_load: f64,
     /// What of that arrived, likewise.
     pub attack_of_link: f64,
+    pub attack_of_fair_share: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub transfers: Option<Transfers>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -67,6 +68,9 @@ pub struct Second {
     pub real_best_effort: Packets,
     pub attack_privileged: Packets,
     pub attack_best_effort: Packets,
+    /// The police's common window at the second's end, if it has one, and the shares that it then blamed.
+    pub window_bps: Option<u64>,
+    pub blamed: u64,
 }
 
 /// What the gate sent, and what the links' queues dropped.
@@ -145,6 +149,9 @@ impl Site {
             least_of_fair_share: rounded(bits_on_link(least_bytes) / warm.len().max(1) as f64 / fair),
             attack_load: rounded(mean(&all, |second| f64::from(second.attack_sent) * PACKET_BITS) / rate),
             attack_of_link: rounded(mean(&warm, Second::attack_bps) / rate),
+            attack_of_fair_share: rounded(
+                mean(&warm, Second::attack_bps) / link.attackers.max(1) as f64 / fair,
+            ),
             transfers: None,
             seconds,
         }
@@ -167,7 +174,7 @@ impl Transfers {
 impl Second {
     /// Heads the columns that a second is displayed in.
     pub const HEADING: &str = "real Mbit/s  attack sent  delivered | packets sent and lost: \
-        real privileged, best effort | attack privileged, best effort | control";
+        real privileged, best effort | attack privileged, best effort | control | window Mbit/s, blamed";
 
     pub fn goodput_bps(&self) -> f64 {
         bits_on_link(self.goodput_bytes)
@@ -197,7 +204,9 @@ impl fmt::Display for Second {
             "{real:11.2}  {sent:11.2}  {delivered:9.2} | {} {} |",
             self.real_privileged, self.real_best_effort
         )?;
-        write!(f, " {} {} | {}", self.attack_privileged, self.attack_best_effort, self.control)
+        write!(f, " {} {} | {}", self.attack_privileged, self.attack_best_effort, self.control)?;
+        let window = self.window_bps.map_or("-".into(), |bps| format!("{:.2}", bps as f64 / 1e6));
+        write!(f, " | {window:>6} {:4}", self.blamed)
     }
 }
 

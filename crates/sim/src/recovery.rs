@@ -1,4 +1,4 @@
-//! Repairs losses from selective acknowledgements, which smoltcp's receiver sends but its sender ignores.
+//! Repairs losses from selective acknowledgements, which smoltcp's sender ignores.
 //!
 //! Alone, smoltcp repairs one loss in a window, waits for a timeout after the second, and takes the duplicates of
 //! its own retransmissions for new losses. Slow start then ends in a window of two segments, even on an idle link.
@@ -10,10 +10,8 @@ use std::time::Duration;
 use smoltcp::wire::{TcpPacket, TcpSeqNumber};
 use weir_wire::{Frame, Time};
 
-use crate::ETHERNET_BYTES;
-use crate::tcp::SEGMENT_BYTES;
+use crate::tcp::{self, SEGMENT_BYTES};
 
-const TCP_OFFSET: usize = ETHERNET_BYTES + 20;
 /// A segment is lost when one has arrived that was sent this many later.
 const REORDERING: u64 = 3;
 
@@ -56,7 +54,7 @@ impl Recovery {
 
     /// Notes what smoltcp sends.
     pub(crate) fn note(&mut self, now: Time, frame: &Frame) {
-        let segment = TcpPacket::new_unchecked(&frame.bytes()[TCP_OFFSET..]);
+        let segment = tcp::view(frame);
         if segment.payload().is_empty() {
             return;
         }
@@ -86,7 +84,7 @@ impl Recovery {
         if self.segments.is_empty() {
             return true;
         }
-        let segment = TcpPacket::new_unchecked(&frame.bytes()[TCP_OFFSET..]);
+        let segment = tcp::view(frame);
         for (start, end) in segment.selective_ack_ranges().unwrap_or_default().into_iter().flatten() {
             let [start, end] = [start, end].map(|edge| self.index(TcpSeqNumber(edge as i32)));
             self.arrive(now, start..end);
@@ -124,7 +122,7 @@ impl Recovery {
         self.sent += 1;
         self.segments[index] = Segment { transmission: self.sent, resent_at: Some(now), has_arrived: false };
         let mut frame = copy(self.pattern.as_ref()?);
-        TcpPacket::new_unchecked(&mut frame.bytes_mut()[TCP_OFFSET..])
+        TcpPacket::new_unchecked(&mut frame.bytes_mut()[tcp::OFFSET..])
             .set_seq_number(self.first + index * SEGMENT_BYTES);
         Some(frame)
     }

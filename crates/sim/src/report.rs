@@ -6,7 +6,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::outcome::rounded;
-use crate::scenario::{Figure, Measure, PEACE};
+use crate::scenario::{Defence, Figure, Measure, PEACE};
 use crate::{Outcome, Scenario, Second, Site};
 
 /// A figure is left out if any run that it needs was not played.
@@ -42,7 +42,7 @@ impl Report {
         let mut report = Self { scenario: name.into(), seed, figures, baselines, worst, runs };
         for figure in &scenario.figures {
             for (index, defence) in scenario.defences.iter().enumerate() {
-                let Some(worst) = report.worst_of(scenario, figure, &figure.attacks, &defence.name) else {
+                let Some(worst) = report.worst_of(scenario, figure, &figure.attacks, defence) else {
                     continue;
                 };
                 let figures = match index {
@@ -70,11 +70,11 @@ impl Report {
         scenario: &Scenario,
         figure: &Figure,
         attacks: &[String],
-        defence: &str,
+        defence: &Defence,
     ) -> Option<Worst> {
         let mut values = Vec::new();
-        for topology in &scenario.topologies {
-            let outcome = |attack| self.outcome([&topology.name, &figure.workload, attack, defence]);
+        for topology in defence.topologies.iter().map(|&index| &scenario.topologies[index]) {
+            let outcome = |attack| self.outcome([&topology.name, &figure.workload, attack, &defence.name]);
             for attack in attacks {
                 let attacked = outcome(attack)?;
                 for (index, site) in attacked.links.iter().enumerate() {
@@ -83,13 +83,13 @@ impl Report {
                 }
             }
         }
-        let sign = if figure.measure.is_time() { -1.0 } else { 1.0 };
+        let sign = if figure.measure.is_more_better() { 1.0 } else { -1.0 };
         let is_lower_bound = values.iter().any(|(.., site)| is_cut_short(site));
         let (value, outcome, site) =
             values.into_iter().min_by(|a, b| (sign * a.0).total_cmp(&(sign * b.0)))?;
         Some(Worst {
             figure: figure.name.clone(),
-            defence: defence.into(),
+            defence: defence.name.clone(),
             value,
             is_lower_bound,
             run: outcome.run.clone(),
@@ -107,6 +107,7 @@ fn measure(measure: Measure, site: &Site, in_peace: Option<&Site>) -> Option<f64
         Measure::OfDemandWithWarmUp => site.of_demand_with_warm_up,
         Measure::OfFairShare => site.of_fair_share,
         Measure::OfFairShareWithWarmUp => site.of_fair_share_with_warm_up,
+        Measure::AttackOfFairShare => site.attack_of_fair_share,
         Measure::TransferTime => rounded(transfers()?.0.mean_s? / transfers()?.1.mean_s?),
         Measure::FirstTransferTime => rounded(transfers()?.0.first_mean_s? / transfers()?.1.first_mean_s?),
     })

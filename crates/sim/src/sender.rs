@@ -7,6 +7,7 @@ use weir_wire::{Frame, Time};
 
 use crate::addresses::{self, Owner};
 use crate::agenda::Alarm;
+use crate::reassembly::Reassembly;
 use crate::recovery::Recovery;
 use crate::scenario::{Pattern, Workload};
 use crate::tcp::{self, End, SEGMENT_BYTES};
@@ -33,6 +34,7 @@ struct Connection {
     client: End,
     server: End,
     recovery: Recovery,
+    reassembly: Reassembly,
     /// When a steady sender has its next segment.
     writes_at: Time,
     written: usize,
@@ -85,7 +87,10 @@ impl<'a> Sender<'a> {
         let earlier = segments.to_server.len();
         let client = connection.client.send(now, &mut segments.to_server);
         segments.to_server[earlier..].iter().for_each(|frame| connection.recovery.note(now, frame));
-        client.min(connection.server.send(now, &mut segments.to_client)).min(connection.writes_at)
+        let earlier = segments.to_client.len();
+        let server = connection.server.send(now, &mut segments.to_client);
+        segments.to_client[earlier..].iter().for_each(|frame| connection.reassembly.note(frame));
+        client.min(server).min(connection.writes_at)
     }
 
     pub(crate) fn receive_at_client(&mut self, now: Time, frame: Frame, segments: &mut Segments) {
@@ -100,7 +105,9 @@ impl<'a> Sender<'a> {
     pub(crate) fn receive_at_server(&mut self, now: Time, frame: Frame, segments: &mut Segments) -> usize {
         let pattern = self.workload.pattern;
         let Some(connection) = self.connection_of(&frame) else { return 0 };
-        let read = connection.server.receive(now, frame, &mut segments.to_client);
+        let mut read = 0;
+        let deliver = |frame, sent: &mut _| read += connection.server.receive(now, frame, sent);
+        connection.reassembly.take(frame, &mut segments.to_client, deliver);
         connection.read += read;
         if matches!(pattern, Pattern::Transfers { bytes, .. } if connection.read == bytes) {
             self.connection = None;
@@ -119,8 +126,9 @@ impl<'a> Sender<'a> {
         let [client, server] =
             End::pair(Owner::Sender(self.index), ends, self.port(), self.workload.least_timeout);
         let writes_at = if self.workload.pattern == Pattern::Steady { now } else { Time::NEVER };
-        let recovery = Recovery::new(self.round_trip);
-        self.connection = Some(Connection { client, server, recovery, writes_at, written: 0, read: 0 });
+        let (recovery, reassembly) = (Recovery::new(self.round_trip), Reassembly::default());
+        self.connection =
+            Some(Connection { client, server, recovery, reassembly, writes_at, written: 0, read: 0 });
         self.opens_at = self.next_opening();
     }
 
@@ -144,7 +152,7 @@ impl<'a> Sender<'a> {
 
     /// `None` for a straggler of an earlier transfer.
     fn connection_of(&mut self, frame: &Frame) -> Option<&mut Connection> {
-        let is_current = tcp::port(frame) == self.port();
+        let is_current = tcp::view(frame).src_port() == self.port();
         self.connection.as_mut().filter(|_| is_current)
     }
 }

@@ -7,13 +7,15 @@ use smoltcp::iface::{Config, Interface, PollResult, SocketHandle, SocketSet};
 use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium};
 use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer};
 use smoltcp::time::Instant;
-use smoltcp::wire::{HardwareAddress, IpCidr};
+use smoltcp::wire::{HardwareAddress, IpCidr, TcpPacket};
 use weir_wire::{Frame, Time};
 
 use crate::addresses::Owner;
 use crate::{ETHERNET_BYTES, INNER_MTU};
 
 pub(crate) const SEGMENT_BYTES: usize = INNER_MTU - 40;
+/// Where a frame's TCP header starts.
+pub(crate) const OFFSET: usize = ETHERNET_BYTES + 20;
 
 const WINDOW_BYTES: usize = 1024 * SEGMENT_BYTES;
 const SMOLTCP_LEAST_TIMEOUT: Duration = Duration::from_secs(1);
@@ -109,10 +111,8 @@ impl End {
     }
 }
 
-/// The port that both ends of a segment's connection use.
-pub(crate) fn port(frame: &Frame) -> u16 {
-    let bytes = frame.bytes().get(ETHERNET_BYTES + 20..).and_then(<[u8]>::first_chunk);
-    bytes.map_or(0, |&bytes| u16::from_be_bytes(bytes))
+pub(crate) fn view(frame: &Frame) -> TcpPacket<&[u8]> {
+    TcpPacket::new_unchecked(&frame.bytes()[OFFSET..])
 }
 
 impl Clock {

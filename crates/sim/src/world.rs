@@ -109,7 +109,13 @@ impl<'a> World<'a> {
     fn handle(&mut self, event: Event) {
         let now = self.now;
         match event {
-            Event::Govern => self.agenda.add(self.gate.govern(now), Event::Govern),
+            Event::Govern => {
+                self.agenda.add(self.gate.govern(now), Event::Govern);
+                for (site, police) in self.gate.police(now) {
+                    let second = self.record.second(site, now);
+                    (second.window_bps, second.blamed) = (police.window_bps, police.blamed);
+                }
+            }
             Event::GateAlarm if self.gate.alarm.rings(now) => self.run_gate(None),
             Event::GrantorAlarm(site) if self.sites[site].grantor.alarm.rings(now) => {
                 self.run_grantor(site, None)

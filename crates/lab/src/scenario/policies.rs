@@ -6,10 +6,10 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use weir_plot::{Curve, Plot, Point};
 
 use super::{Scenario, Settings};
 use crate::config::{Algorithm, Enforcement, Grant, Policy};
-use crate::plot::{Curve, Plot, Point};
 use crate::{
     Counters, Defence, Flood, Kind, Phase, Progress, Report, Site, Sources, Upload, Vector, WebServer,
     upload_in_turn,

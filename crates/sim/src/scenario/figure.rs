@@ -3,11 +3,10 @@ use toml::Spanned;
 use weir_text::document::{self, Fault, Text};
 use weir_text::quote;
 
-use super::read::{Checked, Names, find, or};
-use super::workload::choose;
+use super::read::{Checked, Names, choose, find};
 use super::{Attack, Pattern, Workload};
 
-/// The worst value of a measure over all topologies, all their grantors, and some attacks.
+/// The worst value of a measure over a defence's topologies, all their grantors, and some attacks.
 pub struct Figure {
     pub name: String,
     pub measure: Measure,
@@ -22,16 +21,18 @@ pub enum Measure {
     OfDemandWithWarmUp,
     OfFairShare,
     OfFairShareWithWarmUp,
+    AttackOfFairShare,
     /// Against the same run in peace.
     TransferTime,
     FirstTransferTime,
 }
 
-const MEASURES: [(&str, Measure); 6] = [
+const MEASURES: [(&str, Measure); 7] = [
     ("of_demand", Measure::OfDemand),
     ("of_demand_with_warm_up", Measure::OfDemandWithWarmUp),
     ("of_fair_share", Measure::OfFairShare),
     ("of_fair_share_with_warm_up", Measure::OfFairShareWithWarmUp),
+    ("attack_of_fair_share", Measure::AttackOfFairShare),
     ("transfer_time", Measure::TransferTime),
     ("first_transfer_time", Measure::FirstTransferTime),
 ];
@@ -47,7 +48,22 @@ pub(super) struct Written {
 }
 
 impl Measure {
-    /// Less of a time is better, and more of a share.
+    pub fn is_more_better(self) -> bool {
+        !self.is_time() && self != Self::AttackOfFairShare
+    }
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::OfDemand => "Real senders' share of their demand",
+            Self::OfDemandWithWarmUp => "Real senders' share of their demand, with the warm-up",
+            Self::OfFairShare => "Real senders' rate, in fair shares",
+            Self::OfFairShareWithWarmUp => "Real senders' rate, in fair shares, with the warm-up",
+            Self::AttackOfFairShare => "Attackers' delivered rate, in fair shares",
+            Self::TransferTime => "Mean transfer time, as a multiple of that in peace",
+            Self::FirstTransferTime => "A sender's first transfer, as a multiple of its time in peace",
+        }
+    }
+
     pub fn is_time(self) -> bool {
         matches!(self, Self::TransferTime | Self::FirstTransferTime)
     }
@@ -63,10 +79,10 @@ impl Written {
             let cause = format!("{} needs a workload of the kind {kind}", quote(self.measure.get_ref()));
             return Err(Fault::at(&self.measure, cause));
         }
-        let attacks = or(&self.attacks, workload.attacks.clone(), |named| choose(named, all))?;
-        if attacks.is_empty() || attacks.iter().any(|attack| !workload.attacks.contains(attack)) {
-            let cause = format!("a figure needs attacks, and only those that {} meets", workload.name);
-            return Err(Fault::at(&self.name, cause));
+        let met = workload.attacks.iter().map(|&attack| &all[attack].name);
+        let attacks = choose(&self.attacks, "an attack that the workload meets", met)?;
+        if attacks.is_empty() {
+            return Err(Fault::at(&self.name, "a figure needs an attack"));
         }
         if let Some(target) = self.target.as_ref().filter(|target| !(0.0..=1e6).contains(target.get_ref())) {
             return Err(Fault::at(target, "a target is a number from 0 to 1000000"));
@@ -75,7 +91,7 @@ impl Written {
             name,
             measure,
             workload: workload.name.clone(),
-            attacks: attacks.iter().map(|&attack| all[attack].name.clone()).collect(),
+            attacks: attacks.iter().map(|&attack| all[workload.attacks[attack]].name.clone()).collect(),
             target: self.target.as_ref().map(|target| *target.get_ref()),
         })
     }

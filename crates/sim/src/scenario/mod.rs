@@ -45,15 +45,16 @@ pub struct Run<'a> {
 }
 
 impl Scenario {
-    /// Each workload meets each of its attacks, and peace, on each topology and under each defence.
+    /// Each workload meets each of its attacks, and peace, under each defence and on each of its topologies.
     pub fn runs(&self) -> Vec<Run<'_>> {
         let mut runs = Vec::new();
-        for topology in &self.topologies {
+        for (index, topology) in self.topologies.iter().enumerate() {
+            let defences = || self.defences.iter().filter(|defence| defence.topologies.contains(&index));
             for workload in &self.workloads {
                 let attacks = workload.attacks.iter().map(|&index| Some(&self.attacks[index]));
                 for attack in [None].into_iter().chain(attacks) {
                     let run = |defence| Run { scenario: self, topology, workload, attack, defence };
-                    runs.extend(self.defences.iter().map(run));
+                    runs.extend(defences().map(run));
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! The top level of a scenario file, and what its tables share.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -61,7 +62,7 @@ impl Scenario {
 
     fn check_size(&self) -> Checked<()> {
         let attacks: usize = self.workloads.iter().map(|workload| workload.attacks.len() + 1).sum();
-        let count = self.topologies.len() * attacks * self.defences.len();
+        let count = attacks * self.defences.iter().map(|defence| defence.topologies.len()).sum::<usize>();
         if count > MAX_RUNS {
             return Err(whole(format!("this makes {count} runs, and the most is {MAX_RUNS}")));
         }
@@ -98,7 +99,7 @@ impl File {
         let workloads = list("workload", &self.workload, 1, |workload, names| {
             workload.check(names, (duration, unmeasured), &attacks, &topologies)
         })?;
-        let defences = list("defence", &self.defence, 1, defence::Written::check)?;
+        let defences = list("defence", &self.defence, 1, |defence, names| defence.check(names, &topologies))?;
         let figures =
             list("figure", &self.figure, 0, |figure, names| figure.check(names, &workloads, &attacks))?;
         let scenario = Scenario { onset, warm_up, topologies, workloads, attacks, defences, figures };
@@ -133,6 +134,17 @@ pub(super) fn find<'a>(text: &Text, what: &str, names: impl Iterator<Item = &'a 
         let known = if names.is_empty() { "there is none".into() } else { names.join(", ") };
         Fault::at(text, format!("{} is not the name of {what}: {known}", quote(text.get_ref())))
     })
+}
+
+/// The indices of those that a list names, each once. Without a list, all.
+pub(super) fn choose<'a>(
+    list: &Option<Vec<Text>>,
+    what: &str,
+    names: impl Iterator<Item = &'a String> + Clone,
+) -> Checked<Vec<usize>> {
+    let Some(list) = list else { return Ok((0..names.count()).collect()) };
+    let chosen: Checked<BTreeSet<_>> = list.iter().map(|text| find(text, what, names.clone())).collect();
+    Ok(chosen?.into_iter().collect())
 }
 
 /// Reads a value that may be left out.

@@ -5,7 +5,7 @@ use toml::Spanned;
 use weir_text::document::{self, Fault, Number, Text};
 use weir_text::units;
 
-use super::read::{Checked, Names, find, length, or, percent, refuse_idle_keys, time};
+use super::read::{Checked, Names, choose, length, or, percent, refuse_idle_keys, time};
 use super::{Attack, Topology};
 use crate::tcp::SEGMENT_BYTES;
 
@@ -65,7 +65,7 @@ impl Written {
             least_timeout: time(&self.least_timeout, ["250ms", "50ms", "1s"])?,
             start: time(&self.start, ["0s", "0s", "1h"])?,
             duration: or(&self.duration, duration, |text| length(text, unmeasured))?,
-            attacks: or(&self.attacks, (0..attacks.len()).collect(), |named| choose(named, attacks))?,
+            attacks: choose(&self.attacks, "an attack", attacks.iter().map(|attack| &attack.name))?,
         };
         if let Some(start) = self.start.as_ref().filter(|_| workload.start >= workload.duration) {
             return Err(Fault::at(start, "this is not before the run's end"));
@@ -91,15 +91,6 @@ impl Written {
         let count = or(&self.count, 10, |count| document::number(count, 1..=10_000))?;
         Ok(if is_steady { Pattern::Steady } else { Pattern::Transfers { bytes, count } })
     }
-}
-
-/// The indices of the attacks that are named, each once.
-pub(super) fn choose(named: &[Text], attacks: &[Attack]) -> Checked<Vec<usize>> {
-    let index = |text| find(text, "an attack", attacks.iter().map(|attack| &attack.name));
-    let mut chosen = named.iter().map(index).collect::<Checked<Vec<_>>>()?;
-    chosen.sort_unstable();
-    chosen.dedup();
-    Ok(chosen)
 }
 
 fn round_trip(written: &Spanned<Vec<Text>>) -> Checked<[Duration; 2]> {

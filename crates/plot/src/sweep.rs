@@ -1,56 +1,39 @@
-//! A scenario's curves as an SVG picture.
-
 use anyhow::Result;
 use plotters::prelude::*;
 
-const SIZE: (u32, u32) = (900, 460);
-const LEGEND_WIDTH: u32 = 270;
-const FONT: &str = "sans-serif";
-/// From the palette of Okabe and Ito, which readers with any colour vision can tell apart.
-const COLOURS: [RGBColor; 5] =
-    [BLACK, RGBColor(230, 159, 0), RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGBColor(0, 158, 115)];
-const GRID: RGBColor = RGBColor(225, 225, 225);
+use crate::{Area, COLOURS, FONT, GRID, draw_legend, page};
 
 /// Curves over a logarithmic x axis, which is marked at the first curve's points.
 #[derive(Clone, Debug)]
 pub struct Plot {
-    pub(crate) title: String,
-    pub(crate) x_label: String,
-    pub(crate) y_label: String,
+    pub title: String,
+    pub x_label: String,
+    pub y_label: String,
     /// Explains the hollow points.
-    pub(crate) bound_label: String,
-    pub(crate) curves: Vec<Curve>,
+    pub bound_label: String,
+    pub curves: Vec<Curve>,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Curve {
+pub struct Curve {
     pub label: &'static str,
     pub points: Vec<Point>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Point {
+pub struct Point {
     pub x: f64,
     pub y: f64,
     /// The true value may be higher. Such a point is drawn hollow.
     pub is_lower_bound: bool,
 }
 
-type Area<'a> = DrawingArea<SVGBackend<'a>, plotters::coord::Shift>;
-
 impl Plot {
     pub fn to_svg(&self) -> Result<String> {
-        let mut svg = String::new();
-        {
-            let page = SVGBackend::with_string(&mut svg, SIZE).into_drawing_area();
-            page.fill(&WHITE)?;
-            let body = page.margin(12, 0, 0, 0).titled(&self.title, (FONT, 21))?;
-            let (chart, legend) = body.split_horizontally(SIZE.0 - LEGEND_WIDTH);
-            self.draw_curves(&chart)?;
-            self.draw_legend(&legend)?;
-            page.present()?;
-        }
-        Ok(svg)
+        page(&self.title, (460, 270), |chart, legend| {
+            self.draw_curves(chart)?;
+            self.draw_legend(legend)
+        })
     }
 
     fn draw_curves(&self, area: &Area<'_>) -> Result<()> {
@@ -87,13 +70,7 @@ impl Plot {
     }
 
     fn draw_legend(&self, area: &Area<'_>) -> Result<()> {
-        let entries = self.curves.iter().map(|curve| curve.label).zip(COLOURS.iter().cycle());
-        let mut y = 30;
-        for (label, colour) in entries {
-            area.draw(&PathElement::new([(0, y), (26, y)], colour.stroke_width(3)))?;
-            area.draw(&Text::new(label, (34, y - 6), (FONT, 16)))?;
-            y += 26;
-        }
+        let y = draw_legend(area, self.curves.iter().map(|curve| curve.label))?;
         area.draw(&Circle::new((13, y), 4, BLACK.stroke_width(2)))?;
         Ok(area.draw(&Text::new(self.bound_label.as_str(), (34, y - 6), (FONT, 16)))?)
     }
