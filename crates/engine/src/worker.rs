@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use weir_table::OutOfMemory;
 use weir_wire::tunnel::Sealed;
-use weir_wire::{Challenge, Flow, Frame, Headers, Link, Time};
+use weir_wire::{Challenge, Frame, Headers, Link, Time};
 
 use crate::books::Books;
 use crate::courier::{Courier, Heard, PARKED_FRAMES};
@@ -262,8 +262,7 @@ impl Stages {
                 Heard::Welcome => return,
                 Heard::Decisions(decisions) => decisions,
                 Heard::Receipts(receipts, gap) => {
-                    let target = |plan: &Plan, pair: &Flow| plan.target_through(tunnel, pair.destination());
-                    return gate.take_receipts(turn.now, (receipts, gap), target);
+                    return gate.take_receipts(turn.now, (receipts, gap), tunnel);
                 }
             };
             for (flow, decision) in decisions {

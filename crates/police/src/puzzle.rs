@@ -151,3 +151,21 @@ impl Checker {
         holds
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_seed_reads_as_it_is_written_and_nothing_else_does() {
+        let seed = Seed::of(&[1; 16], 5_900_000);
+        let text = seed.to_string();
+        assert_eq!(format!(" {}\r\n", text.to_uppercase()).parse(), Ok(seed));
+        assert_ne!(Seed::of(&[2; 16], 5_900_000), seed);
+        for wrong in
+            ["", "v=spf1 -all", &text[..text.len() - 1], &format!("{text} 1"), &text.replace("-1", "-2")]
+        {
+            assert!(wrong.parse::<Seed>().is_err(), "{wrong}");
+        }
+    }
+}

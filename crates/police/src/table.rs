@@ -129,3 +129,37 @@ impl Set {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use weir_wire::Time;
+
+    use super::*;
+    use crate::{Commons, Parameters, Tally, Tuning};
+
+    #[test]
+    fn a_flood_of_new_shares_pushes_out_only_those_that_have_fallen_silent() {
+        let (mut rng, mut tally) = (fastrand::Rng::with_seed(1), Tally::default());
+        let mut table = ShareTable::new(1000, &mut || rng.u64(..)).unwrap();
+        let (tuning, commons) = (Tuning::new(&Parameters::default()), Commons::default());
+        let mut send = |table: &mut ShareTable, second: u32, source: u32| {
+            let now = Time(0) + Duration::from_secs(second.into());
+            let beat = &mut Beat::new(now, (&tuning, &commons), &mut tally, &mut rng);
+            let mut probe = table.locate(Address::v4(source), 0);
+            table.fetch_share(&mut probe);
+            table.find_or_make(&probe, beat).map(|share| share.pass(beat, 100, (false, true)).privileged)
+        };
+        let mut placed = 0;
+        for second in 0..60 {
+            for source in 0..if second < 5 { 400 } else { 200 } {
+                assert_eq!(send(&mut table, second, source), Some(second >= 2));
+            }
+            let flood = (0..5000).filter_map(|n| send(&mut table, second, (second + 1) << 16 | n));
+            placed += flood.count() * usize::from(second >= 50);
+        }
+        assert!((200..400).all(|source| table.peek(&table.locate(Address::v4(source), 0)).is_none()));
+        assert!(placed > 1000, "{placed} new shares found a place in ten seconds");
+    }
+}

@@ -81,3 +81,19 @@ impl TagKey {
         (is_fresh && mac(&self.seal(pair, tag)) == mac(sealed)).then_some(tag)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shortened_tag_is_restored_across_every_turn_of_its_clock() {
+        for now in [0, (1 << 17) - 1, 1 << 17, u32::MAX - 5, u32::MAX] {
+            for ahead in [-33_000, -1, 0, 1, 15_000] {
+                let tag = Tag { ends: now.wrapping_add_signed(ahead), number: 63 };
+                assert_eq!(Tag::lengthened(Time(u64::from(now) << 20), tag.shortened()), tag);
+                assert_eq!(tag.shortened() >> 23, 1);
+            }
+        }
+    }
+}

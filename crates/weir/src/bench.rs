@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Subcommand, ValueEnum, value_parser};
-use weir_node::bench::{self, GateOptions, Proof};
+use weir_node::bench::{self, GateOptions, Proof, Receipts};
 
 use crate::output;
 
@@ -57,6 +57,19 @@ pub(crate) enum Args {
         /// Run only the filter before the tunnel, as a contract can demand
         #[arg(long, conflicts_with_all = ["traffic", "peacetime", "program"])]
         stateless: bool,
+    },
+    /// The police stage: parsing, charging a share, tagging, and taking the tag back
+    Police {
+        #[arg(long, default_value_t = 1 << 20, value_parser = value_parser!(u32).range(1..=1 << 30))]
+        flows: u32,
+
+        /// The number of timed packets [default: 2^24, or as many as there are flows]
+        #[arg(long, value_parser = value_parser!(u32).range(1..=1 << 30))]
+        packets: Option<u32>,
+
+        /// Carry tags in agents' headers, each with a MAC of its own, and not in a tunnel
+        #[arg(long)]
+        agent: bool,
     },
     /// A Lua policy that looks each source up in a prefix table, with its process on the same core
     Policy {
@@ -128,6 +141,12 @@ pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
                 stateless,
                 proof: (!plain).then_some(Proof { challenges_per_second: challenge_rate }),
             })?;
+            output::print(&report, &report, json)
+        }
+        Args::Police { flows, packets, agent } => {
+            let receipts = if agent { Receipts::Agent } else { Receipts::Grantor };
+            let report =
+                bench::police(flows as usize, packets.unwrap_or(flows.max(1 << 24)) as usize, receipts)?;
             output::print(&report, &report, json)
         }
         Args::Policy { prefixes, decisions } => {

@@ -36,8 +36,14 @@ pub(crate) fn check(path: &Path, strict: bool, json: bool) -> Result<ExitCode> {
     let rules: usize = tenants.iter().map(|tenant| tenant.rules.rules().len()).sum();
     let counts = [(tenants.len(), "tenant"), (rules, "rule"), (warnings.len(), "warning")];
     let counts = counts.map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
-    let text = format!("{} is valid: {}\n", path.display(), counts.join(", "));
-    output::print(&json!({ "tenants": tenants.len(), "rules": rules, "warnings": warnings }), &text, json)?;
+    let notes = config.notes();
+    let lines: String = notes.iter().map(|note| format!("note: {note}\n")).collect();
+    let text = format!("{lines}{} is valid: {}\n", path.display(), counts.join(", "));
+    output::print(
+        &json!({ "tenants": tenants.len(), "rules": rules, "warnings": warnings, "notes": notes }),
+        &text,
+        json,
+    )?;
     Ok(if strict && !warnings.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 

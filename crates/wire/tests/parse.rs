@@ -182,3 +182,27 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_shim_is_passed_over_and_can_hide_nothing() {
+    use weir_wire::shim::{self, Kind, Shim, Tag};
+    use weir_wire::{Family, Flow, ip};
+
+    for family in [Family::V4, Family::V6] {
+        let parse = |next, after: &[u8], cut: usize, magic| {
+            let mut shim =
+                Shim { next, kind: Kind::Request, stamped: false, tag: Tag::NONE, echo: Tag::NONE }.encode();
+            shim[1] ^= magic;
+            let mut packet = [&vec![0; family.header_len()], &shim[..], after].concat();
+            packet.truncate(packet.len() - cut);
+            ip::write_header(&mut packet, &Flow { family, ..Flow::default() }, shim::PROTO, 0);
+            weir_wire::parse(Link::Raw, &packet).map(|found| found.map(|it| (it.proto, it.dport, it.shimmed)))
+        };
+        let udp = [0, 1, 0, 53, 0, 8, 0, 0];
+        assert_eq!(parse(17, &udp, 0, 0), Ok(Some((17, 53, true))));
+        assert_eq!(parse(17, &udp, 0, 1), Ok(Some((shim::PROTO, 0, false))));
+        assert_eq!([1, 9, 30].map(|cut| parse(17, &udp, cut, 0)), [Err(Malformed::TransportCut); 3]);
+        assert_eq!(parse(shim::PROTO, &udp, 0, 0), Err(Malformed::Extensions));
+        assert_eq!(parse(60, &udp, 0, 0).is_err(), family == Family::V6);
+    }
+}

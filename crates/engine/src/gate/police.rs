@@ -6,7 +6,7 @@ use weir_police::puzzle::Checker;
 use weir_police::{Beat, Probe, ShareTable, Standing, Tag, Tally, Verdict};
 use weir_table::OutOfMemory;
 use weir_wire::tunnel::Receipt;
-use weir_wire::{Family, Flow, Headers, Rank, Time, fragment};
+use weir_wire::{Family, Flow, Frame, Headers, Link, Rank, Time, fragment};
 
 use super::links::Links;
 use super::shims::{Counter, Sender};
@@ -14,7 +14,7 @@ use super::siege::is_orphaned;
 use super::{Exit, Gate, refuse};
 use crate::batch::{Runs, Slots};
 use crate::plan::{Policing, Tenant};
-use crate::{Batch, Holder, Note, Plan, Reason, Receipts, Target};
+use crate::{Batch, Destination, Holder, Note, Plan, Reason, Receipts, Target};
 
 const REPORT_PERIOD: Duration = Duration::from_millis(10);
 
@@ -43,24 +43,42 @@ pub(super) struct Patrol<'a> {
 }
 
 impl Gate {
-    /// Runs the police stage alone, on all of a batch.
-    pub fn police(&mut self, now: Time, batch: &mut Batch, exit: &mut impl Exit) {
+    /// Fills an empty batch with Ethernet frames, and runs no other stage on it than the police.
+    pub fn police(
+        &mut self,
+        now: Time,
+        frames: &mut impl Iterator<Item = Frame>,
+        batch: &mut Batch,
+        exit: &mut impl Exit,
+    ) {
+        batch.load(frames);
+        for index in batch.live() {
+            let Some((frame, headers, note)) = batch.get(index) else { continue };
+            let is_ip = weir_wire::parse_into(Link::Ethernet, frame.bytes(), headers) == Ok(true);
+            match self.plan.destination(headers.destination()) {
+                Destination::Tenant(target) if is_ip => {
+                    *note = Note { target, cost: headers.length, ..Note::default() }
+                }
+                _ => batch.take_frame(index).into_iter().for_each(|frame| exit.recycle(frame)),
+            }
+        }
         self.police_held(now, batch, (batch.runs(), batch.open()), exit);
+        self.police.poll(now, &self.plan);
     }
 
-    /// Takes a grantor's receipts, which came after `gap` of its messages had been lost. `target` says whose a
-    /// destination is, if that is the grantor's to vouch for.
+    /// Takes a grantor's receipts, which came after `gap` of its messages had been lost. Only those for
+    /// its tunnel's tenants count.
     pub fn take_receipts(
         &mut self,
         now: Time,
         (mut receipts, gap): (impl Iterator<Item = Receipt>, u64),
-        target: impl Fn(&Plan, &Flow) -> Option<Target>,
+        tunnel: usize,
     ) {
         let (plan, police) = (&*self.plan, &mut self.police);
         loop {
             let mut found = arrayvec::ArrayVec::<_, { Batch::CAPACITY }>::new();
             while let Some(receipt) = (!found.is_full()).then(|| receipts.next()).flatten() {
-                let Some(target) = target(plan, &receipt.pair) else { continue };
+                let Some(target) = plan.target_through(tunnel, receipt.pair.destination()) else { continue };
                 let tenant = plan.tenant(target);
                 if let Some(policing) = tenant.policing().filter(|it| it.receipts == Receipts::Grantor) {
                     let probe = police.locate(tenant.holder(policing, &receipt.pair), target);

@@ -26,7 +26,8 @@ fn steady(gate: &mut Node, client: Udp, (count, period_ms): (u32, u32), ms: u32)
 fn new_clients_get_in_by_a_reset_or_by_a_retry_and_not_under_the_papers_algorithm() {
     for pair in PAIRS {
         assert_eq!(besieged(pair, generous(1)).connect(true, 10), 100);
-        assert!(besieged(pair, generous(1)).connect(false, 1000) >= 95);
+        let retried = besieged(pair, generous(1)).connect(false, 1000);
+        assert!(retried >= 95, "{retried}");
     }
     let few = TenantSettings { proof: Some(Proof { challenges_per_second: 10_000 }), ..generous(1) };
     let mut siege = besieged(PAIRS[0], few);

@@ -20,7 +20,7 @@ use crate::programs::Catalogue;
 use crate::{Tally, daemon};
 
 /// The time of a 64-byte frame on 10 GbE.
-const LINE_RATE_GAP_PS: u64 = 67_200;
+pub(super) const LINE_RATE_GAP_PS: u64 = 67_200;
 /// Slow enough that the request channel passes every first packet.
 const LEARNING_GAP_PS: u64 = 2_000_000;
 /// Wrapped, the smallest frames at 10 GbE line rate take 16 Gbit/s.

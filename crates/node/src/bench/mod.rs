@@ -3,6 +3,7 @@
 mod classify;
 mod enclave;
 mod gate;
+mod police;
 mod policy;
 mod rig;
 mod traffic;
@@ -10,5 +11,6 @@ mod traffic;
 pub use classify::{ClassifyReport, classify};
 pub use enclave::{EnclaveReport, enclave};
 pub use gate::{GateOptions, GateReport, Traffic, gate};
+pub use police::{PoliceReport, police};
 pub use policy::{PolicyReport, policy};
-pub use weir_engine::Proof;
+pub use weir_engine::{Proof, Receipts};

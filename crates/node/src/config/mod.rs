@@ -181,6 +181,11 @@ impl Config {
         self.scripts.iter().try_for_each(|spec| scripts::start(spec.clone()).map(drop))
     }
 
+    /// What the configuration needs of the network, where no check can see it.
+    pub fn notes(&self) -> Vec<String> {
+        police::notes(&self.settings)
+    }
+
     /// What would keep this machine from running the configuration well. Changes nothing.
     pub fn inspect_machine(&self) -> Vec<String> {
         let mut problems = weir_io::ports::inspect(&self.network.ports, self.network.mode);

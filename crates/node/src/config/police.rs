@@ -1,7 +1,7 @@
 //! A tenant's `[tenant.police]`.
 
 use serde::Deserialize;
-use weir_engine::{PoliceSettings, Receipts, Role, Settings};
+use weir_engine::{PoliceSettings, Receipts, Role, Settings, TenantSettings};
 use weir_police::Parameters;
 use weir_wire::Prefix;
 
@@ -78,6 +78,20 @@ pub(super) fn check_marks(
     policed.filter(|_| dscp.budgeted == dscp.best_effort).map_or(Ok(()), |table| {
         Err(source.error(table, "the police needs other marks for `budgeted` and `best_effort` in [dscp]"))
     })
+}
+
+pub(super) fn notes(Settings { tenants, dscp, .. }: &Settings) -> Vec<String> {
+    let note = |tenant: &TenantSettings| {
+        let returns = match tenant.police.as_ref()?.receipts {
+            Receipts::Grantor => "its grantor lies beyond the bottleneck",
+            Receipts::Agent => "senders and servers run `weir agent`",
+        };
+        Some(format!(
+            "the police protects tenant `{}` only if {returns}, and the bottleneck serves DSCP {} first, then {}, then {}",
+            tenant.name, dscp.operational, dscp.budgeted, dscp.best_effort
+        ))
+    };
+    tenants.iter().filter_map(note).collect()
 }
 
 fn parameters(source: &Source, written: &Written) -> Checked<Parameters> {

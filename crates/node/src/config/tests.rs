@@ -190,3 +190,30 @@ fn tenants_of_one_grantor_share_a_tunnel_and_must_agree_on_its_key() {
             .contains(":13: line 7 names this grantor with another key")
     );
 }
+
+#[test]
+fn the_police_needs_a_way_for_its_tags_to_return_and_marks_that_differ() {
+    let tunnel = "grantor = '192.0.2.9'\nkey_file = 'a.key'\n";
+    let load = |before: &str, police: &str| {
+        load(&format!("{BASE}admission = 'off'\n{before}[tenant.police]\n{police}"))
+    };
+    for (before, police, error) in [
+        ("", "", "weir.toml:8: the police needs a grantor beyond the bottleneck"),
+        (&format!("{tunnel}delivery = 'ipip'\n"), "", "weir.toml:11: the police needs a grantor beyond"),
+        ("mark = false\n", "receipts = 'agent'", "weir.toml:8: the police works by marking"),
+        (tunnel, "period = '1ms'", "weir.toml:11: `1ms` is not from 500ms to 30s"),
+        (tunnel, "tags = -1", "weir.toml:11: `-1` is not a count"),
+        (tunnel, "quiet_loss = '6%'", "weir.toml:10: `quiet_loss` is above `severe_loss`"),
+        (tunnel, "trusted = ['192.0.2.0/24']", "weir.toml:11: 192.0.2.0/24 is outside"),
+        (tunnel, "[dscp]\npreset = 'gatekeeper'", "weir.toml:10: the police needs other marks"),
+    ] {
+        let found = load(before, police).err().unwrap();
+        assert!(found.starts_with(error), "{found}");
+    }
+    let config = load(tunnel, "period = '4S'\nrelease_after = 10\ntrusted = []").unwrap();
+    let police = config.settings.tenants[0].police.as_ref().unwrap();
+    assert_eq!((police.parameters.period.as_secs(), police.parameters.release_after), (4, 10));
+    assert!(config.notes()[0].contains("only if its grantor lies beyond the bottleneck"));
+    let agents = load("", "receipts = 'Agent'\npuzzle_key_file = 'b.key'").unwrap();
+    assert_eq!(agents.settings.tenants[0].delivery, weir_engine::Delivery::Direct { mark: true });
+}

@@ -2,7 +2,8 @@
 
 use weir_control::api::{self, Described, Nothing};
 use weir_control::{Call, Refusal};
-use weir_engine::{Destination, Explanation};
+use weir_engine::{Destination, Explanation, Holder};
+use weir_police::Standing;
 use weir_wire::{Decision, Link, Rank};
 
 use super::changes::origin;
@@ -27,8 +28,11 @@ pub(super) fn explain(
         _ => return Err(Refusal::not_found("`dst` is no tenant's, so the kernel gets the packet")),
     };
     let found = shared.on_workers(move |worker, now| worker.gate()?.explain(now, &headers, &packet));
-    let found =
-        found.map_err(Refusal::unavailable)?.into_iter().flatten().max_by_key(|found| found.flow.is_some());
+    let found = found
+        .map_err(Refusal::unavailable)?
+        .into_iter()
+        .flatten()
+        .max_by_key(|found| (found.flow.is_some(), found.share.is_some_and(|share| share.1.is_some())));
     let found = found.ok_or_else(|| Refusal::unavailable("no worker knows the tenant"))?;
     let verdict = match found.outcome {
         _ if found.monitored => "forward",
@@ -92,5 +96,20 @@ fn steps(found: &Explanation) -> Vec<String> {
         (Ok(_), ..) => "It goes on, if its share and its channel have room.".into(),
     };
     let monitor = found.monitored.then(|| "Monitor mode forwards it in any case.".into());
-    [rule, admission.into(), flow, outcome].into_iter().chain(monitor).collect()
+    [rule, admission.into(), flow]
+        .into_iter()
+        .chain(found.share.map(share))
+        .chain([outcome])
+        .chain(monitor)
+        .collect()
+}
+
+fn share((holder, standing): (Holder, Option<Standing>)) -> String {
+    let whose = if matches!(holder, Holder::Source(_)) { "source" } else { "destination" };
+    let Some(Standing { is_new: false, is_blamed, loss, rate_bps, .. }) = standing else {
+        return format!("Its {whose}'s share is new to the police, so it is best effort.");
+    };
+    let blame = if is_blamed { ", and went on sending" } else { "" };
+    let limit = rate_bps.map_or("without a limit".into(), |rate| format!("up to {rate} bit/s"));
+    format!("Its {whose}'s share has lost {:.1}% of late{blame}. It is privileged {limit}.", loss * 100.0)
 }

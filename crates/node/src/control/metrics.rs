@@ -8,6 +8,7 @@ use weir_control::api::{Nothing, Text};
 use weir_control::{Call, Refusal};
 use weir_engine::{Counters, DecisionCounts, Reason};
 use weir_io::ports::Diverted;
+use weir_police::Report;
 
 use super::tenants::{Tenant, is_engaged};
 use super::{Control, admin, counters, rules};
@@ -150,7 +151,39 @@ fn states(control: &Control, page: &mut Page, tenants: &[Tenant]) {
         page.of("weir_tenant_challenging", "Whether sources are challenged")
             .add(name, status.challenging.into());
         page.of("weir_tenant_monitored", "Whether monitor mode is on").add(name, status.monitors.into());
+        status.police.inspect(|report| police(page, name[0], report));
     }
+}
+
+fn police(
+    page: &mut Page,
+    name: (&str, &str),
+    &Report { counts, window_bps, loss, blamed, is_blind }: &Report,
+) {
+    let kinds = [
+        ("privileged", counts.privileged),
+        ("best_effort", counts.best_effort - counts.homeless),
+        ("no_share", counts.homeless),
+        ("solved_request", counts.solved),
+        ("request", counts.requests - counts.solved),
+        ("legacy", counts.legacy),
+    ];
+    for (kind, packets) in kinds {
+        page.of("weir_police_packets_total", "Packets by what the police took them for")
+            .add(&[name, ("kind", kind)], packets);
+    }
+    for (event, tags) in
+        [("issued", counts.tags), ("returned", counts.receipts), ("withheld", counts.withheld)]
+    {
+        page.of("weir_police_tags_total", "The police's tags").add(&[name, ("event", event)], tags);
+    }
+    if let Some(window_bps) = window_bps {
+        page.of("weir_police_window_bytes_per_second", "The common window, while it is bounded")
+            .add(&[name], window_bps / 8);
+    }
+    page.of("weir_police_loss_ppm", "Privileged packets lost in a million").add(&[name], (loss * 1e6) as u64);
+    page.of("weir_police_blamed_shares", "Shares that go on sending into loss").add(&[name], blamed);
+    page.of("weir_police_blind", "Whether no tag returns").add(&[name], is_blind.into());
 }
 
 fn audits(control: &Control, page: &mut Page, tenants: &[Tenant]) {

@@ -104,3 +104,16 @@ fn every_way_across_an_enclaves_boundary_forwards_each_packet() {
     assert_eq!([&report["packets"], &report["forwarded"]], [4096, 4096]);
     assert_eq!(report["sizes"][5]["frame_bytes"], 1500);
 }
+
+#[test]
+fn the_police_holds_nearly_every_flow_in_at_most_64_bytes_and_takes_its_tags_back() {
+    for way in ["", "--agent"] {
+        let report =
+            Desk::new().weir(&format!("bench police {way} --flows 50000 --packets 150000 --json")).json();
+        let count = |name: &str| report[name].as_u64().unwrap();
+        assert_eq!(count("privileged") + count("best_effort"), 150_000);
+        assert!(count("held") > 49_500 && count("privileged") > 148_500, "{report}");
+        assert!(count("tags") >= count("held") && count("receipts") > count("tags") * 9 / 10, "{report}");
+        assert!(report["bytes_per_flow"].as_f64().unwrap() <= 64.0, "{report}");
+    }
+}
