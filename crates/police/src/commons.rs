@@ -30,6 +30,8 @@ const FULL_REQUEST_BYTES: u64 = 1600;
 
 pub struct Commons {
     window: AtomicU32,
+    /// Of all that is delivered, for each share, while any is blamed.
+    equal_part: AtomicU32,
     doubt: AtomicU32,
     /// What the path is known to carry, or [`u64::MAX`].
     capacity_bps: AtomicU64,
@@ -79,9 +81,12 @@ pub enum Change {
     Blind(bool),
 }
 
-/// From the shares that were judged: their privileged tags, and the units that they used.
+/// From the shares that were judged. Volumes are in units.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Votes {
+    judged: f64,
+    delivered: f64,
+    /// Those with privileged tags. The next four count only such tags and traffic.
     shares: f64,
     issued: f64,
     lost: f64,
@@ -134,6 +139,8 @@ impl Commons {
         let before = (state.bounds.is_some(), state.report.is_blind);
         self.doubt.store(state.measure_doubt().to_bits(), Relaxed);
         if state.halves.is_multiple_of(2) {
+            let Votes { blamed, delivered, judged, .. } = state.votes;
+            self.equal_part.store(if blamed > 0 { (delivered / judged) as u32 } else { 0 }, Relaxed);
             state.count_votes(tuning);
             let rate = |units: f64| tuning.rate_bps(units);
             state.report.window_bps = state.bounds.map(|bounds| rate(bounds.window));
@@ -176,6 +183,11 @@ impl Commons {
     }
 
     #[inline]
+    pub(crate) fn equal_part(&self) -> u32 {
+        self.equal_part.load(Relaxed)
+    }
+
+    #[inline]
     pub(crate) fn doubt(&self) -> f32 {
         f32::from_bits(self.doubt.load(Relaxed))
     }
@@ -185,6 +197,7 @@ impl Default for Commons {
     fn default() -> Self {
         Self {
             window: u32::MAX.into(),
+            equal_part: 0.into(),
             doubt: 0.into(),
             capacity_bps: u64::MAX.into(),
             requests_free_at: 0.into(),
@@ -208,7 +221,7 @@ impl State {
     }
 
     fn count_votes(&mut self, tuning: &Tuning) {
-        let Votes { shares, issued, lost, used, used_squared, blamed } = std::mem::take(&mut self.votes);
+        let Votes { shares, issued, lost, used, used_squared, blamed, .. } = std::mem::take(&mut self.votes);
         let loss = lost / issued.max(1.0);
         (self.report.loss, self.report.blamed) = (loss, blamed);
         let is_lossy = lost >= LEAST_LOST && loss >= tuning.quiet_loss.into() && used > 0.0;
@@ -236,15 +249,15 @@ impl State {
 
 impl Votes {
     #[inline]
-    pub(crate) fn of(issued: u8, lost: f32, used: u32) -> Self {
-        let used = f64::from(used);
-        Self {
-            shares: 1.0,
-            issued: issued.into(),
-            lost: lost.into(),
-            used,
-            used_squared: used * used,
-            blamed: 0,
+    pub(crate) fn add(&mut self, (issued, lost): (u8, f32), used: u32, delivered: u32) {
+        self.judged += 1.0;
+        self.delivered += f64::from(delivered);
+        if issued > 0 {
+            self.shares += 1.0;
+            self.issued += f64::from(issued);
+            self.lost += f64::from(lost);
+            self.used += f64::from(used);
+            self.used_squared += f64::from(used).powi(2);
         }
     }
 }
@@ -252,6 +265,8 @@ impl Votes {
 impl AddAssign for Votes {
     #[inline]
     fn add_assign(&mut self, other: Self) {
+        self.judged += other.judged;
+        self.delivered += other.delivered;
         self.shares += other.shares;
         self.issued += other.issued;
         self.lost += other.lost;

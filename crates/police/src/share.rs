@@ -6,7 +6,6 @@
 use bytemuck::{Pod, Zeroable};
 use weir_wire::Time;
 
-use crate::commons::Votes;
 use crate::{Commons, FULL_PACKET_UNITS, Tag, Tally, Tuning, UNIT_BYTES, tick};
 
 /// Tags are spread over a step, but may be this many ahead of their time.
@@ -54,6 +53,7 @@ pub struct Beat<'a> {
     tuning: &'a Tuning,
     now: u32,
     common_window: u32,
+    equal_part: u32,
     /// The part of the receipts that may have been lost on their way back.
     doubt: f32,
     pub tally: &'a mut Tally,
@@ -89,6 +89,7 @@ impl<'a> Beat<'a> {
             tuning,
             now: tick(now),
             common_window: commons.window(),
+            equal_part: commons.equal_part(),
             doubt: commons.doubt(),
             tally,
             random,
@@ -192,7 +193,7 @@ impl Share {
     #[inline(always)]
     fn pay(&mut self, units: u32, (window, earned): (u32, u32), draw: u16) -> bool {
         let depth = window.max(LEAST_BURST);
-        let debt = self.spent.saturating_sub(earned).min(depth);
+        let debt = self.spent.saturating_sub(earned).min(depth.saturating_add(depth.max(units)));
         let fill = debt as f32 / depth as f32;
         let fits = debt < depth && (fill < 0.25 || f32::from(draw) >= fill * fill * fill * 16_384.0);
         self.spent = earned.saturating_add(debt).saturating_add(if fits { units } else { 0 });
@@ -238,28 +239,32 @@ impl Share {
                 missing(pending.unbounded_shr(high.into()), low),
             ],
         };
-        if is_timely && high > 0 {
+        let issued = f32::from(high + low);
+        let delivered = match pending {
+            0 => self.offered,
+            _ => (self.offered as f32 * (1.0 - (lost[0] + lost[1]) / issued)) as u32,
+        };
+        if is_timely {
             let used = self.offered.min(self.allowed(beat.common_window));
-            beat.tally.votes += Votes::of(high, lost[0], used);
+            beat.tally.votes.add((high, lost[0]), used, delivered);
         }
         if beat.doubt >= 1.0 {
             self.rest(beat.tuning);
         } else if pending == 0 && self.loss == 0 && self.flags == SEASONED {
             self.follow(self.offered);
         } else {
-            self.weigh(beat, f32::from(high + low), lost);
+            self.weigh(beat, (issued, lost), delivered);
         }
     }
 
     /// The thesis's algorithm 1, on the tags that were lost with privilege and without.
     #[inline(never)]
-    fn weigh(&mut self, beat: &mut Beat, issued: f32, [high, low]: [f32; 2]) {
+    fn weigh(&mut self, beat: &mut Beat, (issued, [high, low]): (f32, [f32; 2]), delivered: u32) {
         let (tuning, withheld) = (beat.tuning, self.flags & WITHHELD != 0);
         // TCP must lose packets to find its rate, so some loss beyond the window says nothing.
         let recent = if withheld { 1.0 } else { (high + (low - tuning.forgiven).max(0.0)) / issued };
         let loss = tuning.history * self.loss() + (1.0 - tuning.history) * recent;
-        let delivered =
-            if withheld { 0 } else { (self.offered as f32 * (1.0 - (high + low) / issued)) as u32 };
+        let delivered = if withheld { 0 } else { delivered };
         let was_just_cut = self.flags & JUST_CUT != 0;
         self.loss = (loss * f32::from(u16::MAX)) as u16;
         self.flags &= !(WITHHELD | JUST_CUT);
@@ -269,10 +274,13 @@ impl Share {
             self.window = if self.flags & LIMITED == 0 { delivered } else { self.window };
             (self.quiet_steps, self.flags) = (0, self.flags | LIMITED);
         }
-        if withheld || high + low - tuning.forgiven > tuning.severe_loss * issued {
+        let persists = high + low - tuning.forgiven > tuning.severe_loss * issued;
+        // Calls and games do not back off either, and have a right to an equal part.
+        let is_modest = self.offered <= beat.equal_part;
+        if withheld || (persists && !is_modest) {
             self.flags |= BLAMED;
             beat.tally.votes.blamed += 1;
-        } else if loss <= tuning.severe_loss {
+        } else if is_modest || loss <= tuning.severe_loss {
             self.flags &= !BLAMED;
         }
         if self.flags & LIMITED == 0 {

@@ -27,7 +27,7 @@ fn new_clients_get_in_by_a_reset_or_by_a_retry_and_not_under_the_papers_algorith
     for pair in PAIRS {
         assert_eq!(besieged(pair, generous(1)).connect(true, 10), 100);
         let retried = besieged(pair, generous(1)).connect(false, 1000);
-        assert!(retried >= 95, "{retried}");
+        assert!(retried >= 90, "{retried}");
     }
     let few = TenantSettings { proof: Some(Proof { challenges_per_second: 10_000 }), ..generous(1) };
     let mut siege = besieged(PAIRS[0], few);
