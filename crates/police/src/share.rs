@@ -205,14 +205,15 @@ impl Share {
     fn step(&mut self, beat: &mut Beat) {
         let (step_ticks, window) = (beat.tuning.step_ticks, self.allowed(beat.common_window));
         let is_next = self.ticks_in(beat) < 2 * step_ticks;
+        self.spent = if is_next { self.spent.saturating_sub(window) } else { 0 };
         self.judge(beat, is_next);
         if is_next {
-            (self.ends, self.spent) = (self.ends.wrapping_add(step_ticks), self.spent.saturating_sub(window));
+            self.ends = self.ends.wrapping_add(step_ticks);
         } else {
             self.judge(beat, false);
             // What a share once delivered says little after a pause.
             self.window >>= (self.ticks_in(beat) / (4 * step_ticks)).min(31);
-            (self.ends, self.spent) = (beat.now.wrapping_add(step_ticks), 0);
+            self.ends = beat.now.wrapping_add(step_ticks);
         }
         self.window = self.window.max(beat.tuning.increase);
         self.offered = 0;
@@ -278,6 +279,8 @@ impl Share {
         // Calls and games do not back off either, and have a right to an equal part.
         let is_modest = self.offered <= beat.equal_part;
         if withheld || (persists && !is_modest) {
+            // Attackers are found together, and a burst from each would be a flood.
+            self.spent = if self.flags & BLAMED == 0 { u32::MAX } else { self.spent };
             self.flags |= BLAMED;
             beat.tally.votes.blamed += 1;
         } else if is_modest || loss <= tuning.severe_loss {
