@@ -128,3 +128,62 @@ impl<'a> Attacker<'a> {
         (self.active.div_duration_f64(length) + self.phase) as u64
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    /// The second, source and destination of each packet that a lone attacker sends in 20 s, at 100 a second.
+    fn packets(strategy: Strategy) -> Vec<(u64, [u8; 4], u32)> {
+        let group = Group { strategy, part: 0.0..1.0, load: 1.0, start: Duration::ZERO, stop: 20 * SECOND };
+        let (name, rate_bps) = (String::new(), 1_200_000);
+        let link =
+            Link { name, after: None, rate_bps, delay: SECOND, queue: SECOND, senders: 1, attackers: 1 };
+        let mut attacker = Attacker::new((0, 1), 0, &group, &link, Rng::with_seed(1));
+        let next = || {
+            let (due, frame) = (attacker.due()?, attacker.send());
+            let source = *frame.bytes()[ETHERNET_BYTES + 12..].first_chunk()?;
+            Some(((due - Time(0)).as_secs(), source, addresses::destination(&frame)))
+        };
+        std::iter::from_fn(next).collect()
+    }
+
+    #[test]
+    fn a_pulse_sends_its_whole_load_while_it_is_on() {
+        let packets = packets(Strategy::Pulse { on: SECOND, off: 4 * SECOND, staggered: false });
+        assert_eq!(
+            Vec::from_iter(BTreeSet::from_iter(packets.iter().map(|packet| packet.0))),
+            [0, 5, 10, 15]
+        );
+        assert!(packets.len().abs_diff(2000) < 50, "{}", packets.len());
+    }
+
+    #[test]
+    fn a_new_flow_trickles_before_it_floods() {
+        let mut flows = BTreeMap::<_, Vec<_>>::new();
+        for (second, source, _) in packets(Strategy::NewFlows { every: 2 * SECOND, quiet: 4 * SECOND }) {
+            flows.entry(source).or_default().push(second);
+        }
+        assert_eq!(flows.len(), 13);
+        let seconds = flows.values().nth(5).unwrap();
+        let early = seconds.iter().filter(|&second| second + 2 < seconds[seconds.len() - 1]).count();
+        assert!((2..20).contains(&early) && seconds.len() > 150, "{seconds:?}");
+    }
+
+    #[test]
+    fn colluders_vary_the_source_toward_an_untrusted_host_and_sprayers_the_trusted_destination() {
+        let shape = |strategy| {
+            let (sources, destinations): (BTreeSet<_>, BTreeSet<_>) =
+                packets(strategy).into_iter().map(|(_, source, destination)| (source, destination)).unzip();
+            let trusted =
+                destinations.iter().filter(|&&to| addresses::tenant(0, 25).contains(Address::v4(to)));
+            (sources.len(), destinations.len(), trusted.count())
+        };
+        assert_eq!(shape(Strategy::Collude { sources: 20, destinations: 2 }), (20, 2, 0));
+        assert_eq!(shape(Strategy::Spray { destinations: 126 }), (1, 126, 126));
+    }
+}

@@ -61,6 +61,17 @@ impl Report {
         self.runs.iter_mut().flat_map(|run| &mut run.links).for_each(|site| site.seconds = Vec::new());
     }
 
+    /// The figures whose target the first defence has missed, or that were not played.
+    pub fn unmet<'a>(&self, scenario: &'a Scenario) -> Vec<&'a str> {
+        let first = &scenario.defences[0].name;
+        let is_met = |figure: &Figure| {
+            let mut entries =
+                self.worst.iter().filter(|worst| (&worst.figure, &worst.defence) == (&figure.name, first));
+            figure.target.is_none() || entries.any(|worst| worst.meets_target == Some(true))
+        };
+        scenario.figures.iter().filter(|figure| !is_met(figure)).map(|figure| figure.name.as_str()).collect()
+    }
+
     pub(crate) fn outcome(&self, names: [&str; 4]) -> Option<&Outcome> {
         self.runs.iter().find(|outcome| outcome.run.split('/').eq(names))
     }

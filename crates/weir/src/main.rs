@@ -19,6 +19,7 @@ mod place;
 mod policy;
 mod replay;
 mod router;
+mod sim;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -125,6 +126,8 @@ enum Command {
     GuardianProcess(log::Args),
     /// Play a scenario in a lab of network namespaces
     Demo(demo::Args),
+    /// Play a scenario in a seeded packet-level simulator, with the real engine and TCP
+    Sim(sim::Args),
     /// Time the engine in memory, on one core
     #[command(subcommand)]
     Bench(bench::Args),
@@ -168,6 +171,7 @@ fn main() -> ExitCode {
             with_log(log, |_, _| Ok(weir_io::ports::guard().map(|()| ExitCode::SUCCESS)?))
         }
         Command::Demo(args) => demo::run(args, json),
+        Command::Sim(args) => sim::run(&args, json),
         Command::Bench(args) => bench::run(args, json),
         Command::Manuals { share } => manuals::write(&Cli::command(), &share, json),
     };

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
 use weir_filter::{Match, MatchError};
+use weir_text::document::{self, Fault};
 use weir_text::units::{self, UnitError};
 use weir_text::{Diagnostic, quote};
 use weir_wire::Prefix;
@@ -52,18 +52,7 @@ impl<'a> Source<'a> {
     }
 
     fn parse_text<T: DeserializeOwned>(&self, text: &str) -> Checked<T> {
-        let explain = |error: toml::de::Error| {
-            let cause = error.message().replace("field", "key").replace("a sequence", "a list in [ ]");
-            let cause = cause.replace("a string", "text in quotes").replace("i64", "a whole number");
-            let cause: String = cause.chars().filter(|c| !c.is_control()).take(600).collect();
-            match error.span() {
-                Some(span) => self.error(&Spanned::new(span, ()), cause),
-                None => self.file_error(cause),
-            }
-        };
-        let mut root = DeTable::parse(text).map_err(explain)?;
-        self.lower_keys(root.get_mut())?;
-        T::deserialize(toml::de::Deserializer::from(root)).map_err(explain)
+        document::parse(text).map_err(|fault| self.explain(fault))
     }
 
     pub(super) fn line<T>(&self, place: &Spanned<T>) -> u32 {
@@ -146,22 +135,11 @@ impl<'a> Source<'a> {
     }
 
     pub(super) fn word<T: Copy>(&self, text: &Text, choices: &[(&str, T)]) -> Checked<T> {
-        let written = text.get_ref().trim().replace('-', "_");
-        let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&written));
-        found.map(|choice| choice.1).ok_or_else(|| {
-            let names: Vec<_> = choices.iter().map(|choice| choice.0).collect();
-            self.error(text, format!("{} is not one of: {}", quote(text.get_ref()), names.join(", ")))
-        })
+        document::word(text, choices).map_err(|fault| self.explain(fault))
     }
 
     pub(super) fn number<T: TryFrom<i64>>(&self, number: &Number, range: RangeInclusive<i64>) -> Checked<T> {
-        let value = Some(*number.get_ref()).filter(|value| range.contains(value));
-        value.and_then(|value| value.try_into().ok()).ok_or_else(|| {
-            self.error(
-                number,
-                format!("{} is not from {} to {}", number.get_ref(), range.start(), range.end()),
-            )
-        })
+        document::number(number, range).map_err(|fault| self.explain(fault))
     }
 
     pub(super) fn rate(&self, text: &Text) -> Checked<u64> {
@@ -180,11 +158,7 @@ impl<'a> Source<'a> {
         least: &str,
         most: &str,
     ) -> Checked<T> {
-        let value = read(text.get_ref()).map_err(|cause| self.error(text, cause))?;
-        if read(least).is_ok_and(|least| value >= least) && read(most).is_ok_and(|most| value <= most) {
-            return Ok(value);
-        }
-        Err(self.error(text, format!("{} is not from {least} to {most}", quote(text.get_ref()))))
+        document::quantity(text, read, least, most).map_err(|fault| self.explain(fault))
     }
 
     /// Host bits are an error here, where they could claim addresses that were not meant.
@@ -220,27 +194,10 @@ impl<'a> Source<'a> {
         }
     }
 
-    fn lower_keys(&self, table: &mut DeTable<'_>) -> Checked<()> {
-        for (mut key, mut value) in std::mem::take(table) {
-            self.lower_keys_within(value.get_mut())?;
-            *key.get_mut() = key.get_ref().to_ascii_lowercase().replace('-', "_").into();
-            if table.contains_key(&key) {
-                return Err(
-                    self.error(&key, format!("{} is given twice, spelled in two ways", quote(key.get_ref())))
-                );
-            }
-            table.insert(key, value);
-        }
-        Ok(())
-    }
-
-    fn lower_keys_within(&self, value: &mut DeValue<'_>) -> Checked<()> {
-        match value {
-            DeValue::Table(table) => self.lower_keys(table),
-            DeValue::Array(items) => {
-                items.iter_mut().try_for_each(|item| self.lower_keys_within(item.get_mut()))
-            }
-            _ => Ok(()),
+    fn explain(&self, Fault { at, cause }: Fault) -> Diagnostic {
+        match at {
+            Some(at) => self.error(&Spanned::new(at..at, ()), cause),
+            None => self.file_error(cause),
         }
     }
 }

@@ -13,3 +13,4 @@ mod place;
 mod policy;
 mod public_data;
 mod replay;
+mod sim;
