@@ -123,8 +123,7 @@ impl<'a> Sender<'a> {
     fn open(&mut self, now: Time) {
         self.transfers.push((now, None));
         let ends = [addresses::sender(self.index), addresses::trusted(self.site, 0)];
-        let [client, server] =
-            End::pair(Owner::Sender(self.index), ends, self.port(), self.workload.least_timeout);
+        let [client, server] = End::pair(Owner::Sender(self.index), ends, self.port(), self.workload);
         let writes_at = if self.workload.pattern == Pattern::Steady { now } else { Time::NEVER };
         let (recovery, reassembly) = (Recovery::new(self.round_trip), Reassembly::default());
         self.connection =

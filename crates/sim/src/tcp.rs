@@ -11,13 +11,15 @@ use smoltcp::wire::{HardwareAddress, IpCidr, TcpPacket};
 use weir_wire::{Frame, Time};
 
 use crate::addresses::Owner;
+use crate::scenario::Workload;
 use crate::{ETHERNET_BYTES, INNER_MTU};
 
 pub(crate) const SEGMENT_BYTES: usize = INNER_MTU - 40;
 /// Where a frame's TCP header starts.
 pub(crate) const OFFSET: usize = ETHERNET_BYTES + 20;
 
-const WINDOW_BYTES: usize = 1024 * SEGMENT_BYTES;
+/// A send buffer is no smaller, whatever the window.
+const LEAST_SEND_BYTES: usize = 1024 * SEGMENT_BYTES;
 const SMOLTCP_LEAST_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct End {
@@ -46,11 +48,11 @@ struct Sending<'a>(Owner, &'a mut Vec<Frame>);
 
 impl End {
     /// The end that connects and sends, and the end that receives. Both use the port, which is not zero.
-    pub(crate) fn pair(owner: Owner, addresses: [u32; 2], port: u16, least_timeout: Duration) -> [Self; 2] {
+    pub(crate) fn pair(owner: Owner, addresses: [u32; 2], port: u16, workload: &Workload) -> [Self; 2] {
         let [near, far] = addresses.map(Ipv4Addr::from);
-        let mut client = Self::new(owner, near, [SEGMENT_BYTES, WINDOW_BYTES]);
-        let mut server = Self::new(owner, far, [WINDOW_BYTES, 0]);
-        client.clock.speed = SMOLTCP_LEAST_TIMEOUT.div_duration_f64(least_timeout);
+        let mut client = Self::new(owner, near, [SEGMENT_BYTES, workload.window_bytes.max(LEAST_SEND_BYTES)]);
+        let mut server = Self::new(owner, far, [workload.window_bytes, 0]);
+        client.clock.speed = SMOLTCP_LEAST_TIMEOUT.div_duration_f64(workload.least_timeout);
         let socket = client.sockets.get_mut::<Socket>(client.handle);
         socket.connect(client.interface.context(), (far, port), port).expect("a new socket and a port");
         server.socket().listen(port).expect("a new socket and a port");

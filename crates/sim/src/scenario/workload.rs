@@ -19,6 +19,8 @@ pub struct Workload {
     pub round_trip: [Duration; 2],
     /// TCP's least retransmission timeout.
     pub least_timeout: Duration,
+    /// TCP's receive window.
+    pub window_bytes: usize,
     pub start: Duration,
     /// Of a run.
     pub duration: Duration,
@@ -42,6 +44,7 @@ pub(super) struct Written {
     load: Option<Text>,
     round_trip: Option<Spanned<Vec<Text>>>,
     least_timeout: Option<Text>,
+    window: Option<Text>,
     start: Option<Text>,
     duration: Option<Text>,
     size: Option<Text>,
@@ -63,6 +66,7 @@ impl Written {
             load: percent(&self.load, 0.5, "0.1%", "1000%")?,
             round_trip: or(&self.round_trip, [40, 100].map(Duration::from_millis), round_trip)?,
             least_timeout: time(&self.least_timeout, ["250ms", "50ms", "1s"])?,
+            window_bytes: segments(&self.window, 192_000, "8KB", "4MB")?,
             start: time(&self.start, ["0s", "0s", "1h"])?,
             duration: or(&self.duration, duration, |text| length(text, unmeasured))?,
             attacks: choose(&self.attacks, "an attack", attacks.iter().map(|attack| &attack.name))?,
@@ -86,11 +90,16 @@ impl Written {
         let is_steady = document::word(&self.kind, &[("steady", true), ("transfers", false)])?;
         let keys = [("size", self.size.is_some(), &[false][..]), ("count", self.count.is_some(), &[false])];
         refuse_idle_keys((&self.kind, is_steady), &keys)?;
-        let bytes = or(&self.size, 2_000_000, |size| document::quantity(size, units::bytes, "1KB", "1GB"))?;
-        let bytes = (bytes as usize).next_multiple_of(SEGMENT_BYTES);
+        let bytes = segments(&self.size, 2_000_000, "1KB", "1GB")?;
         let count = or(&self.count, 10, |count| document::number(count, 1..=10_000))?;
         Ok(if is_steady { Pattern::Steady } else { Pattern::Transfers { bytes, count } })
     }
+}
+
+/// Reads a size, and rounds it up to whole segments.
+fn segments(text: &Option<Text>, default: u64, least: &str, most: &str) -> Checked<usize> {
+    let bytes = or(text, default, |text| document::quantity(text, units::bytes, least, most))?;
+    Ok((bytes as usize).next_multiple_of(SEGMENT_BYTES))
 }
 
 fn round_trip(written: &Spanned<Vec<Text>>) -> Checked<[Duration; 2]> {

@@ -39,7 +39,7 @@ fn a_transfer_repairs_the_overshoot_of_slow_start_without_a_timeout() {
     let alone = [
         ("5mbit", "50mbit"),
         ("senders = 2", "senders = 1"),
-        (r#""50%""#, "\"10%\"\nleast_timeout = \"1s\""),
+        (r#""50%""#, "\"10%\"\nleast_timeout = \"1s\"\nwindow = \"1MB\""),
     ];
     let site = site(&[&TRANSFERS[..], &alone].concat(), "peace/none");
     let lost: u32 = site.seconds.iter().map(|second| second.real_best_effort.lost).sum();
