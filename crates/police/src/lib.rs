@@ -7,14 +7,17 @@ mod commons;
 mod parameters;
 pub mod puzzle;
 mod share;
+mod steward;
 mod table;
 mod tag;
+mod tally;
 
-pub use commons::{Change, Commons, Counts, Report, Tally};
+pub use commons::{Change, Commons, Report};
 pub use parameters::{Parameters, Tuning};
 pub use share::{Beat, Share, Standing, Verdict};
 pub use table::{Probe, ShareTable};
 pub use tag::{Tag, TagKey};
+pub use tally::{Counts, Tally};
 
 /// Volumes are counted in eight bytes, so that 32 bits hold a second at 270 Gbit/s.
 const UNIT_BYTES: u32 = 8;

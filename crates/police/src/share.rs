@@ -6,6 +6,7 @@
 use bytemuck::{Pod, Zeroable};
 use weir_wire::Time;
 
+use crate::tally::Votes;
 use crate::{Commons, FULL_PACKET_UNITS, Tag, Tally, Tuning, UNIT_BYTES, tick};
 
 /// Tags are spread over a step, but may be this many ahead of their time.
@@ -13,6 +14,8 @@ const TAGS_AHEAD: u32 = 8;
 /// A larger packet is always worth a tag. A smaller one is by its size, so that it cannot hide the loss of large ones.
 const TAGGED_BYTES: u32 = 1024;
 const LEAST_BURST: u32 = 4 * FULL_PACKET_UNITS;
+/// What a share offers is known a step before its tags are judged, so it may not count for more than this many windows.
+const MOST_GROWTH: u32 = 4;
 /// A share without a packet for this many steps gives way to any other.
 const IDLE_STEPS: u32 = 30;
 
@@ -119,6 +122,8 @@ impl Share {
             && self.flags & AGE == SEASONED
             && (window == u32::MAX || self.pay(units, (window, part(window)), draw as u16));
 
+        beat.tally.sent[usize::from(!privileged)] += u64::from(units);
+
         let [high, low] = self.issued[0].map(u32::from);
         let is_due = high + low < (part(beat.tuning.tags) + TAGS_AHEAD).min(beat.tuning.tags);
         let is_drawn = high + low == 0 || (draw >> 32) as u32 % TAGGED_BYTES < bytes;
@@ -188,14 +193,18 @@ impl Share {
         f32::from(self.loss) * (1.0 / f32::from(u16::MAX))
     }
 
-    /// A token bucket that is one step deep. TCP that meets a hard limit loses a whole flight and stalls, so up to a
+    /// A token bucket, at most one step deep. Its depth is earned, or a crowd of quiet shares could flood at once. TCP that meets a hard limit loses a whole flight and stalls, so up to a
     /// quarter of the packets are refused ahead of it, singly.
     #[inline(always)]
     fn pay(&mut self, units: u32, (window, earned): (u32, u32), draw: u16) -> bool {
-        let depth = window.max(LEAST_BURST);
+        let depth = match self.flags & BLAMED {
+            0 => window.min(self.window.saturating_mul(2)).max(LEAST_BURST),
+            _ => (window / 16).max(LEAST_BURST / 2),
+        };
         let debt = self.spent.saturating_sub(earned).min(depth.saturating_add(depth.max(units)));
         let fill = debt as f32 / depth as f32;
-        let fits = debt < depth && (fill < 0.25 || f32::from(draw) >= fill * fill * fill * 16_384.0);
+        let fits = debt < depth
+            && (fill < 0.25 || self.flags & BLAMED != 0 || f32::from(draw) >= fill * fill * fill * 16_384.0);
         self.spent = earned.saturating_add(debt).saturating_add(if fits { units } else { 0 });
         fits
     }
@@ -224,7 +233,8 @@ impl Share {
     fn judge(&mut self, beat: &mut Beat, is_timely: bool) {
         let ([high, low], [first, second]) = (self.issued[1], self.pending[1]);
         (self.issued, self.pending) = ([[0; 2], self.issued[0]], [[0; 2], self.pending[0]]);
-        self.flags += u16::from(self.flags & AGE < SEASONED);
+        let is_first = self.flags & AGE < SEASONED;
+        self.flags += u16::from(is_first);
         if high + low == 0 {
             return;
         }
@@ -247,26 +257,34 @@ impl Share {
         };
         if is_timely {
             let used = self.offered.min(self.allowed(beat.common_window));
-            beat.tally.votes.add((high, lost[0]), used, delivered);
+            beat.tally.votes += Votes::of([high, low], lost, used);
         }
         if beat.doubt >= 1.0 {
             self.rest(beat.tuning);
         } else if pending == 0 && self.loss == 0 && self.flags == SEASONED {
             self.follow(self.offered);
         } else {
-            self.weigh(beat, (issued, lost), delivered);
+            self.weigh(beat, (issued, lost), delivered, is_first);
         }
     }
 
     /// The thesis's algorithm 1, on the tags that were lost with privilege and without.
     #[inline(never)]
-    fn weigh(&mut self, beat: &mut Beat, (issued, [high, low]): (f32, [f32; 2]), delivered: u32) {
+    fn weigh(
+        &mut self,
+        beat: &mut Beat,
+        (issued, [high, low]): (f32, [f32; 2]),
+        delivered: u32,
+        is_first: bool,
+    ) {
         let (tuning, withheld) = (beat.tuning, self.flags & WITHHELD != 0);
         // TCP must lose packets to find its rate, so some loss beyond the window says nothing.
         let recent = if withheld { 1.0 } else { (high + (low - tuning.forgiven).max(0.0)) / issued };
         let loss = tuning.history * self.loss() + (1.0 - tuning.history) * recent;
         let delivered = if withheld { 0 } else { delivered };
         let was_just_cut = self.flags & JUST_CUT != 0;
+        // Any TCP connection may overshoot once.
+        let is_suspect = is_first || self.loss() > tuning.severe_loss;
         self.loss = (loss * f32::from(u16::MAX)) as u16;
         self.flags &= !(WITHHELD | JUST_CUT);
         if recent < tuning.quiet_loss {
@@ -275,15 +293,10 @@ impl Share {
             self.window = if self.flags & LIMITED == 0 { delivered } else { self.window };
             (self.quiet_steps, self.flags) = (0, self.flags | LIMITED);
         }
-        let persists = high + low - tuning.forgiven > tuning.severe_loss * issued;
-        // Calls and games do not back off either, and have a right to an equal part.
-        let is_modest = self.offered <= beat.equal_part;
-        if withheld || (persists && !is_modest) {
-            // Attackers are found together, and a burst from each would be a flood.
-            self.spent = if self.flags & BLAMED == 0 { u32::MAX } else { self.spent };
+        if withheld || (is_suspect && high + low - tuning.forgiven > tuning.severe_loss * issued) {
             self.flags |= BLAMED;
             beat.tally.votes.blamed += 1;
-        } else if is_modest || loss <= tuning.severe_loss {
+        } else if loss <= tuning.severe_loss {
             self.flags &= !BLAMED;
         }
         if self.flags & LIMITED == 0 {
@@ -293,6 +306,10 @@ impl Share {
             self.flags |= JUST_CUT;
         } else if loss < tuning.quiet_loss && self.offered >= self.window / 4 * 3 {
             self.window = self.window.saturating_add(tuning.increase);
+        }
+        // Calls and games do not back off either, and have a right to an equal part.
+        if self.flags & BLAMED != 0 && self.offered <= beat.equal_part && !withheld {
+            self.window = self.window.max(beat.equal_part);
         }
     }
 
@@ -308,6 +325,10 @@ impl Share {
     /// The window of a share that is not limited keeps ahead of what it delivers.
     #[inline(always)]
     fn follow(&mut self, delivered: u32) {
-        self.window = delivered.saturating_mul(2).max(self.window - self.window / 8).min(u32::MAX - 1);
+        self.window = delivered
+            .saturating_mul(2)
+            .min(self.window.max(LEAST_BURST).saturating_mul(MOST_GROWTH))
+            .max(self.window - self.window / 8)
+            .min(u32::MAX - 1);
     }
 }
