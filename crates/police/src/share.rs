@@ -14,8 +14,8 @@ const TAGS_AHEAD: u32 = 8;
 /// A larger packet is always worth a tag. A smaller one is by its size, so that it cannot hide the loss of large ones.
 const TAGGED_BYTES: u32 = 1024;
 const LEAST_BURST: u32 = 4 * FULL_PACKET_UNITS;
-/// What a share offers is known a step before its tags are judged, so it may not count for more than this many windows.
-const MOST_GROWTH: u32 = 4;
+/// A limited share grows beyond the common window only after so many quiet steps.
+const CALM_STEPS: u16 = 6;
 /// A share without a packet for this many steps gives way to any other.
 const IDLE_STEPS: u32 = 30;
 
@@ -28,6 +28,8 @@ const BLAMED: u16 = 8;
 /// The last step cut the window, which the next cannot show yet.
 const JUST_CUT: u16 = 16;
 const WITHHELD: u16 = 32;
+/// In the last step it lost more than is forgiven.
+const PERSISTED: u16 = 64;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -183,9 +185,15 @@ impl Share {
         beat.now.wrapping_add(beat.tuning.step_ticks).wrapping_sub(self.ends)
     }
 
+    /// Half of the common window is free, and the other half goes by what a share has delivered. So an attacker gains
+    /// nothing by moving on to a fresh address.
     #[inline(always)]
     fn allowed(&self, common_window: u32) -> u32 {
-        if self.flags & BLAMED == 0 { self.window.max(common_window) } else { self.window }
+        match common_window {
+            _ if self.flags & BLAMED != 0 => self.window,
+            u32::MAX => u32::MAX,
+            _ => self.window.saturating_add(common_window / 2).min(common_window).max(self.window),
+        }
     }
 
     #[inline(always)]
@@ -198,7 +206,7 @@ impl Share {
     #[inline(always)]
     fn pay(&mut self, units: u32, (window, earned): (u32, u32), draw: u16) -> bool {
         let depth = match self.flags & BLAMED {
-            0 => window.min(self.window.saturating_mul(2)).max(LEAST_BURST),
+            0 => window.min(self.window.saturating_mul(2)).max(window / 8).max(LEAST_BURST),
             _ => (window / 16).max(LEAST_BURST / 2),
         };
         let debt = self.spent.saturating_sub(earned).min(depth.saturating_add(depth.max(units)));
@@ -255,14 +263,18 @@ impl Share {
             0 => self.offered,
             _ => (self.offered as f32 * (1.0 - (lost[0] + lost[1]) / issued)) as u32,
         };
+        // `offered` is of the step after these tags. Where they are few, they show how little was sent before.
+        let is_sparse = u32::from(high + low) < beat.tuning.tags / 2;
+        let delivered =
+            if is_sparse { delivered.min(u32::from(high + low) * FULL_PACKET_UNITS) } else { delivered };
         if is_timely {
             let used = self.offered.min(self.allowed(beat.common_window));
-            beat.tally.votes += Votes::of([high, low], lost, used);
+            beat.tally.votes += Votes::of([high, low], lost, used, self.flags & BLAMED != 0);
         }
         if beat.doubt >= 1.0 {
             self.rest(beat.tuning);
         } else if pending == 0 && self.loss == 0 && self.flags == SEASONED {
-            self.follow(self.offered);
+            self.follow(delivered);
         } else {
             self.weigh(beat, (issued, lost), delivered, is_first);
         }
@@ -284,18 +296,18 @@ impl Share {
         let delivered = if withheld { 0 } else { delivered };
         let was_just_cut = self.flags & JUST_CUT != 0;
         // Any TCP connection may overshoot once.
-        let is_suspect = is_first || self.loss() > tuning.severe_loss;
+        let is_suspect = is_first || self.flags & (PERSISTED | BLAMED) != 0;
+        let persists = high + low - tuning.forgiven > tuning.severe_loss * issued;
         self.loss = (loss * f32::from(u16::MAX)) as u16;
-        self.flags &= !(WITHHELD | JUST_CUT);
+        self.flags = self.flags & !(WITHHELD | JUST_CUT | PERSISTED) | if persists { PERSISTED } else { 0 };
         if recent < tuning.quiet_loss {
             self.rest(tuning);
         } else {
             self.window = if self.flags & LIMITED == 0 { delivered } else { self.window };
             (self.quiet_steps, self.flags) = (0, self.flags | LIMITED);
         }
-        if withheld || (is_suspect && high + low - tuning.forgiven > tuning.severe_loss * issued) {
+        if withheld || (is_suspect && persists) {
             self.flags |= BLAMED;
-            beat.tally.votes.blamed += 1;
         } else if loss <= tuning.severe_loss {
             self.flags &= !BLAMED;
         }
@@ -305,7 +317,17 @@ impl Share {
             self.window = (self.window as f32 * tuning.kept) as u32;
             self.flags |= JUST_CUT;
         } else if loss < tuning.quiet_loss && self.offered >= self.window / 4 * 3 {
-            self.window = self.window.saturating_add(tuning.increase);
+            let most = if self.quiet_steps < CALM_STEPS {
+                self.window.max(beat.common_window)
+            } else {
+                u32::MAX - 1
+            };
+            self.window = self.window.max(delivered).saturating_add(tuning.increase).min(most);
+        }
+        // Between the thresholds the thesis holds every window, and with them the loss, in which TCP comes off worst.
+        if recent >= tuning.quiet_loss && self.window > beat.common_window {
+            self.window =
+                beat.common_window + ((self.window - beat.common_window) as f32 * tuning.kept) as u32;
         }
         // Calls and games do not back off either, and have a right to an equal part.
         if self.flags & BLAMED != 0 && self.offered <= beat.equal_part && !withheld {
@@ -325,10 +347,6 @@ impl Share {
     /// The window of a share that is not limited keeps ahead of what it delivers.
     #[inline(always)]
     fn follow(&mut self, delivered: u32) {
-        self.window = delivered
-            .saturating_mul(2)
-            .min(self.window.max(LEAST_BURST).saturating_mul(MOST_GROWTH))
-            .max(self.window - self.window / 8)
-            .min(u32::MAX - 1);
+        self.window = delivered.saturating_mul(2).max(self.window - self.window / 8).min(u32::MAX - 1);
     }
 }

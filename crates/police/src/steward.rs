@@ -10,18 +10,18 @@ use crate::tally::Votes;
 /// Fewer lost tags in a step are no sign of congestion.
 const LEAST_LOST: f64 = 2.5;
 /// The part of the capacity that is handed out after a loss.
-const MARGIN: f64 = 0.97;
+const MARGIN: f64 = 0.95;
 /// A change shows in the votes after this many steps. Loss that outlasts them says that privilege gets less than the
 /// whole path.
-const LAG_STEPS: u16 = 3;
-const LEAST_USABLE: f64 = 0.5;
+const LAG_STEPS: u16 = 8;
+const LEAST_USABLE: f64 = 0.8;
 /// Each quiet step raises the capacity by this much more than the one before.
 const PROBING: f64 = 0.003;
 /// In half a step.
 const MOST_GROWTH: f64 = 1.5;
 /// TCP that starts up exceeds the capacity for a moment, but seldom by this much, or for this many half steps.
 const GROSS_OVERLOAD: f64 = 1.2;
-const LONG_OVERLOAD: u16 = 3;
+const LONG_OVERLOAD: u16 = 4;
 
 /// Volumes are in units a step.
 #[derive(Default)]
@@ -59,13 +59,8 @@ impl Steward {
     /// Takes the votes of a step.
     pub(crate) fn count(&mut self, votes: &Votes, tuning: &Tuning) {
         let loss = votes.loss();
-        // The tags are from one to three steps old. The lesser load errs toward caution where the load has changed.
-        let sent = |class: usize| {
-            self.sent[2..]
-                .chunks(2)
-                .map(|step| (step[0][class] + step[1][class]) / 2.0)
-                .fold(f64::MAX, f64::min)
-        };
+        // The tags are from one to three steps old.
+        let sent = |class: usize| self.sent[2..].iter().map(|sent| sent[class]).sum::<f64>() / 4.0;
         let delivered = sent(0) * (1.0 - loss[0]) + sent(1) * (1.0 - loss[1]);
         let shares = votes.shares.max(1) as f64;
         self.equal_part = delivered / shares;
@@ -78,7 +73,7 @@ impl Steward {
         let bounds = self.bounds.get_or_insert(Bounds::NEW);
         if is_lossy {
             (bounds.lossy_steps, bounds.quiet_steps) = (bounds.lossy_steps.saturating_add(1), 0);
-            bounds.capacity = delivered * MARGIN;
+            bounds.capacity = (delivered * MARGIN).max(bounds.capacity * 0.8);
             if bounds.lossy_steps > LAG_STEPS {
                 bounds.usable = (bounds.usable * (1.0 - loss[0])).max(LEAST_USABLE);
             }
@@ -92,7 +87,8 @@ impl Steward {
             }
             bounds.capacity = bounds.capacity.max(delivered * MARGIN);
         }
-        bounds.floor = (self.equal_part * MARGIN * MARGIN).max(tuning.increase.into());
+        let left = delivered * MARGIN * MARGIN - votes.used_by_blamed;
+        bounds.floor = (left / (votes.shares - votes.blamed).max(1) as f64).max(tuning.increase.into());
         bounds.typical = if votes.used > 0.0 { votes.used_squared / votes.used } else { bounds.typical };
     }
 
@@ -102,12 +98,12 @@ impl Steward {
         let load = self.sent[0][0] / room.max(1.0);
         bounds.overloads = if load > 1.0 { bounds.overloads.saturating_add(1) } else { 0 };
         // A window far above what shares use would take long to bind.
-        if load > GROSS_OVERLOAD || bounds.overloads >= LONG_OVERLOAD {
+        if bounds.overloads >= if load > GROSS_OVERLOAD { LONG_OVERLOAD / 2 } else { LONG_OVERLOAD } {
             bounds.window = bounds.window.min(bounds.typical);
         }
         // Buckets put off the effect of a change, so each makes up for only half of the error.
-        let change = load.sqrt().recip().min(MOST_GROWTH);
-        bounds.window = (bounds.window * change).min(room).max(bounds.floor);
+        let change = load.powf(if (0.8..1.0).contains(&load) { -0.33 } else { -0.6 }).min(MOST_GROWTH);
+        bounds.window = (bounds.window * change).min(4.0 * room).max(bounds.floor);
     }
 }
 

@@ -38,13 +38,24 @@ pub(crate) struct Votes {
     /// The units of its window that each used, and their squares.
     pub(crate) used: f64,
     pub(crate) used_squared: f64,
+    /// Which those leave out.
+    pub(crate) used_by_blamed: f64,
 }
 
 impl Votes {
     #[inline(always)]
-    pub(crate) fn of(issued: [u8; 2], lost: [f32; 2], used: u32) -> Self {
+    pub(crate) fn of(issued: [u8; 2], lost: [f32; 2], used: u32, is_blamed: bool) -> Self {
         let (issued, lost, used) = (issued.map(u64::from), lost.map(f64::from), f64::from(used));
-        Self { shares: 1, blamed: 0, issued, lost, used, used_squared: used * used }
+        let (used, used_by_blamed) = if is_blamed { (0.0, used) } else { (used, 0.0) };
+        Self {
+            shares: 1,
+            blamed: is_blamed.into(),
+            issued,
+            lost,
+            used,
+            used_squared: used * used,
+            used_by_blamed,
+        }
     }
 
     /// With privilege, and without.
@@ -69,6 +80,7 @@ impl AddAssign for Votes {
         self.issued = [0, 1].map(|class| self.issued[class] + other.issued[class]);
         self.lost = [0, 1].map(|class| self.lost[class] + other.lost[class]);
         self.used += other.used;
+        self.used_by_blamed += other.used_by_blamed;
         self.used_squared += other.used_squared;
     }
 }
