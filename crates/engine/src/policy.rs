@@ -82,6 +82,8 @@ impl Policy {
         // A later fragment does not show its service, so it asks nothing unless its datagram is reassembled.
         let is_later = headers.fragment & fragment::LATER != 0;
         match self.script {
+            // Nor does a bare shim, which is for no service.
+            _ if headers.is_bare_shim() => None,
             Some(script) if note.label.is_request() => {
                 let refused = exit.ask(Question {
                     script,

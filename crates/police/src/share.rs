@@ -225,6 +225,11 @@ impl Share {
         self.spent = if is_next { self.spent.saturating_sub(window) } else { 0 };
         self.judge(beat, is_next);
         if is_next {
+            // With so few tags missing, the rest of the first period can bring no blame.
+            let missing = self.pending[1].map(u32::count_ones);
+            if self.flags & AGE < SEASONED && (missing[0] + missing[1]) as f32 <= beat.tuning.forgiven {
+                self.flags += 1;
+            }
             self.ends = self.ends.wrapping_add(step_ticks);
         } else {
             self.judge(beat, false);
@@ -323,6 +328,10 @@ impl Share {
                 u32::MAX - 1
             };
             self.window = self.window.max(delivered).saturating_add(tuning.increase).min(most);
+        }
+        // Whoever is caught in the start of a flood has a bad history too, and must not wait for it to fade.
+        if recent < tuning.quiet_loss && self.flags & BLAMED == 0 {
+            self.window = self.window.max(delivered.min(beat.common_window));
         }
         // Between the thresholds the thesis holds every window, and with them the loss, in which TCP comes off worst.
         if recent >= tuning.quiet_loss && self.window > beat.common_window {

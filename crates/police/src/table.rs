@@ -154,7 +154,7 @@ mod tests {
         let mut placed = 0;
         for second in 0..60 {
             for source in 0..if second < 5 { 400 } else { 200 } {
-                assert_eq!(send(&mut table, second, source), Some(second >= 2));
+                assert_eq!(send(&mut table, second, source), Some(second >= 1));
             }
             let flood = (0..5000).filter_map(|n| send(&mut table, second, (second + 1) << 16 | n));
             placed += flood.count() * usize::from(second >= 50);

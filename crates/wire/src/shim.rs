@@ -8,6 +8,7 @@ pub const LEN: usize = 28;
 /// The next protocol of a shim that nothing follows.
 pub const BARE: u8 = 59;
 
+const MAX_BARE_PACKET_LEN: u32 = 128;
 const MAGIC: u8 = b'W';
 const VERSION: u8 = 1;
 const STAMPED: u8 = 1;
@@ -76,6 +77,12 @@ impl Tag {
 }
 
 impl Headers {
+    /// Whether the packet is no more than one agent's word to another, or to a gate.
+    #[inline]
+    pub fn is_bare_shim(&self) -> bool {
+        self.shimmed && self.proto == BARE && self.length <= MAX_BARE_PACKET_LEN
+    }
+
     /// Where the shim starts in the frame that these were parsed from.
     #[inline]
     pub fn shim_at(&self) -> Option<usize> {

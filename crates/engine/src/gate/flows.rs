@@ -12,7 +12,7 @@ use super::siege::Siege;
 use super::{Exit, refuse};
 use crate::batch::Slots;
 use crate::plan::Tenant;
-use crate::{Batch, DecisionCounts, Delivery, Note, Plan, Programs, Reason};
+use crate::{Batch, DecisionCounts, Delivery, Note, Plan, Programs, Reason, Receipts};
 
 pub(super) struct Flows {
     pub(super) table: FlowTable,
@@ -83,6 +83,12 @@ impl Flows {
                 };
             let mut refusal = Reason::OverBudget;
             let admission = flow.admit(now, headers, conditions, |number| {
+                // No program knows the agents' receipts, and the police charges them.
+                if headers.is_bare_shim()
+                    && siege.tenant.policing().is_some_and(|it| it.receipts == Receipts::Agent)
+                {
+                    return Charge::Paid;
+                }
                 run_program(
                     self.programs.get(number),
                     now,

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use weir_engine::{Enforcement, Policy, Programs, Role, Settings};
-use weir_wire::{Decision, Grant, ProgramId, Terms};
+use weir_engine::{Enforcement, PoliceSettings, Policy, Programs, Receipts, Role, Settings};
+use weir_wire::{Decision, Grant, ProgramId, Terms, shim};
 
 use crate::harness::*;
 use crate::packets::*;
@@ -40,6 +40,21 @@ fn a_remote_grantors_terms_reach_the_gates_program() {
         assert_eq!(net.delivered.len(), 3);
         assert_eq!(net.stop(), [vec![("unwanted", 1)], vec![]]);
     }
+}
+
+#[test]
+fn a_bare_shim_earns_no_decision_and_passes_a_program() {
+    let mut settings = with_program(settings(2, vec![tenant(1, Enforcement::Always)]), Some("udp-services"));
+    settings.tenants[0].police =
+        Some(PoliceSettings { receipts: Receipts::Agent, ..PoliceSettings::default() });
+    let (mut gate, client) = (Node::new(settings), udp(PAIRS[0]));
+    let bare = [crate::shims::shimmed(client, shim::BARE, shim::Kind::Request, shim::Tag::NONE)];
+    gate.receive(&bare);
+    assert_eq!(gate.counters().decisions, Default::default());
+    gate.send(client);
+    gate.wait(50);
+    gate.receive(&bare);
+    assert_eq!((gate.take_sent().len(), gate.stop()), (3, vec![]));
 }
 
 #[test]

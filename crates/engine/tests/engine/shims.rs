@@ -28,7 +28,7 @@ fn gate(enforcement: Enforcement) -> Node {
     gate
 }
 
-fn shimmed(packet: Udp, next: u8, kind: Kind, tag: Tag) -> Vec<u8> {
+pub(crate) fn shimmed(packet: Udp, next: u8, kind: Kind, tag: Tag) -> Vec<u8> {
     let mut frame = packet.frame();
     let headers = weir_wire::parse(Link::Ethernet, &frame).unwrap().unwrap();
     let shim = Shim { next, kind, stamped: false, tag, echo: Tag::NONE };
