@@ -1,8 +1,8 @@
 //! etcd's v3 API through its JSON gateway, with failover among the members.
 
 use std::fmt::Display;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -23,9 +23,10 @@ const ATTEMPT: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_millis(50);
 /// gRPC's codes for "cancelled", "unknown", "deadline exceeded" and "unavailable".
 const PASSING: [u64; 4] = [1, 2, 4, 14];
+const NO_LEADER: &str = "it has no leader";
 
 pub(super) struct Etcd {
-    endpoints: Vec<Endpoint>,
+    endpoints: Vec<Arc<Endpoint>>,
     preferred: AtomicUsize,
     prefix: String,
     pub has_left: Arc<AtomicBool>,
@@ -99,7 +100,7 @@ impl Etcd {
         let tls = tls::mutual(&settings.ca_file, &settings.certificate_file, &settings.key_file)?;
         let has_left = Arc::<AtomicBool>::default();
         let endpoints = settings.etcd.iter().map(|url| Endpoint::new(url, tls.clone(), has_left.clone()));
-        let endpoints = endpoints.collect::<Result<Vec<_>>>()?;
+        let endpoints = endpoints.map(|it| it.map(Arc::new)).collect::<Result<Vec<_>>>()?;
         anyhow::ensure!(!endpoints.is_empty(), "no member of etcd is named");
         let prefix = format!("{}/", settings.prefix.trim_end_matches('/'));
         Ok(Self { endpoints, preferred: 0.into(), prefix, has_left })
@@ -150,26 +151,43 @@ impl Etcd {
     }
 
     pub(super) fn health(&self) -> Vec<api::EtcdMember> {
-        let ask = |endpoint: &Endpoint| {
-            let stream = endpoint.connect(Instant::now() + 2 * ATTEMPT)?;
-            let (_, body) = endpoint.post(stream, "maintenance/status", b"{}")?;
-            serde_json::from_slice::<Value>(&body).context("the answer is not etcd's")
-        };
         let describe = |endpoint: &Endpoint| {
-            let status = ask(endpoint).unwrap_or_else(|cause| json!({ "message": format!("{cause:#}") }));
+            let status = status(endpoint);
             let leader = integer(&status["leader"]);
             let problem = status["message"].as_str().or(status["errors"][0].as_str());
             api::EtcdMember {
                 url: endpoint.url.clone(),
                 leader: leader != 0 && leader == integer(&status["header"]["member_id"]),
                 bytes: integer(&status["dbSize"]),
-                problem: problem.or((leader == 0).then_some("it has no leader")).map(String::from),
+                problem: problem.or((leader == 0).then_some(NO_LEADER)).map(String::from),
             }
         };
         std::thread::scope(|scope| {
             let asking: Vec<_> = self.endpoints.iter().map(|it| scope.spawn(move || describe(it))).collect();
             asking.into_iter().filter_map(|thread| thread.join().ok()).collect()
         })
+    }
+
+    /// Asks all members at once, and prefers the first that has a leader. It waits for no election.
+    pub(super) fn sound(&self) -> Result<(), Fault> {
+        let (sender, answers) = mpsc::channel();
+        for (index, endpoint) in self.endpoints.iter().cloned().enumerate() {
+            let sender = sender.clone();
+            let ask = move || sender.send((index, status(&endpoint))).ok();
+            std::thread::Builder::new().spawn(ask).map_err(Fault::new)?;
+        }
+        drop(sender);
+        let mut causes = Vec::new();
+        for (index, status) in answers {
+            if integer(&status["leader"]) != 0 {
+                self.preferred.store(index, Relaxed);
+                return Ok(());
+            }
+            let cause = status["message"].as_str().unwrap_or(NO_LEADER);
+            causes.push(format!("{}: {cause}", self.endpoints[index].url));
+        }
+        causes.sort_unstable();
+        Err(Fault::away(&causes.join("; ")))
     }
 
     fn call(&self, path: &str, request: &Value) -> Result<Value, Fault> {
@@ -213,11 +231,7 @@ impl Etcd {
                 std::thread::sleep(PAUSE);
             }
         }
-        Err(Fault {
-            cause: format!("etcd cannot be reached, or has no quorum ({last})"),
-            is_open,
-            is_away: true,
-        })
+        Err(Fault { is_open, ..Fault::away(&last) })
     }
 
     fn key(&self, key: &str) -> String {
@@ -268,6 +282,13 @@ impl Fault {
         Self { cause: cause.to_string(), is_open: false, is_away: false }
     }
 
+    fn away(cause: &str) -> Self {
+        Self {
+            is_away: true,
+            ..Self::new(format_args!("etcd cannot be reached, or has no quorum ({cause})"))
+        }
+    }
+
     pub(super) fn garbled(cause: impl Display) -> Self {
         Self::new(format_args!("what etcd holds is not understood: {cause}"))
     }
@@ -298,6 +319,16 @@ impl Keys {
     pub(super) fn below(folder: &str) -> Self {
         Self(format!("{folder}/"), format!("{folder}0"))
     }
+}
+
+/// What a member says of itself, or else the cause as `message`.
+fn status(endpoint: &Endpoint) -> Value {
+    let ask = || {
+        let stream = endpoint.connect(Instant::now() + 2 * ATTEMPT)?;
+        let (_, body) = endpoint.post(stream, "maintenance/status", b"{}")?;
+        serde_json::from_slice::<Value>(&body).context("the answer is not etcd's")
+    };
+    ask().unwrap_or_else(|cause| json!({ "message": format!("{cause:#}") }))
 }
 
 /// The gateway writes numbers as text, and leaves out 0.

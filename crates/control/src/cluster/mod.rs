@@ -194,7 +194,8 @@ impl Cluster {
             view: Mutex::default(),
             turn: Mutex::default(),
         };
-        let entered = cluster.enter();
+        // Packets go unfiltered while a gate starts, so one that has a state does not wait for a quorum.
+        let entered = if is_new { Ok(()) } else { cluster.etcd.sound() }.and_then(|()| cluster.enter());
         anyhow::ensure!(!matches!(entered, Ok(false)), cluster.name_is_taken());
         match entered.and_then(|_| cluster.log.fetch(&cluster.etcd)).and_then(|()| cluster.fetch_posts()) {
             Err(fault) if is_new => anyhow::bail!("this member has no state yet, and cannot start: {fault}"),

@@ -228,6 +228,26 @@ fn changes_outlast_one_member_of_etcd_and_one_that_was_left_open_is_settled() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_member_with_a_mirror_starts_without_waiting_for_a_quorum_and_says_what_each_of_etcd_lacks() {
+    let mut desk = Desk::new(3);
+    desk.join("a", 60).0.commit(put("kept", "1")).unwrap();
+    (1..3).for_each(|index| desk.etcd.kill(index));
+    eventually("the last has no leader", || desk.ask("maintenance/status", &json!({}))["leader"].is_null());
+    let (a, records) = desk.join("a", 60);
+    let problem = a.cluster().problem().unwrap();
+    assert!(desk.etcd.urls().iter().all(|url| problem.contains(url)), "{problem}");
+    assert_eq!(records.len(), 1);
+
+    a.on_host(|| a.cluster().start().unwrap());
+    desk.etcd.revive(&[1]).unwrap();
+    eventually("changes are taken again", || {
+        a.news();
+        a.commit(put("more", "1")).is_ok()
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_member_keeps_its_state_when_etcd_has_lost_the_clusters() {
     let desk = Desk::new(1);
     let a = desk.started("a", 60);
