@@ -50,6 +50,11 @@ impl Cluster {
         self.posts.all.lock().get(key).map(|post| post.value.clone())
     }
 
+    /// Like a post, but for this member alone. No placer may use the key.
+    pub fn remember(&self, key: &str, value: &str) {
+        self.posts.keep(key, value, 0);
+    }
+
     /// The edits that bring the mirror up to date.
     pub(crate) fn take_unsaved_posts(&self) -> Vec<Edit> {
         let take = |(key, post): (&String, &mut Post)| {

@@ -15,12 +15,16 @@ use crate::control::Control;
 const PERIOD: Duration = Duration::from_millis(500);
 /// A demand is published in steps of this share of the link, so that a steady load changes nothing.
 const STEP: f64 = 0.05;
+/// The key under which a gate remembers how many divide the links.
+const GATES: &str = "own/gates";
 
 pub(super) struct Links {
     /// By the tenants' indices, what had asked for the link at the last reading.
     bytes: HashMap<usize, u64>,
     read: Instant,
     own: Option<Demands>,
+    /// With this one, at the last division.
+    gates: usize,
 }
 
 /// By tenant, in steps, up to the whole link. None is zero.
@@ -33,7 +37,7 @@ impl Part for Demands {
 
 impl Default for Links {
     fn default() -> Self {
-        Self { bytes: HashMap::new(), read: Instant::now(), own: None }
+        Self { bytes: HashMap::new(), read: Instant::now(), own: None, gates: 0 }
     }
 }
 
@@ -41,7 +45,7 @@ impl Links {
     pub(super) fn tend(&mut self, control: &Control, cluster: &Cluster) {
         if self.own.is_none() || self.read.elapsed() >= PERIOD {
             self.measure(control, cluster);
-            divide(control, cluster, self.own.as_ref().unwrap_or(&Demands::default()));
+            self.divide(control, cluster);
         }
     }
 
@@ -68,24 +72,37 @@ impl Links {
             self.own = Some(demands);
         }
     }
-}
 
-fn divide(control: &Control, cluster: &Cluster, own: &Demands) {
-    let members = cluster.members();
-    let others: Vec<_> =
-        members.iter().filter(|member| member.name != cluster.name()).filter_map(Demands::of).collect();
-    let (tenants, plan) = (control.node.tenants(), control.node.shared.plan.load());
-    let changed = tenants.all.iter().filter_map(|tenant| {
-        let name = tenant.name.to_ascii_lowercase();
-        let demand = |demands: &Demands| f64::from(demands.0.get(&name).copied().unwrap_or(0)) * STEP;
-        let share = fair_share(demand(own), others.iter().map(demand).collect());
-        (plan.link_share(tenant.index) != share).then_some((tenant.index, share))
-    });
-    let changed: Vec<_> = changed.collect();
-    if !changed.is_empty() {
-        super::amend(control, |amend| {
-            changed.iter().for_each(|&(tenant, share)| amend(Amendment::LinkShare(tenant, share)))
+    fn divide(&mut self, control: &Control, cluster: &Cluster) {
+        let members = cluster.members();
+        let others: Vec<_> =
+            members.iter().filter(|member| member.name != cluster.name()).filter_map(Demands::of).collect();
+        // A gate that has started without etcd knows no demands. The others have left it a share, and not the link.
+        let is_blind = members.is_empty() && !cluster.is_reachable();
+        let remembered = cluster.posted(GATES).filter(|_| is_blind).and_then(|text| text.parse().ok());
+        let gates = remembered.unwrap_or(others.len() + 1).max(1);
+        if std::mem::replace(&mut self.gates, gates) != gates {
+            cluster.remember(GATES, &gates.to_string());
+            tracing::info!(gates, "each tenant's link is divided");
+        }
+        let (tenants, plan) = (control.node.tenants(), control.node.shared.plan.load());
+        let changed = tenants.all.iter().filter_map(|tenant| {
+            let name = tenant.name.to_ascii_lowercase();
+            let demand = |demands: &Demands| f64::from(demands.0.get(&name).copied().unwrap_or(0)) * STEP;
+            let share = match is_blind {
+                true => 1.0 / gates as f64,
+                false => {
+                    fair_share(self.own.as_ref().map_or(0.0, demand), others.iter().map(demand).collect())
+                }
+            };
+            (plan.link_share(tenant.index) != share).then_some((tenant.index, share))
         });
+        let changed: Vec<_> = changed.collect();
+        if !changed.is_empty() {
+            super::amend(control, |amend| {
+                changed.iter().for_each(|&(tenant, share)| amend(Amendment::LinkShare(tenant, share)))
+            });
+        }
     }
 }
 

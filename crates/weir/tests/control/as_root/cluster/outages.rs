@@ -2,18 +2,21 @@ use super::super::rig::eventually;
 use super::{Pair, actions, overview, problems, rules, start};
 
 const AWAY: &str = "etcd cannot be reached, or has no quorum (https://198.18.8.";
+const SHARED: [&str; 2] = ["link is divided", "gates=2"];
 
 #[test]
 #[ignore = "needs root"]
 fn without_etcd_members_keep_their_state_through_a_restart_and_refuse_changes() {
-    let (mut pair, [first, second]) = Pair::running();
+    let (mut pair, [first, mut second]) = Pair::running();
+    second.wait_for(&SHARED).unwrap();
     pair.rigs[0].json("rule add drop --tenant four");
     pair.rigs[0].json("rule add drop dport 1 --for 6s");
     pair.settle();
     pair.etcd.freeze(0, true).unwrap();
     let [a, b] = &pair.rigs;
     drop(second);
-    let _second = start(b);
+    let mut second = start(b);
+    second.wait_for(&SHARED).unwrap();
     for (rig, change) in
         [(a, "rule add drop"), (b, "feed add ids 198.18.9.9"), (b, "token create t --read-only")]
     {
