@@ -63,6 +63,8 @@ find_missing() {
         program ethtool ethtool
         program nft nftables
         program curl curl
+        program bird bird2
+        program etcd etcd-server
         program swtpm swtpm
         program swtpm_setup swtpm-tools
         ;;

@@ -15,6 +15,7 @@ use crate::config::{Config, Delivery, Io, Policy, Role};
 use crate::shell::Shell;
 use crate::{Host, Process};
 
+pub(crate) const CONFIG_FILE: &str = "weir.toml";
 const SOCKET: &str = "weir/control.sock";
 const CALL_PATIENCE: Duration = Duration::from_secs(20);
 
@@ -66,8 +67,13 @@ impl Daemon {
         for tenant in config.tenants.iter().filter(|tenant| decides(tenant.delivery)) {
             store(host, &tenant.policy)?;
         }
-        let file = host.write("weir.toml", toml::to_string(config)?.as_bytes())?;
-        let name = format!("weir on lab host {}", host.name());
+        host.write(CONFIG_FILE, toml::to_string(config)?.as_bytes())?;
+        Self::start_as_configured(weir, host)
+    }
+
+    /// The same with the [`CONFIG_FILE`] that the host has.
+    pub(crate) fn start_as_configured(weir: &Path, host: &Host) -> Result<Self> {
+        let (name, file) = (format!("weir on lab host {}", host.name()), host.path(CONFIG_FILE));
         let mut process = Process::spawn(&name, host.command(weir).arg("run").arg(file).arg("--json"))?;
         process.wait_for(&["ready"])?;
         Ok(Self { process, host: host.clone() })
@@ -91,18 +97,9 @@ impl Daemon {
 
     /// Calls the control API with a method and a path, such as `GET /v1/status`. A refusal is an error.
     pub fn call(&self, request: &str, body: Option<Value>) -> Result<Value> {
-        let socket = self.host.path(SOCKET);
-        let mut stream = self.host.enter(|| Ok(UnixStream::connect(socket)?))?;
-        stream.set_read_timeout(Some(CALL_PATIENCE))?;
-        let body = body.map(|body| body.to_string()).unwrap_or_default();
-        let fields = "Host: weir\r\nConnection: close\r\nContent-Type: application/json";
-        let message =
-            format!("{request} HTTP/1.1\r\n{fields}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-        stream.write_all(message.as_bytes())?;
-        let answer = io::read_to_string(stream).with_context(|| format!("no answer to {request}"))?;
-        let (head, body) = answer.split_once("\r\n\r\n").unwrap_or_default();
-        ensure!(head.starts_with("HTTP/1.1 2"), "{request} was refused: {answer}");
-        Ok(serde_json::from_str(body)?)
+        let (status, answer) = ask(&self.host, request, body)?;
+        ensure!(status / 100 == 2, "{request} was refused with status {status}: {answer}");
+        Ok(answer)
     }
 
     /// Makes a key and stores it as the file `name` on each of `hosts`.
@@ -127,6 +124,22 @@ impl Counters {
     pub fn add_up(&self) -> bool {
         self.packets == self.forwarded + self.consumed + self.total_dropped()
     }
+}
+
+/// Calls the control API of the daemon on `host`. Returns the status and the body of its answer.
+pub(crate) fn ask(host: &Host, request: &str, body: Option<Value>) -> Result<(u16, Value)> {
+    let mut stream = host.enter(|| Ok(UnixStream::connect(host.path(SOCKET))?))?;
+    stream.set_read_timeout(Some(CALL_PATIENCE))?;
+    let body = body.map(|body| body.to_string()).unwrap_or_default();
+    let fields = "Host: weir\r\nConnection: close\r\nContent-Type: application/json";
+    let message = format!("{request} HTTP/1.1\r\n{fields}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    stream.write_all(message.as_bytes())?;
+    let answer = io::read_to_string(stream).with_context(|| format!("no answer to {request}"))?;
+    let read = || {
+        let (head, body) = answer.split_once("\r\n\r\n")?;
+        Some((head.split(' ').nth(1)?.parse().ok()?, serde_json::from_str(body).ok()?))
+    };
+    read().with_context(|| format!("cannot read the answer to {request}: {answer}"))
 }
 
 fn store(host: &Host, policy: &Policy) -> Result<()> {

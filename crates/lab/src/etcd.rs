@@ -101,7 +101,8 @@ impl Etcd {
             .context("a cluster in the lab needs the package etcd-server")
     }
 
-    fn certify(&self, host: &Host, name: &str, addresses: Vec<String>) -> Result<()> {
+    /// Gives a host `ca.pem`, and a certificate for these addresses as `NAME.pem` and `NAME.key`.
+    pub(crate) fn certify(&self, host: &Host, name: &str, addresses: Vec<String>) -> Result<()> {
         let (mut own, key) = (CertificateParams::new(addresses)?, KeyPair::generate()?);
         own.distinguished_name.push(DnType::CommonName, host.name());
         host.write("ca.pem", self.authority.pem().as_bytes())?;

@@ -3,6 +3,7 @@
 mod amplification;
 mod audit;
 mod bulk;
+mod cluster;
 mod flood;
 mod game;
 mod hosting;
@@ -13,8 +14,10 @@ mod siege;
 mod spoofed;
 mod syn_flood;
 
+use std::ops::Range;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -34,6 +37,7 @@ pub const SCENARIOS: &[Scenario] = &[
     game::SCENARIO,
     restart::SCENARIO,
     audit::SCENARIO,
+    cluster::SCENARIO,
 ];
 
 /// A flood aims this far above the link's rate, to reach ten times on a busy machine too.
@@ -86,4 +90,11 @@ impl Scenario {
         progress.say(&format!("{}, {} Mbit/s link, {path}\n", settings.family.name(), link_bps / 1_000_000));
         (self.play)(&Settings { design, ..settings.clone() }, progress)
     }
+}
+
+/// Returns when it began and ended.
+fn pause(time: Duration) -> Range<Instant> {
+    let start = Instant::now();
+    thread::sleep(time);
+    start..Instant::now()
 }

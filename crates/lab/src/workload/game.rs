@@ -84,12 +84,23 @@ impl Players {
 
     /// Waits for the last echoes.
     pub(crate) fn stop(self) -> Result<Record> {
-        drop(self.playing);
-        let mut moves = Vec::new();
-        for thread in self.threads {
-            moves.extend(thread.join().map_err(|_| anyhow!("a player panicked"))??);
-        }
-        Ok(Record(moves))
+        let [record] = Self::stop_all([self]);
+        record
+    }
+
+    /// The same for several games at once.
+    pub(crate) fn stop_all<const N: usize>(games: [Self; N]) -> [Result<Record>; N] {
+        let end = |Self { playing, threads }| {
+            drop(playing);
+            threads
+        };
+        games.map(end).map(|threads| {
+            let mut moves = Vec::new();
+            for thread in threads {
+                moves.extend(thread.join().map_err(|_| anyhow!("a player panicked"))??);
+            }
+            Ok(Record(moves))
+        })
     }
 }
 

@@ -61,6 +61,14 @@ impl Session {
         !self.client.is_finished()
     }
 
+    /// Asks all together, and so returns soon after the slowest has answered.
+    pub(crate) fn count_broken(sessions: &[Self]) -> usize {
+        thread::scope(|scope| {
+            let checks: Vec<_> = sessions.iter().map(|session| scope.spawn(|| session.is_alive())).collect();
+            checks.into_iter().map(|check| check.join()).filter(|alive| !matches!(alive, Ok(true))).count()
+        })
+    }
+
     /// The longest wait for an echo since this was last called.
     pub(crate) fn take_longest_wait(&self) -> Duration {
         Duration::from_micros(self.record.longest_us.swap(0, Relaxed))

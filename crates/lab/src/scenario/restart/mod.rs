@@ -6,13 +6,12 @@
 mod changes;
 
 use std::ops::Range;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::siege::forged;
-use super::{DEADLINE, Scenario, Settings};
+use super::{DEADLINE, Scenario, Settings, pause};
 use crate::config::{Grant, Policy};
 use crate::report::milliseconds;
 use crate::workload::game::{self, Pace, Players, Record};
@@ -122,11 +121,7 @@ fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
 impl Blow {
     fn watch(name: &'static str, signalled: Instant, time: Duration, sessions: &[Session]) -> Self {
         pause(time);
-        // Together, so that the phase ends soon after the slowest.
-        let broken_connections = thread::scope(|scope| {
-            let checks: Vec<_> = sessions.iter().map(|session| scope.spawn(|| session.is_alive())).collect();
-            checks.into_iter().map(|check| check.join()).filter(|alive| !matches!(alive, Ok(true))).count()
-        });
+        let broken_connections = Session::count_broken(sessions);
         let longest_stall = sessions.iter().map(Session::take_longest_wait).max().unwrap_or_default();
         let period = signalled..Instant::now();
         pause(IN_FLIGHT);
@@ -147,12 +142,6 @@ fn farm(site: &Site, settings: &Settings) -> Result<Farm> {
     config.tenants[0].rules = Some(RULES_FILE.into());
     site.gate().write(RULES_FILE, b"")?;
     Farm::build(site, &settings.weir, config, &WEIGHTS)
-}
-
-fn pause(time: Duration) -> Range<Instant> {
-    let start = Instant::now();
-    thread::sleep(time);
-    start..Instant::now()
 }
 
 fn tabulate(

@@ -201,6 +201,29 @@ fn rule_changes_lose_no_packet_and_restarts_and_kills_break_no_connection() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_cluster_loses_a_gate_a_site_its_placer_and_its_quorum_but_no_connection_and_no_change() {
+    let demo = Demo::run(Command::new(WEIR), "cluster --seconds 1");
+    let figures = ["broken_connections", "lost_changes", "leaked_packets"].map(|name| demo.figure(name));
+    assert_eq!(figures, [0.0; 3]);
+    assert!(demo.figure("acknowledged_changes") > 0.0 && demo.figure("gate_dropped_rule") > 0.0);
+    for claim in [
+        "the rules are spread over two gates, within their limit",
+        "the closed ports answer without the gates",
+        "no change is made twice, in part, or in spite of its refusal",
+        "without a quorum, each gate refuses changes and says why",
+        "a gate that restarts without etcd keeps its rules",
+    ] {
+        assert_eq!(demo.0["checks"][claim], true, "{claim}");
+    }
+    // Each lost machine had carried traffic.
+    for loss in ["gate", "site", "placer", "no_quorum"] {
+        let failover_ms = demo.figure(&format!("{loss}_failover_ms"));
+        assert!(failover_ms > 0.0 && failover_ms <= demo.figure("failover_ms"), "{loss}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_bulk_transfer_in_peacetime_loses_nothing() {
     for args in ["bulk --io af_xdp", "bulk --io af_packet --ipv6"] {
         let demo = Demo::run(Command::new(WEIR), args);
