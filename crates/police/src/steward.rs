@@ -11,15 +11,17 @@ use crate::tally::Votes;
 const LEAST_LOST: f64 = 2.5;
 /// The part of the capacity that is handed out after a loss.
 const MARGIN: f64 = 0.95;
-/// A change shows in the votes after this many steps. Loss that outlasts them says that privilege gets less than the
-/// whole path.
-const LAG_STEPS: u16 = 8;
+/// Loss that outlasts so many steps says that privilege gets less than the whole path.
+const LASTING_STEPS: u16 = 8;
 const LEAST_USABLE: f64 = 0.8;
+/// The estimate of one step is rough.
+const MOST_DECLINE: f64 = 0.8;
 /// Each quiet step raises the capacity by this much more than the one before.
 const PROBING: f64 = 0.003;
 /// In half a step.
 const MOST_GROWTH: f64 = 1.5;
 /// TCP that starts up exceeds the capacity for a moment, but seldom by this much, or for this many half steps.
+/// Both together take half as many.
 const GROSS_OVERLOAD: f64 = 1.2;
 const LONG_OVERLOAD: u16 = 4;
 
@@ -73,8 +75,8 @@ impl Steward {
         let bounds = self.bounds.get_or_insert(Bounds::NEW);
         if is_lossy {
             (bounds.lossy_steps, bounds.quiet_steps) = (bounds.lossy_steps.saturating_add(1), 0);
-            bounds.capacity = (delivered * MARGIN).max(bounds.capacity * 0.8);
-            if bounds.lossy_steps > LAG_STEPS {
+            bounds.capacity = (delivered * MARGIN).max(bounds.capacity * MOST_DECLINE);
+            if bounds.lossy_steps > LASTING_STEPS {
                 bounds.usable = (bounds.usable * (1.0 - loss[0])).max(LEAST_USABLE);
             }
         } else {
@@ -101,7 +103,7 @@ impl Steward {
         if bounds.overloads >= if load > GROSS_OVERLOAD { LONG_OVERLOAD / 2 } else { LONG_OVERLOAD } {
             bounds.window = bounds.window.min(bounds.typical);
         }
-        // Buckets put off the effect of a change, so each makes up for only half of the error.
+        // Buckets put off the effect of a change, so each makes up for only part of the error, and least near the goal.
         let change = load.powf(if (0.8..1.0).contains(&load) { -0.33 } else { -0.6 }).min(MOST_GROWTH);
         bounds.window = (bounds.window * change).min(4.0 * room).max(bounds.floor);
     }

@@ -157,7 +157,7 @@ fn legacy_packets_are_best_effort_and_have_a_tenth_of_a_contended_link() {
         let (mut gate, client) = (gate(enforcement), Udp { tos: 26 << 2, ..udp(PAIRS[0]) });
         gate.send(client);
         gate.take_sent();
-        gate.run(2000, |gate, ms| (ms % 5 > 0).then(|| gate.send(client)).unwrap_or_default());
+        gate.run(2000, |gate, ms| gate.receive(&vec![client.frame(); usize::from(ms % 5 > 0)]));
         let sent = gate.take_sent();
         assert!(
             forwarded.contains(&sent.len()) && sent.iter().all(|frame| outer(frame).2 == 0),
