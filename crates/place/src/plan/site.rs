@@ -47,7 +47,8 @@ impl Site<'_> {
             // Plain routes cannot steer by source, so evenness alone is no reason for such cells.
             let is_enough = |best: &Arranged, miss: f64| match by_source {
                 true => best.peak.larger() <= THRESHOLD,
-                false => miss == 0.0,
+                // Finer cells gain ever less, and traffic waits for them when a gate is lost.
+                false => miss == 0.0 || aim == Aim::Relieve && best.peak.larger() <= THRESHOLD - WORTHWHILE,
             };
             for halvings in 0..6 {
                 let grain = ((smallest as f64 * RELIEVED) as usize >> halvings).max(1);
