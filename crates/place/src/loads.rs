@@ -46,6 +46,11 @@ impl Loads {
             loads.rules.push(rule.to_owned());
             loads.gbps.push(gbps);
         }
+        if let Some(rule) = loads.total() {
+            let cause =
+                format!("{} is the sum of the rows above: remove it, or rename the rule", quote(rule));
+            return Err(Diagnostic::at(file, lines[rule], cause));
+        }
         Ok(loads)
     }
 
@@ -54,6 +59,14 @@ impl Loads {
         let plain =
             |rule: &String| rule.parse().ok().filter(|n: &u64| *n < 1 << 53 && n.to_string() == *rule);
         self.rules.iter().map(plain).collect()
+    }
+
+    /// A spreadsheet's last row, which would double the load. Its cells may have been rounded.
+    fn total(&self) -> Option<&String> {
+        let (rule, (last, others)) = self.rules.last().zip(self.gbps.split_last())?;
+        let is_label = |word: &str| ["total", "totals", "sum"].iter().any(|it| it.eq_ignore_ascii_case(word));
+        let is_sum = (others.iter().sum::<f64>() - last).abs() < 0.02 * last;
+        (is_sum && rule.split([' ', ':']).any(is_label)).then_some(rule)
     }
 }
 

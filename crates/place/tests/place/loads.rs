@@ -33,6 +33,7 @@ fn a_fault_is_named_with_its_line() {
         ("rule,gbps\n\"a,1\nb,2\n", "loads:2: `gbps` is missing"),
         ("rule,mbps\na,1\n", "loads:1: `mbps` is not a number, and there is no header"),
         ("a,1\n\na,2\n", "loads:3: the rule `a` is also on line 1"),
+        ("a,1\nb,2.004\nGrand Total,3\n", "loads:3: `Grand Total` is the sum of the rows above"),
     ] {
         let error = Loads::parse("loads", text).unwrap_err().to_string();
         assert!(error.starts_with(fault), "{error}");
