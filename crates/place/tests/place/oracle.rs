@@ -58,7 +58,7 @@ pub(crate) fn peaks(items: &[Item], gates: &[Limits], placed: &[Vec<Part>]) -> (
 pub(crate) fn optimum(items: &[Item], gates: &[Limits], branches: u32) -> Option<f64> {
     let mut model = String::from("Minimize\n z: b + r\nSubject To\n");
     let mut binaries = String::new();
-    for (i, item) in items.iter().enumerate() {
+    for i in 0..items.len() {
         model += &format!(" {} = 1\n", terms(gates.len(), |j| format!("x{i}_{j}")));
         for j in 0..gates.len() {
             model += &format!(" x{i}_{j} - y{i}_{j} <= 0\n");

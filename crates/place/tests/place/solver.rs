@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use fastrand::Rng;
 use weir_place::solve::{Broken, Item, Limits, gates_needed, gates_with_spares, solve};
 
@@ -8,8 +10,8 @@ fn plain(loads: &[f64]) -> Vec<Item> {
 }
 
 /// How far above the optimum the solver is on average. It must place whatever can be placed.
-fn mean_gap(cases: u64, case: fn(&mut Rng) -> (Vec<Item>, Vec<Limits>)) -> f64 {
-    let gaps = (0..cases).filter_map(|seed| {
+fn mean_gap(seeds: Range<u64>, case: fn(&mut Rng) -> (Vec<Item>, Vec<Limits>)) -> f64 {
+    let gaps = seeds.clone().filter_map(|seed| {
         let (items, gates) = case(&mut Rng::with_seed(seed));
         let (placed, optimum) = (solve(&items, &gates), optimum(&items, &gates, 2000));
         assert_eq!(placed.is_ok(), optimum.is_some(), "seed {seed}");
@@ -17,19 +19,20 @@ fn mean_gap(cases: u64, case: fn(&mut Rng) -> (Vec<Item>, Vec<Limits>)) -> f64 {
         Some((bandwidth + rules) / optimum? - 1.0)
     });
     let gaps: Vec<f64> = gaps.collect();
-    assert!(gaps.len() as u64 > cases / 2 && gaps.iter().all(|&gap| gap > -1e-4), "{gaps:?}");
+    assert!(gaps.len() > seeds.count() / 2 && gaps.iter().all(|&gap| gap > -1e-4), "{gaps:?}");
     gaps.iter().sum::<f64>() / gaps.len() as f64
 }
 
 #[test]
 fn small_cases_come_near_the_optimum() {
-    let gap = mean_gap(8, small_case);
+    // CBC takes seconds to settle some of the seeds before these.
+    let gap = mean_gap(15..31, small_case);
     assert!(gap < 0.01, "{gap}");
 }
 
 #[test]
 fn unequal_items_on_unequal_gates_come_near_the_optimum() {
-    let gap = mean_gap(6, uneven_case);
+    let gap = mean_gap(0..6, uneven_case);
     assert!(gap < 0.01, "{gap}");
 }
 
