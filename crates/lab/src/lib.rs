@@ -13,6 +13,7 @@ mod etcd;
 mod farm;
 mod flood;
 mod net;
+mod patience;
 mod privilege;
 mod process;
 mod progress;
@@ -22,6 +23,8 @@ mod shell;
 mod site;
 #[allow(unsafe_code)]
 mod sys;
+mod trust;
+mod watch;
 mod workload;
 
 pub use bird::Bird;

@@ -102,6 +102,12 @@ impl Network {
         parts.map(move |host_bits| Self { offset: self.offset | before(host_bits), host_bits })
     }
 
+    /// Its lower half and its upper. It must have two addresses or more.
+    pub(crate) fn halves(self) -> [Self; 2] {
+        let host_bits = self.host_bits - 1;
+        [0, 1].map(|half| Self { offset: self.offset | half << host_bits, host_bits })
+    }
+
     pub fn contains(self, address: Address) -> bool {
         address.offset >> self.host_bits == self.offset >> self.host_bits
     }

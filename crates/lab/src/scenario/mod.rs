@@ -7,6 +7,7 @@ mod cluster;
 mod flood;
 mod game;
 mod hosting;
+mod locate;
 mod multi_vector;
 mod policies;
 mod restart;
@@ -38,6 +39,7 @@ pub const SCENARIOS: &[Scenario] = &[
     restart::SCENARIO,
     audit::SCENARIO,
     cluster::SCENARIO,
+    locate::SCENARIO,
 ];
 
 /// A flood aims this far above the link's rate, to reach ten times on a busy machine too.

@@ -4,22 +4,23 @@ mod cheats;
 mod exchange;
 mod parties;
 mod score;
-mod trust;
 
 use std::ops::RangeInclusive;
 use std::sync::mpsc::{self, TryRecvError};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 use std::{panic, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use cheats::Cheat;
 use exchange::{Exchange, counted};
 use parties::Parties;
-use score::{Deed, Record, Score, Verdict};
-use trust::Trust;
+use score::{Deed, Record, Score};
 
 use super::{Scenario, Settings};
+use crate::patience::wait_until;
 use crate::shell::Shell;
+use crate::trust::Trust;
+use crate::watch::{Verdict, now};
 use crate::{Phase, Progress, Report, Upload, WebServer, upload_in_turn};
 
 pub(super) const SCENARIO: Scenario = Scenario {
@@ -38,14 +39,12 @@ const LEAD_IN: Duration = Duration::from_millis(150);
 /// After each cheat.
 const HONEST_ROUNDS: u64 = 2;
 const UPLOAD_GAP: Duration = Duration::from_millis(230);
-const PATIENCE: Duration = Duration::from_secs(60);
-const POLL: Duration = Duration::from_millis(100);
 
 fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
     let exchange = Exchange::build()?;
     let _web = exchange.servers().map(WebServer::start_everywhere).into_iter().collect::<Result<Vec<_>>>()?;
     progress.say("The gate attests itself, and two tenants submit their rules");
-    let trust = Trust::establish(&settings.weir, exchange.gate())?;
+    let trust = Trust::establish(&settings.weir, &[exchange.gate()])?;
     let mut parties = Parties::start(settings, &exchange, &trust)?;
     let datagrams = exchange.start_datagrams(settings.family)?;
     wait_until("every audit has judged a round", || {
@@ -130,20 +129,6 @@ fn while_uploading<T>(uploads: &[Upload], work: impl FnOnce() -> Result<T>) -> R
         drop(working);
         Ok((result?, clients.join().unwrap_or_else(|payload| panic::resume_unwind(payload))?))
     })
-}
-
-fn wait_until(claim: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds()? {
-        ensure!(Instant::now() < deadline, "waited in vain until {claim}");
-        thread::sleep(POLL);
-    }
-    Ok(())
-}
-
-/// Rounds follow the system's clock.
-fn now() -> Duration {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 fn round_at(time: Duration) -> u64 {

@@ -4,17 +4,17 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::ROUND;
 use super::exchange::{Customer, DROPPED_PORT, Exchange, HALVED_PORT};
-use super::score::Finding;
-use super::trust::{POLICY, Trust};
 use crate::config::{Config, Control, Grant, Interfaces, Neighbour, Policy, Role, Tenant};
 use crate::scenario::Settings;
 use crate::shell::Shell;
-use crate::{Daemon, Family, Host, Port, Process, Totals};
+use crate::trust::{POLICY, Trust};
+use crate::watch::{Finding, Watch, write_party};
+use crate::{Daemon, Family, Host, Port, Totals};
 
 const ATTESTED_PORT: u16 = 7_444;
 const TUNNEL_KEY: &str = "tunnel.key";
@@ -35,7 +35,7 @@ pub(super) struct Audit {
     pub tenant: &'static str,
     host: Host,
     /// A grantor needs none.
-    watch: Option<Process>,
+    watch: Option<Watch>,
 }
 
 pub(super) struct Parties<'a> {
@@ -56,7 +56,13 @@ impl<'a> Parties<'a> {
             format!("from = [\"{}\"]\nstateless = true", exchange.exit.mac_text()),
         ];
         for (customer, path) in exchange.customers().into_iter().zip(paths) {
-            write_party(&customer.door.host, customer, customer.name, listen, &contract(customer, &path))?;
+            write_party(
+                &customer.door.host,
+                customer.name,
+                customer.name,
+                listen,
+                &contract(customer, &path),
+            )?;
             let rules =
                 format!("drop proto udp dport {DROPPED_PORT}\ndrop 50% proto udp dport {HALVED_PORT}\n");
             customer.door.host.write(RULES, rules.as_bytes())?;
@@ -74,7 +80,7 @@ impl<'a> Parties<'a> {
             gate.process.wait_for(&[customer.name, "contract is in force"])?;
             for neighbour in &exchange.neighbours {
                 let holder = format!("tenant_key_file = \"{}.key.pub\"", customer.name);
-                write_party(&neighbour.port.host, customer, neighbour.name, listen, &holder)?;
+                write_party(&neighbour.port.host, customer.name, neighbour.name, listen, &holder)?;
                 audits.push(Audit::watch(
                     weir,
                     Party::Neighbour(neighbour.name),
@@ -94,8 +100,7 @@ impl<'a> Parties<'a> {
     /// Also has the notary verify each audit's bundles. Returns for how many audits it accepted them all.
     pub(super) fn stop(mut self, mut say: impl FnMut(&str)) -> Result<(Totals, usize)> {
         for watch in self.audits.iter_mut().filter_map(|audit| audit.watch.take()) {
-            // An audit that has raised an alarm ends with the status 1.
-            watch.stop_with(&[0, 1])?;
+            watch.stop()?;
         }
         let grantor = Some(self.grantor.stop()?);
         let totals = Totals { gate: self.gate.stop()?, grantor };
@@ -108,11 +113,7 @@ impl<'a> Parties<'a> {
 
 impl Audit {
     fn watch(weir: &Path, party: Party, tenant: &'static str, port: &Port) -> Result<Self> {
-        port.host.write(&format!("{tenant}.findings"), b"")?;
-        let line =
-            format!("audit watch {tenant}.toml --interface {} --findings {tenant}.findings", port.name);
-        let watch = Some(Shell { weir, host: &port.host }.spawn(&line)?);
-        Ok(Self { party, tenant, host: port.host.clone(), watch })
+        Ok(Self { party, tenant, host: port.host.clone(), watch: Some(Watch::start(weir, tenant, port)?) })
     }
 
     fn findings(&mut self, weir: &Path) -> Result<Vec<Finding>> {
@@ -124,10 +125,7 @@ impl Audit {
             let listing = Shell { weir, host: &self.host }.run("ctl audit --json")?;
             return Ok(serde_json::from_str::<Listing>(&listing)?.findings);
         };
-        watch.ensure_running()?;
-        let text = String::from_utf8(self.host.read(&format!("{}.findings", self.tenant))?)?;
-        let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-        whole.map(|line| serde_json::from_str(line).with_context(|| format!("cannot read {line}"))).collect()
+        watch.findings()
     }
 
     fn show_bundles(&self, notary: Shell<'_>) -> Result<()> {
@@ -156,20 +154,6 @@ fn exchange_keys(weir: &Path, exchange: &Exchange, notary: &Host) -> Result<()> 
         notary.copy(POLICY, host)?;
     }
     Daemon::share_key(weir, TUNNEL_KEY, &[exchange.gate(), &exchange.shop.door.host])
-}
-
-fn write_party(host: &Host, customer: &Customer, own_name: &str, gate: SocketAddr, rest: &str) -> Result<()> {
-    let tenant = customer.name;
-    let text = format!(
-        r#"tenant = "{tenant}"
-        key_file = "{own_name}.key"
-        gates = ["{gate}"]
-        attestation = "{POLICY}"
-        bundles = "{tenant}.bundles"
-        allowed_loss = "0.1%"
-        {rest}"#
-    );
-    host.write(&format!("{tenant}.toml"), text.as_bytes()).map(drop)
 }
 
 fn contract(customer: &Customer, path: &str) -> String {

@@ -3,45 +3,14 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use serde::Deserialize;
-
 use super::cheats::Cheat;
 use super::parties::Party;
 use super::{ROUND, SCENARIO, round_at, start_of};
+use crate::watch::{Finding, Segment, Verdict};
 use crate::{Outcome, Phase, Report};
 
 /// An alarm is in time until the end of this many rounds after the one in which the cheat began.
 const ROUNDS_TO_CATCH: u64 = 2;
-
-/// An audit's judgement of one round.
-#[derive(Clone, Debug, Deserialize)]
-pub(super) struct Finding {
-    pub round: u64,
-    pub outcome: Verdict,
-    at_ms: u64,
-    segment: Segment,
-    detail: String,
-    dropped: u64,
-    injected: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Verdict {
-    Clean,
-    Alarm,
-    /// The logs agree, but the gate reports drops of its own, as while TCP learns the tunnel's MTU.
-    GateLoss,
-    Interrupted,
-    Unaudited,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum Segment {
-    NeighbourGate,
-    GateTenant,
-}
 
 /// A cheat as it was committed. Times count from 1970.
 pub(super) struct Deed {
@@ -187,12 +156,6 @@ impl Deed {
     }
 }
 
-impl Finding {
-    fn time(&self) -> Duration {
-        Duration::from_millis(self.at_ms)
-    }
-}
-
 /// A finding that never came counts as one that came just too late.
 fn outcome(finding: Option<&Finding>, since: Duration) -> Outcome {
     let time =
@@ -212,7 +175,7 @@ mod tests {
             let own = alarms.iter().filter(|&&(party, ..)| party == name);
             let findings = own.map(|&(_, round, segment, at_ms)| {
                 let (outcome, detail) = (Verdict::Alarm, String::new());
-                Finding { round, outcome, at_ms, segment, detail, dropped: 1, injected: 0 }
+                Finding { round, outcome, at_ms, segment, detail, sent: 1, dropped: 1, injected: 0 }
             });
             Record { party: Party::Neighbour(name), tenant: "shop", findings: findings.collect() }
         };

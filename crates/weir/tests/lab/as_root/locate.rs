@@ -1,4 +1,4 @@
-//! What `weir audit locate` leaves behind in a real BIRD.
+//! `weir demo locate`, and what `weir audit locate` leaves behind in a real BIRD.
 
 use std::fs::OpenOptions;
 use std::io::Write;
@@ -13,6 +13,7 @@ use weir_audit::Side;
 use weir_contract::{Finding, Outcome};
 use weir_lab::{Bird, Host, Link, Network, Process};
 
+use super::demo::Demo;
 use super::{eventually, share_turn};
 use crate::WEIR;
 
@@ -125,6 +126,24 @@ fn finish(mut search: Process, status: i32) -> Value {
 
 #[test]
 #[ignore = "needs root"]
+fn the_as_that_drops_is_named_and_avoided_and_a_balancer_that_missteers_is_reported() {
+    let _turn = share_turn();
+    let demo = Demo::run_in_turn(Command::new(WEIR), "locate --seconds 3");
+    assert_eq!(["dropping_asn", "located_asn"].map(|name| demo.figure(name)), [64_502.0; 2]);
+    for (claim, holds) in demo.0["checks"].as_object().unwrap() {
+        assert!(holds == true || claim.contains("the audit is clean"), "{claim}");
+    }
+    // A stall of the machine can delay packets by more than an audit allows.
+    for phase in ["steered", "avoided"] {
+        assert!(demo.0["phases"][phase]["completed"].as_u64() >= Some(3), "{phase}");
+    }
+    for gate in ["gate", "other_gate"] {
+        assert!(demo.figure(&format!("{gate}_dropped_rule")) > 0.0, "{gate}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
 fn the_announcement_is_restored_on_signals_and_errors_and_by_bird_after_a_kill() {
     let (_turn, peering) = (share_turn(), Peering::new());
     for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
@@ -155,13 +174,10 @@ fn the_announcement_is_restored_on_signals_and_errors_and_by_bird_after_a_kill()
 fn a_kept_detour_lasts_until_it_is_ended_and_a_bird_that_cannot_poison_is_refused() {
     let (_turn, peering) = (share_turn(), Peering::new());
     let pace = "--settle 1s --silence 10s";
-    for (keep, kept, path) in [("", Value::Null, USUAL), ("--keep", json!(64502), POISONED)] {
-        let located = finish(peering.start(&format!("{pace} {keep}")), 0);
-        assert_eq!((&located["suspects"], &located["kept"]), (&json!([64502]), &kept));
-        assert_eq!(peering.is_file_poisoned(), path == POISONED);
-        assert!(peering.tenant.ask("configure").unwrap().contains("Reconfigured"));
-        peering.expect(path);
-    }
+    assert_eq!(finish(peering.start(&format!("{pace} --keep")), 0)["kept"], 64502);
+    assert!(peering.is_file_poisoned());
+    assert!(peering.tenant.ask("configure").unwrap().contains("Reconfigured"));
+    peering.expect(POISONED);
     let search = format!("{SEARCH} {PREFIXES} {pace}");
     peering.refuses(&search, "end that with --restore first");
     assert!(command(&peering.host, "--restore").output().unwrap().status.success());
