@@ -56,7 +56,8 @@ impl Link {
     /// False if the frame is dropped, because its class's queue is full.
     pub(crate) fn offer(&mut self, frame: Frame) -> bool {
         let queue = &mut self.queues[Class::of(&frame) as usize];
-        let fits = queue.bytes + ip_len(&frame) <= self.limit_bytes;
+        // Otherwise a SYN would pass or not by whether the limit is a multiple of the flood's packets.
+        let fits = queue.bytes + MTU <= self.limit_bytes;
         if fits {
             queue.bytes += ip_len(&frame);
             queue.frames.push_back(frame);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smoltcp::iface::{Config, Interface, PollResult, SocketHandle, SocketSet};
 use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium};
-use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer};
+use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer, State};
 use smoltcp::time::Instant;
 use smoltcp::wire::{HardwareAddress, IpCidr, TcpPacket};
 use weir_wire::{Frame, Time};
@@ -76,6 +76,10 @@ impl End {
 
     /// Takes a segment, and returns how many bytes that lets the application read.
     pub(crate) fn receive(&mut self, now: Time, frame: Frame, sent: &mut Vec<Frame>) -> usize {
+        if self.socket().state() == State::SynSent {
+            // smoltcp ends slow start for good when it repeats a SYN. Linux does not, and neither does a new controller.
+            self.socket().set_congestion_control(CongestionControl::Reno);
+        }
         let mut device = Device { owner: self.owner, received: Some(frame), sent };
         self.interface.poll_ingress_single(self.clock.read(now), &mut device, &mut self.sockets);
         if self.socket().may_send() {
@@ -100,7 +104,6 @@ impl End {
         interface.update_ip_addrs(|addresses| addresses.extend([IpCidr::new(address.into(), 0)]));
         let [receiving, sending] = buffers.map(|bytes| SocketBuffer::new(vec![0; bytes]));
         let mut socket = Socket::new(receiving, sending);
-        socket.set_congestion_control(CongestionControl::Reno);
         // smoltcp counts acknowledgements where Linux counts bytes. With one for each segment, both grow alike.
         socket.set_ack_delay(None);
         let mut sockets = SocketSet::new(Vec::new());

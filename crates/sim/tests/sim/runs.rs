@@ -50,6 +50,17 @@ fn a_transfer_repairs_the_overshoot_of_slow_start_without_a_timeout() {
 }
 
 #[test]
+fn a_lost_syn_does_not_end_slow_start() {
+    // The flood drops nearly every SYN, and ends before the second repeat.
+    let flood = (r#"load = "200%""#, r#"load = "5000%", start = "0s", stop = "2.9s""#);
+    let sender =
+        [("5mbit", "20mbit"), ("senders = 2", "senders = 1"), (r#""50%""#, "\"200%\"\nstart = \"0.5s\"")];
+    let site = site(&[&[flood], &sender[..]].concat(), "flood/none");
+    let rates: Vec<_> = site.seconds.iter().map(|second| second.goodput_bps()).collect();
+    assert!(rates[2] == 0.0 && rates[5] > 15e6, "{rates:?}");
+}
+
+#[test]
 fn the_police_limits_nobody_in_peace() {
     let outcome = outcome(&[], "peace/police");
     assert!(outcome.links[0].of_demand > 0.99 && outcome.dropped.is_empty());
