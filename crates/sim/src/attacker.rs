@@ -12,8 +12,8 @@ use crate::{ETHERNET_BYTES, INNER_MTU};
 /// An adaptive attacker's step up as a fraction of its rate, and how far it stays below what got through.
 const PROBE: f64 = 0.1;
 const RETREAT: f64 = 0.95;
-/// The packets a second that keep a flow open before it floods.
-const TRICKLE_PPS: f64 = 2.0;
+/// The most of its packets that an attacker spends on opening flows.
+const MOST_TRICKLE: f64 = 0.75;
 
 pub(crate) struct Attacker<'a> {
     pub(crate) site: usize,
@@ -95,10 +95,11 @@ impl<'a> Attacker<'a> {
     fn aim(&mut self) -> (u64, u32) {
         let server = addresses::trusted(self.site, 0);
         match self.group.strategy {
-            Strategy::NewFlows { every, quiet } => {
+            Strategy::NewFlows { every, quiet, trickle_pps } => {
                 let opening = quiet.as_nanos().div_ceil(every.as_nanos()) as u64;
-                let trickle = opening as f64 * TRICKLE_PPS * crate::gap(self.rate_bps).as_secs_f64();
-                let ahead = if self.rng.f64() < trickle.min(0.5) { self.rng.u64(1..=opening) } else { 0 };
+                let trickle = (opening * trickle_pps) as f64 * crate::gap(self.rate_bps).as_secs_f64();
+                let ahead =
+                    if self.rng.f64() < trickle.min(MOST_TRICKLE) { self.rng.u64(1..=opening) } else { 0 };
                 (self.round(every) + ahead, server)
             }
             Strategy::Collude { sources, destinations } => (
@@ -165,7 +166,9 @@ mod tests {
     #[test]
     fn a_new_flow_trickles_before_it_floods() {
         let mut flows = BTreeMap::<_, Vec<_>>::new();
-        for (second, source, _) in packets(Strategy::NewFlows { every: 2 * SECOND, quiet: 4 * SECOND }) {
+        for (second, source, _) in
+            packets(Strategy::NewFlows { every: 2 * SECOND, quiet: 4 * SECOND, trickle_pps: 2 })
+        {
             flows.entry(source).or_default().push(second);
         }
         assert_eq!(flows.len(), 13);

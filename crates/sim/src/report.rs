@@ -118,6 +118,7 @@ fn measure(measure: Measure, site: &Site, in_peace: Option<&Site>) -> Option<f64
         Measure::OfDemandWithWarmUp => site.of_demand_with_warm_up,
         Measure::OfFairShare => site.of_fair_share,
         Measure::OfFairShareWithWarmUp => site.of_fair_share_with_warm_up,
+        Measure::LeastOfFairShare => site.least_of_fair_share,
         Measure::AttackOfFairShare => site.attack_of_fair_share,
         Measure::TransferTime => rounded(transfers()?.0.mean_s? / transfers()?.1.mean_s?),
         Measure::FirstTransferTime => rounded(transfers()?.0.first_mean_s? / transfers()?.1.first_mean_s?),

@@ -47,6 +47,7 @@ pub enum Strategy {
     NewFlows {
         every: Duration,
         quiet: Duration,
+        trickle_pps: u64,
     },
     /// Sends from many addresses to untrusted ones.
     Collude {
@@ -102,6 +103,7 @@ struct WrittenGroup {
     off: Option<Text>,
     staggered: Option<bool>,
     quiet: Option<Text>,
+    trickle: Option<Text>,
     sources: Option<Number>,
     destinations: Option<Number>,
 }
@@ -146,7 +148,7 @@ impl WrittenGroup {
 
     fn strategy(&self) -> Checked<Strategy> {
         let kind = document::word(&self.strategy, &KINDS)?;
-        let keys: [(_, _, &[Kind]); 9] = [
+        let keys: [(_, _, &[Kind]); 10] = [
             ("every", self.every.is_some(), &[Kind::Adaptive, Kind::NewFlows]),
             ("tolerates", self.tolerates.is_some(), &[Kind::Adaptive]),
             ("share", self.share.is_some(), &[Kind::Exact]),
@@ -154,6 +156,7 @@ impl WrittenGroup {
             ("off", self.off.is_some(), &[Kind::Pulse]),
             ("staggered", self.staggered.is_some(), &[Kind::Pulse]),
             ("quiet", self.quiet.is_some(), &[Kind::NewFlows]),
+            ("trickle", self.trickle.is_some(), &[Kind::NewFlows]),
             ("sources", self.sources.is_some(), &[Kind::Collude]),
             ("destinations", self.destinations.is_some(), &[Kind::Collude, Kind::Spray]),
         ];
@@ -176,6 +179,9 @@ impl WrittenGroup {
             Kind::NewFlows => Strategy::NewFlows {
                 every: time(&self.every, ["2s", "1ms", "10m"])?,
                 quiet: time(&self.quiet, ["0s", "0s", "1m"])?,
+                trickle_pps: or(&self.trickle, 2, |rate| {
+                    document::quantity(rate, units::packets_per_second, "1pps", "1mpps")
+                })?,
             },
             Kind::Collude => Strategy::Collude {
                 sources: or(&self.sources, 20, |count| document::number(count, 1..=10_000))?,

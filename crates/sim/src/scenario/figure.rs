@@ -21,17 +21,19 @@ pub enum Measure {
     OfDemandWithWarmUp,
     OfFairShare,
     OfFairShareWithWarmUp,
+    LeastOfFairShare,
     AttackOfFairShare,
     /// Against the same run in peace.
     TransferTime,
     FirstTransferTime,
 }
 
-const MEASURES: [(&str, Measure); 7] = [
+const MEASURES: [(&str, Measure); 8] = [
     ("of_demand", Measure::OfDemand),
     ("of_demand_with_warm_up", Measure::OfDemandWithWarmUp),
     ("of_fair_share", Measure::OfFairShare),
     ("of_fair_share_with_warm_up", Measure::OfFairShareWithWarmUp),
+    ("least_of_fair_share", Measure::LeastOfFairShare),
     ("attack_of_fair_share", Measure::AttackOfFairShare),
     ("transfer_time", Measure::TransferTime),
     ("first_transfer_time", Measure::FirstTransferTime),
@@ -58,6 +60,7 @@ impl Measure {
             Self::OfDemandWithWarmUp => "Real senders' share of their demand, with the warm-up",
             Self::OfFairShare => "Real senders' rate, in fair shares",
             Self::OfFairShareWithWarmUp => "Real senders' rate, in fair shares, with the warm-up",
+            Self::LeastOfFairShare => "The slowest real sender's rate, in fair shares",
             Self::AttackOfFairShare => "Attackers' delivered rate, in fair shares",
             Self::TransferTime => "Mean transfer time, as a multiple of that in peace",
             Self::FirstTransferTime => "A sender's first transfer, as a multiple of its time in peace",
