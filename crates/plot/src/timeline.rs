@@ -17,13 +17,18 @@ impl Timeline {
         page(&self.title, (380, 170), |area, legend| {
             let mut builder = ChartBuilder::on(area);
             builder.margin(15).x_label_area_size(45).y_label_area_size(55);
-            let mut chart = builder.build_cartesian_2d(0..seconds, 0.0..top * 1.07)?;
+            // On an axis of integers, plotters searches without end for no light lines.
+            let mut chart = builder.build_cartesian_2d(0.0..seconds as f64, 0.0..top * 1.07)?;
             let mut mesh = chart.configure_mesh();
             mesh.max_light_lines(0).light_line_style(GRID).bold_line_style(GRID).label_style((FONT, 16));
-            mesh.y_labels(6).x_desc("Seconds").y_desc(&self.y_label).draw()?;
+            mesh.y_labels(6)
+                .x_label_formatter(&|x| x.to_string())
+                .x_desc("Seconds")
+                .y_desc(&self.y_label)
+                .draw()?;
             for ((_, values), colour) in self.curves.iter().zip(COLOURS.iter().cycle()) {
                 chart.draw_series(LineSeries::new(
-                    (1..).zip(values.iter().copied()),
+                    (1..).map(f64::from).zip(values.iter().copied()),
                     colour.stroke_width(2),
                 ))?;
             }

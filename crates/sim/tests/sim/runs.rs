@@ -109,6 +109,17 @@ fn transfers_that_never_end_give_a_lower_bound_which_meets_no_target() {
 }
 
 #[test]
+fn there_is_a_plot_for_each_figure_and_for_each_attack_that_was_played() {
+    let plots = report(&[], "flood", 1, 1).plots(&parse(crate::SMALL).unwrap()).unwrap();
+    assert_eq!(plots.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["share.svg", "remote.web.flood.svg"]);
+    assert!(
+        plots
+            .iter()
+            .all(|(_, svg)| ["police", "none"].iter().all(|&label| svg.lines().any(|line| line == label)))
+    );
+}
+
+#[test]
 fn a_figure_is_left_out_unless_all_its_runs_were_played() {
     let report = report(&[], "peace/none", 1, 1);
     assert!(report.figures.is_empty() && report.baselines.is_empty());
