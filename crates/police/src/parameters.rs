@@ -130,6 +130,12 @@ impl Tuning {
         }
     }
 
+    /// Shares and commons count in steps, and mean nothing under steps of another length.
+    #[inline]
+    pub fn step_ticks(&self) -> u32 {
+        self.step_ticks
+    }
+
     /// The rate of so many units a step.
     pub(crate) fn rate_bps(&self, units: f64) -> u64 {
         (units * f64::from(UNIT_BYTES * 8) / self.step.as_secs_f64()) as u64

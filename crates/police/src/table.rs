@@ -57,7 +57,7 @@ impl ShareTable {
 
     /// `realm` tells apart the shares that one address can have.
     #[inline(always)]
-    pub fn locate(&self, holder: Address, realm: u32) -> Probe {
+    pub fn locate(&self, holder: Address, realm: u64) -> Probe {
         let hash = self.hash.pair(holder.bits, u128::from(realm) << 8 | holder.family as u128);
         let set = (((hash >> 32) * self.sets.len() as u64) >> 32) as u32;
         Probe { set, mark: (hash as u16).max(1), check: (hash >> 16) as u16, way: 0 }

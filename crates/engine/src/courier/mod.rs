@@ -22,7 +22,7 @@ use weir_wire::{Family, Fragments, Headers, Link, Time, fragment, icmp};
 use crate::batch::Slots;
 use crate::network::{NoPath, Path};
 use crate::outside::Turn;
-use crate::{Batch, Network, Outside, Packet, Plan, Reason, Role};
+use crate::{Batch, Network, Note, Outside, Packet, Plan, Reason, Role};
 
 pub(crate) struct Courier {
     ways: Ways,
@@ -205,7 +205,9 @@ impl Courier {
             // A log must have the piece as its receiver will read it.
             let parsed = weir_wire::parse(Link::Raw, frame.bytes()).ok().flatten();
             let headers = parsed.unwrap_or(Headers { length: length as u32, ..whole.unframed() });
-            batch.put(index, Packet { frame, headers, note: *note });
+            // A small last piece gets through a full queue, and must not vouch for the others.
+            let tag = if piece == 0 { note.tag } else { 0 };
+            batch.put(index, Packet { frame, headers, note: Note { tag, ..*note } });
             self.ways.wrap(batch, place, note.target, &mut self.wrapped);
             let frame = batch.take_frame(index).ok_or(Reason::Overload)?;
             match self.wrapped[index] {

@@ -81,7 +81,7 @@ impl Gate {
                 let Some(target) = plan.target_through(tunnel, receipt.pair.destination()) else { continue };
                 let tenant = plan.tenant(target);
                 if let Some(policing) = tenant.policing().filter(|it| it.receipts == Receipts::Grantor) {
-                    let probe = police.locate(tenant.holder(policing, &receipt.pair), target);
+                    let probe = police.locate(policing, tenant.holder(policing, &receipt.pair), target);
                     found.push((probe, target, policing, receipt.tag, receipt.withheld));
                 }
             }
@@ -116,7 +116,7 @@ impl Gate {
         let tenant = self.plan.tenant(target);
         let policing = tenant.policing()?;
         let holder = tenant.holder(policing, pair);
-        let share = self.police.table.peek(&self.police.locate(holder, target));
+        let share = self.police.table.peek(&self.police.locate(policing, holder, target));
         Some((holder, share.map(|share| share.standing((&policing.tuning, &policing.commons)))))
     }
 
@@ -142,7 +142,7 @@ impl Gate {
             police.open_tally(now, target);
             for index in police.sort(&patrol, batch, run, exit) {
                 let holder = patrol.tenant.holder(patrol.policing, &batch.headers[index].flow());
-                police.probes[index] = police.locate(holder, target);
+                police.probes[index] = police.locate(patrol.policing, holder, target);
                 charged.insert(index);
             }
         }
@@ -197,9 +197,9 @@ impl Police {
     }
 
     #[inline(always)]
-    fn locate(&self, holder: Holder, target: Target) -> Probe {
+    fn locate(&self, policing: &Policing, holder: Holder, target: Target) -> Probe {
         let realm = target.tenant << 1 | u32::from(matches!(holder, Holder::Destination(_)));
-        self.table.locate(holder.address(), realm)
+        self.table.locate(holder.address(), u64::from(policing.tuning.step_ticks()) << 32 | u64::from(realm))
     }
 
     #[inline(always)]

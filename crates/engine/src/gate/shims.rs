@@ -66,7 +66,7 @@ impl Counter<'_> {
         let solved = solution.filter(goes_first);
         self.counts.requests += 1;
         self.counts.solved += u64::from(solved.is_some());
-        self.patrol.mark(note, solved.is_some());
+        self.patrol.mark(note, solved.is_some() && self.patrol.may_rise(note));
         if let (Some(solution), Rank::Request(priority)) = (solved, note.label.rank) {
             note.label.rank =
                 Rank::Request(priority.max(Priority::new(Standing::Reachable, solution.difficulty)));

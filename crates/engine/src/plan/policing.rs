@@ -31,13 +31,15 @@ pub enum Holder {
 }
 
 impl Policing {
-    /// What an earlier plan has learnt stays.
+    /// What an earlier plan has learnt stays, unless its period was another.
     pub(super) fn new(tenant: &TenantSettings, earlier: Option<&Self>) -> Option<Arc<Self>> {
         let PoliceSettings { receipts, parameters, trusted, puzzle_key } = tenant.police.as_ref()?;
         let legacy_bytes_per_second = tenant.link_bps as f64 / 8.0 * parameters.legacy_share;
+        let tuning = Tuning::new(parameters);
+        let earlier = earlier.filter(|earlier| earlier.tuning.step_ticks() == tuning.step_ticks());
         Some(Arc::new(Self {
             receipts: *receipts,
-            tuning: Tuning::new(parameters),
+            tuning,
             commons: earlier.map(|earlier| earlier.commons.clone()).unwrap_or_default(),
             puzzle_key: *puzzle_key,
             requests: (tenant.link_bps, tenant.shares.request),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use weir_engine::*;
-use weir_police::{Report, Standing};
+use weir_police::{Parameters, Report, Standing};
 use weir_wire::{Link, Prefix};
 
 use crate::harness::*;
@@ -20,6 +20,8 @@ struct Course {
     /// The share of the grantor's receipts that is lost on the way back.
     receipts_lost: f32,
     grantor_is_up: bool,
+    /// Whether the bottleneck drops the last packets of a burst, and not any.
+    keeps_order: bool,
     /// By source: what was sent with privilege, and what arrived.
     seen: HashMap<IpAddr, [u32; 2]>,
     random: fastrand::Rng,
@@ -52,7 +54,15 @@ impl Course {
         let mut pair = Pair::of(gate, grantor, ENDS[0]);
         pair.wait(10);
         let random = fastrand::Rng::with_seed(1);
-        Self { pair, capacity: 10, receipts_lost: 0.0, grantor_is_up: true, seen: HashMap::new(), random }
+        Self {
+            pair,
+            capacity: 10,
+            receipts_lost: 0.0,
+            grantor_is_up: true,
+            keeps_order: false,
+            seen: HashMap::new(),
+            random,
+        }
     }
 
     /// Each sender has its packets a second.
@@ -67,7 +77,9 @@ impl Course {
             gate.receive(&senders.iter().flat_map(due).collect::<Vec<_>>());
             let sent = gate.take_sent().into_iter().filter(|frame| outer(frame).1 == ip(ENDS[0].1));
             let (control, mut data): (Vec<_>, Vec<_>) = sent.partition(|frame| frame[42] & 15 == 3);
-            self.random.shuffle(&mut data);
+            if !self.keeps_order {
+                self.random.shuffle(&mut data);
+            }
             data.sort_by_key(|frame| Reverse(outer(frame).2));
             for (place, frame) in data.iter().enumerate() {
                 let seen = self.seen.entry(inner(frame).unwrap().source().into()).or_default();
@@ -243,4 +255,55 @@ fn a_mark_from_outside_earns_nothing_even_with_the_grantor_dead() {
     course.pair.gate.send(client);
     let sent: Vec<_> = course.pair.gate.take_sent().iter().map(|frame| outer(frame)).collect();
     assert!(sent.contains(&(client.src, client.dst, 0)), "{sent:?}");
+}
+
+#[test]
+fn bursts_show_the_loss_of_their_tails() {
+    let (mut course, client) = (Course::new(|_| {}), udp(PAIRS[0]));
+    (course.capacity, course.keeps_order) = (60, true);
+    course.run(3, &[(client, 5), (client.nth(1), 50)]);
+    for _ in 0..4 {
+        course.pair.gate.receive(&vec![client.frame(); 400]);
+
+        course.run(1, &[(client.nth(1), 50)]);
+    }
+    let standing = standing(&course.pair.gate, client).unwrap();
+    assert!(standing.is_blamed && standing.loss > 0.3, "{standing:?}");
+}
+
+#[test]
+fn a_flood_earns_no_window_by_the_quiet_before_it() {
+    let (mut course, client) = (Course::new(|_| {}), udp(PAIRS[0]));
+    let (bystander, overload) = ((client, 50), (client.nth(2), 1500));
+    course.run(3, &[bystander, (client.nth(1), 70), (overload.0, 10)]);
+    course.run(6, &[bystander, (client.nth(1), 70), overload]);
+    let bound = report(&course.pair.gate).window_bps.unwrap();
+    for _ in 0..4 {
+        course.run(1, &[bystander, (client.nth(1), 20_000)]);
+        let rate = standing(&course.pair.gate, client.nth(1)).unwrap().rate_bps.unwrap();
+        assert!(rate < 40_000_000, "{rate} beside a common window of {bound}");
+    }
+}
+
+#[test]
+fn only_the_first_piece_of_a_fragmented_packet_has_its_tag() {
+    let mut course = Course::new(|_| {});
+    course.pair.to_grantor.clear();
+    course.pair.send(Udp { length: 1500, dont_fragment: false, ..udp(PAIRS[0]) });
+    let pieces = course.pair.to_grantor.iter().filter(|frame| frame[42] & 15 < 3);
+    assert_eq!(pieces.map(|frame| frame[55..58] != [0; 3]).collect::<Vec<_>>(), [true, false]);
+}
+
+#[test]
+fn a_reload_keeps_shares_unless_it_changes_the_period() {
+    let (mut course, client) = (Course::new(|_| {}), udp(PAIRS[0]));
+    course.run(3, &[(client, 100)]);
+    for (period_ms, is_kept) in [(2000, true), (500, false)] {
+        let mut settings = tunnelled(Role::Gate, 3, ENDS[0], false);
+        let parameters = Parameters { period: MS * period_ms, release_after: 5, ..Parameters::default() };
+        settings.tenants[0].police = Some(PoliceSettings { parameters, ..PoliceSettings::default() });
+        let gate = &mut course.pair.gate;
+        gate.set_plan(gate.plan.succeeded(settings, &mut || 1).unwrap());
+        assert_eq!(standing(gate, client).is_some(), is_kept);
+    }
 }

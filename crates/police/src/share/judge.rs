@@ -1,8 +1,8 @@
 //! What a share's tags do to its window, once they have had their time to return.
 
 use super::{AGE, BLAMED, Beat, JUST_CUT, LIMITED, PERSISTED, SEASONED, Share, WITHHELD};
+use crate::Tuning;
 use crate::tally::Votes;
-use crate::{FULL_PACKET_UNITS, Tuning};
 
 /// A limited share grows beyond the common window only after so many quiet steps.
 const CALM_STEPS: u16 = 6;
@@ -27,10 +27,11 @@ impl Share {
         let is_next = self.ticks_in(beat) < 2 * step_ticks;
         self.spent = if is_next { self.spent.saturating_sub(window) } else { 0 };
         self.judge(beat, is_next);
+        self.set_volume(self.offered.max(self.volume() / 2));
         if is_next {
             // With so few tags missing, the rest of a first period can bring no blame.
             let missing = || self.pending[1].map(u32::count_ones).iter().sum::<u32>() as f32;
-            self.flags += u16::from(self.is_new() && missing() <= beat.tuning.forgiven);
+            self.flags += u8::from(self.is_new() && missing() <= beat.tuning.forgiven);
             self.ends = self.ends.wrapping_add(step_ticks);
         } else {
             self.judge(beat, false);
@@ -47,12 +48,13 @@ impl Share {
     fn judge(&mut self, beat: &mut Beat, is_timely: bool) {
         let ([high, low], [first, second], is_first) = (self.issued[1], self.pending[1], self.is_new());
         (self.issued, self.pending) = ([[0; 2], self.issued[0]], [[0; 2], self.pending[0]]);
-        self.flags += u16::from(is_first);
+        self.flags += u8::from(is_first);
         let (issued, pending) = (u32::from(high + low), u64::from(second) << 32 | u64::from(first));
         if issued == 0 {
             return;
         }
-        let (mut lost, mut delivered) = ([0.0; 2], self.offered);
+        // `offered` is of the step after these tags, and a flood in it must earn nothing by them.
+        let (mut lost, mut delivered) = ([0.0; 2], self.offered.min(self.volume()));
         if pending != 0 {
             let privileged = pending & !u64::MAX.unbounded_shl(high.into());
             lost = [(privileged, high), (pending ^ privileged, low)].map(|(bits, issued)| {
@@ -61,12 +63,10 @@ impl Share {
             });
             delivered = (delivered as f32 * (1.0 - (lost[0] + lost[1]) / issued as f32)) as u32;
         }
-        // `offered` is of the step after these tags. Where they are few, they show how little was sent before.
-        if issued < beat.tuning.tags / 2 {
-            delivered = delivered.min(issued * FULL_PACKET_UNITS);
-        }
+        let allowed = self.allowed(beat.common_window);
+        delivered = delivered.min(allowed);
         if is_timely {
-            let used = self.offered.min(self.allowed(beat.common_window));
+            let used = self.offered.min(allowed);
             beat.tally.votes += Votes::of([high, low], lost, used, self.has(BLAMED));
         }
         if beat.doubt >= 1.0 {
@@ -150,7 +150,7 @@ impl Share {
     }
 
     /// Sets or clears a flag, and returns what it was.
-    fn swap(&mut self, flag: u16, is_set: bool) -> bool {
+    fn swap(&mut self, flag: u8, is_set: bool) -> bool {
         let was_set = self.has(flag);
         self.flags = if is_set { self.flags | flag } else { self.flags & !flag };
         was_set

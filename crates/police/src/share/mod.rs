@@ -10,25 +10,23 @@ use weir_wire::Time;
 
 use crate::{Commons, FULL_PACKET_UNITS, Tag, Tally, Tuning, UNIT_BYTES, tick};
 
-/// Tags are spread over a step, but may be this many ahead of their time.
-const TAGS_AHEAD: u32 = 8;
-/// A larger packet is always worth a tag. A smaller one is by its size, so that it cannot hide the loss of large ones.
-const TAGGED_BYTES: u32 = 1024;
+/// Tags are planned for at least this much in a step.
+const LEAST_VOLUME: u32 = 32 * FULL_PACKET_UNITS;
 const LEAST_BURST: u32 = 4 * FULL_PACKET_UNITS;
 /// A share without a packet for this many steps gives way to any other.
 const IDLE_STEPS: u32 = 30;
 
 /// Counts the steps that were judged, up to the two of the first period.
-const AGE: u16 = 3;
-const SEASONED: u16 = 2;
-const LIMITED: u16 = 4;
+const AGE: u8 = 3;
+const SEASONED: u8 = 2;
+const LIMITED: u8 = 4;
 /// It went on sending into loss, and has lost its claim to the common window.
-const BLAMED: u16 = 8;
+const BLAMED: u8 = 8;
 /// The last step cut the window, which the next cannot show yet.
-const JUST_CUT: u16 = 16;
-const WITHHELD: u16 = 32;
+const JUST_CUT: u8 = 16;
+const WITHHELD: u8 = 32;
 /// In the last step it lost more than is forgiven.
-const PERSISTED: u16 = 64;
+const PERSISTED: u8 = 64;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -49,7 +47,9 @@ pub struct Share {
     /// The loss with its history, where [`u16::MAX`] is all.
     loss: u16,
     quiet_steps: u16,
-    flags: u16,
+    /// What was offered in the last step, or half of what stood here before. Rounded up to four significant bits.
+    volume: u8,
+    flags: u8,
 }
 
 /// How things stand with one tenant, for one batch.
@@ -115,19 +115,20 @@ impl Share {
             self.step(beat);
         }
         let elapsed = self.ticks_in(beat) * beat.tuning.tick_fraction;
-        let part = |whole: u32| ((u64::from(whole) * u64::from(elapsed)) >> 32) as u32;
+
         let (units, draw) = (bytes.div_ceil(UNIT_BYTES), beat.random.u64(..));
         self.offered = self.offered.saturating_add(units);
         let window = self.allowed(beat.common_window);
         let privileged = may_rise
             && !self.is_new()
-            && (window == u32::MAX || self.pay(units, (window, part(window)), draw as u16));
+            && (window == u32::MAX || self.pay(units, (window, part(window, elapsed)), draw as u16));
         beat.tally.sent[usize::from(!privileged)] += u64::from(units);
 
         let [high, low] = self.issued[0].map(u32::from);
-        let is_due = high + low < (part(beat.tuning.tags) + TAGS_AHEAD).min(beat.tuning.tags);
-        let is_drawn = high + low == 0 || (draw >> 32) as u32 % TAGGED_BYTES < bytes;
-        let tag = (can_arrive && is_due && is_drawn).then(|| {
+        let tags = beat.tuning.tags;
+        let is_drawn =
+            high + low == 0 || (high + low < tags && self.is_worth_a_tag(units, tags, (draw >> 32) as u32));
+        let tag = (can_arrive && is_drawn).then(|| {
             let number = if privileged { high } else { 63 - low } as u8;
             self.issued[0][usize::from(!privileged)] += 1;
             self.pending[0][usize::from(number / 32 % 2)] |= 1 << (number % 32);
@@ -173,7 +174,8 @@ impl Share {
     /// A share that behaves and sends is never pushed out, and a new one has its first period.
     #[inline]
     pub(crate) fn gives_way(&self, beat: &Beat) -> bool {
-        let steps = if self.is_new() || self.has(BLAMED) { 4 } else { IDLE_STEPS };
+        let is_slight = self.volume().max(self.offered) < LEAST_BURST;
+        let steps = if self.is_new() || self.has(BLAMED) || is_slight { 4 } else { IDLE_STEPS };
         self.ticks_in(beat) >= steps * beat.tuning.step_ticks
     }
 
@@ -194,13 +196,33 @@ impl Share {
         }
     }
 
+    /// Each byte has the same chance of a tag, so the lost tail of a burst has its part. Three quarters of the tags
+    /// go to the volume that is expected, and the rest thin out over whatever comes beyond it.
+    #[inline(always)]
+    fn is_worth_a_tag(&self, units: u32, tags: u32, draw: u32) -> bool {
+        let expected = self.volume().max(LEAST_VOLUME);
+        let spread = if self.offered <= expected { expected } else { self.offered.saturating_mul(4) };
+        part(spread, draw) < units * tags * 3 / 4
+    }
+
+    /// It is kept as the exponent and three more bits of a float.
+    #[inline(always)]
+    fn volume(&self) -> u32 {
+        f32::from_bits((u32::from(self.volume) << 20) + 1f32.to_bits()) as u32
+    }
+
+    #[inline(always)]
+    fn set_volume(&mut self, units: u32) {
+        self.volume = ((units.max(1) as f32).to_bits() - 1f32.to_bits()).div_ceil(1 << 20).min(255) as u8;
+    }
+
     #[inline(always)]
     fn is_new(&self) -> bool {
         self.flags & AGE < SEASONED
     }
 
     #[inline(always)]
-    fn has(&self, flags: u16) -> bool {
+    fn has(&self, flags: u8) -> bool {
         self.flags & flags != 0
     }
 
@@ -226,4 +248,10 @@ impl Share {
         self.spent = earned.saturating_add(debt).saturating_add(if fits { units } else { 0 });
         fits
     }
+}
+
+/// `fraction` is of 2^32.
+#[inline(always)]
+fn part(whole: u32, fraction: u32) -> u32 {
+    ((u64::from(whole) * u64::from(fraction)) >> 32) as u32
 }

@@ -151,7 +151,10 @@ fn note_fragment(
     (counted, data_len): (usize, usize),
 ) -> Result<(), Malformed> {
     // A fragment at offset 8 could replace the TCP flags that the filter judged (RFC 1858).
-    if (headers.proto == proto::TCP && offset == 8) || offset + counted > usize::from(u16::MAX) {
+    // Behind a shim they lie further on.
+    let overlaps = (headers.proto == proto::TCP && offset == 8)
+        || (headers.proto == shim::PROTO && (8..shim::LEN + 16).contains(&offset));
+    if overlaps || offset + counted > usize::from(u16::MAX) {
         return Err(Malformed::Fragment);
     }
     headers.fragment |= match (offset, more) {
