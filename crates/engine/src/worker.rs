@@ -143,8 +143,8 @@ impl Worker {
             courier.deliver(turn, batch);
         }
         let due = due.min(courier.poll(turn, batch));
-        if let (Some((dead, mtus)), Job::Gate(gate)) = (courier.take_news(), job) {
-            gate.set_tunnels(dead, mtus);
+        if let (Some((dead, states)), Job::Gate(gate)) = (courier.take_news(), job) {
+            gate.set_tunnels(dead, states);
         }
         due
     }

@@ -10,8 +10,6 @@ use crate::{Counts, Tally, Tuning};
 
 /// Doubt is measured every half step, and lasts until the tags of that time are judged.
 const DOUBTS: usize = 5;
-/// So many tags in a row without a receipt are worth a report.
-const BLIND_TAGS: u64 = 64;
 
 /// Of the request channel.
 const LEAST_REQUEST_BPS: u64 = 100_000;
@@ -36,7 +34,7 @@ pub struct Report {
     pub loss: f64,
     /// The shares that went on sending into loss, in the last step.
     pub blamed: u64,
-    /// Tags go out, and none returns.
+    /// No tag returns, and the grantor's answers are being lost.
     pub is_blind: bool,
 }
 
@@ -56,8 +54,6 @@ struct State {
     due: Time,
     halves: usize,
     doubts: [f32; DOUBTS],
-    /// Tags that were issued since the last receipt.
-    unanswered: u64,
 }
 
 impl Commons {
@@ -150,12 +146,12 @@ impl Default for Commons {
 
 impl State {
     fn measure_doubt(&mut self) -> f32 {
-        let counts @ Counts { tags, receipts, missed, .. } = std::mem::take(&mut self.tally.counts);
+        let counts @ Counts { receipts, missed, .. } = std::mem::take(&mut self.tally.counts);
         self.report.counts += counts;
-        self.unanswered = if receipts == 0 { self.unanswered + tags } else { 0 };
-        self.report.is_blind = self.unanswered >= BLIND_TAGS;
+        // Silence alone proves nothing: a large flood loses every tag.
+        self.report.is_blind = std::mem::take(&mut self.tally.is_unheard) && receipts == 0;
         self.doubts[self.halves % DOUBTS] =
-            if self.unanswered > 0 { 1.0 } else { missed as f32 / (missed + receipts).max(1) as f32 };
+            if self.report.is_blind { 1.0 } else { missed as f32 / (missed + receipts).max(1) as f32 };
         self.doubts.into_iter().fold(0.0, f32::max)
     }
 

@@ -5,6 +5,8 @@ use std::ops::AddAssign;
 #[derive(Default)]
 pub struct Tally {
     pub counts: Counts,
+    /// Whether answers from a grantor have gone missing.
+    pub is_unheard: bool,
     pub(crate) votes: Votes,
     /// The units that were sent with privilege, and without.
     pub(crate) sent: [u64; 2],
@@ -68,6 +70,7 @@ impl AddAssign for Tally {
     fn add_assign(&mut self, other: Self) {
         self.counts += other.counts;
         self.votes += other.votes;
+        self.is_unheard |= other.is_unheard;
         self.sent = [0, 1].map(|class| self.sent[class] + other.sent[class]);
     }
 }

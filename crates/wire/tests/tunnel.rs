@@ -53,10 +53,10 @@ fn control_messages_have_the_documented_layout() {
     let expected = "0000000000000001 00000002 0000000000000003 0000000000000004 00000005 0006 01 04c0000201";
     assert_eq!((hex(&body), Hello::decode(&body)), (expected.replace(' ', ""), Some(hello)));
 
-    let welcome = Welcome { grantor_epoch: 4, grantor_session, echo: Time(3), length: 6 };
+    let welcome = Welcome { grantor_epoch: 4, grantor_session, echo: Time(3), length: 6, sent: 7 };
     body.clear();
     welcome.encode(&mut body);
-    let expected = "0000000000000004 00000005 0000000000000003 0006";
+    let expected = "0000000000000004 00000005 0000000000000003 0006 0000000000000007";
     assert_eq!((hex(&body), Welcome::decode(&body)), (expected.replace(' ', ""), Some(welcome)));
 
     let flow = Flow { family: Family::V4, src: gate.bits, dst: 1 << 96 };

@@ -13,7 +13,7 @@ use errors::Errors;
 pub(crate) use letter::{Envelope, Letter};
 pub(crate) use parking::CAPACITY as PARKED_FRAMES;
 use parking::Parking;
-pub(crate) use uplink::Uplink;
+pub(crate) use uplink::{TunnelState, Uplink};
 use ways::{Obstacle, Ways, Wrapped};
 use weir_table::KeyedHash;
 use weir_wire::tunnel::{Decisions, Hello, Kind, Receipts, Sealed};
@@ -34,9 +34,9 @@ pub(crate) struct Courier {
     reports: bool,
     hello_at: Time,
     hello_body: Vec<u8>,
-    /// The longest packet that fits in each tunnel.
-    mtus: Vec<u16>,
-    /// Whether that has changed since it was last asked, or a grantor has died or come back.
+    /// By tunnel.
+    states: Vec<TunnelState>,
+    /// Whether one has changed since it was last asked, or a grantor has died or come back.
     has_news: bool,
 }
 
@@ -59,7 +59,7 @@ impl Courier {
             errors: Errors::new(KeyedHash::new(random)),
             reports: worker == 0,
             hello_at: Time(0),
-            mtus: vec![u16::MAX; tunnels],
+            states: vec![TunnelState { inner_mtu: u16::MAX, is_losing_answers: false }; tunnels],
             has_news: false,
             hello_body: Vec::with_capacity(Hello::MAX_LEN),
         }
@@ -74,9 +74,9 @@ impl Courier {
         &self.ways.dead
     }
 
-    /// Whether each tunnel is dead, and its MTU.
-    pub(crate) fn take_news(&mut self) -> Option<(&[bool], &[u16])> {
-        std::mem::take(&mut self.has_news).then_some((&self.ways.dead, &self.mtus))
+    /// Whether each tunnel is dead, and its state.
+    pub(crate) fn take_news(&mut self) -> Option<(&[bool], &[TunnelState])> {
+        std::mem::take(&mut self.has_news).then_some((&self.ways.dead, &self.states))
     }
 
     pub(crate) fn set_network(&mut self, network: Arc<Network>) {
@@ -245,8 +245,8 @@ impl Courier {
 
     fn take_pulse(&mut self, now: Time, tunnel: usize) {
         let uplink = &self.ways.uplinks[tunnel];
-        let (dead, mtu) = (uplink.answers(now) == Some(false), uplink.inner_mtu());
-        self.has_news |= std::mem::replace(&mut self.mtus[tunnel], mtu) != mtu;
+        let (dead, state) = (uplink.answers(now) == Some(false), uplink.state(now));
+        self.has_news |= std::mem::replace(&mut self.states[tunnel], state) != state;
         if std::mem::replace(&mut self.ways.dead[tunnel], dead) != dead {
             self.has_news = true;
             self.parking.stir();

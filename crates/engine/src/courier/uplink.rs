@@ -35,10 +35,19 @@ pub(crate) struct Uplink {
     control_tos: u8,
     heard_at: Option<Time>,
     first_hello_at: Option<Time>,
+    /// When a welcome last told of messages that have not come.
+    missed_at: Option<Time>,
     /// Rounds are counted instead of time, so that a worker that was itself held up blames no grantor.
     unanswered_rounds: u8,
     /// What was last reported: whether the grantor answers, and the inner MTU.
     reported: (Option<bool>, usize),
+}
+
+/// What the police must know of a tunnel.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct TunnelState {
+    pub(crate) inner_mtu: u16,
+    pub(crate) is_losing_answers: bool,
 }
 
 pub(super) struct Stream {
@@ -110,6 +119,7 @@ impl Uplink {
             control_tos: plan.dscp.operational << 2,
             heard_at: None,
             first_hello_at: None,
+            missed_at: None,
             unanswered_rounds: 0,
             reported: (None, 0),
             settings,
@@ -229,13 +239,17 @@ impl Uplink {
         if let Some(session) =
             stream.session.as_mut().filter(|session| (session.epoch, session.id) == (epoch, id))
         {
+            if welcome.sent > session.newest {
+                session.lost += welcome.sent - std::mem::replace(&mut session.newest, welcome.sent);
+                self.missed_at = Some(now);
+            }
             return Ok(welcome.echo > session.since && !std::mem::replace(&mut session.usable, true));
         }
         let context = key.context(Epochs { gate: self.epoch, grantor: epoch });
         let usable = !self.settings.ipip;
         // An ipip session needs a welcome for a hello that was sent after this one arrived.
         let since = if usable { welcome.echo } else { stream.hello_time };
-        stream.session = Some(Session { context, usable, epoch, id, since, newest: 0, lost: 0 });
+        stream.session = Some(Session { context, usable, epoch, id, since, newest: welcome.sent, lost: 0 });
         *stream.window = ReplayWindow::default();
         if !usable {
             self.hello_at = now;
@@ -264,9 +278,13 @@ impl Uplink {
         Ok(if sealed.header.kind == Kind::Receipts { std::mem::take(&mut session.lost) } else { 0 })
     }
 
-    pub(super) fn inner_mtu(&self) -> u16 {
+    pub(super) fn state(&self, now: Time) -> TunnelState {
         let outlets = self.streams.iter().filter_map(|stream| stream.outlet.as_ref());
-        outlets.map(|outlet| outlet.inner_mtu).min().unwrap_or(u16::MAX)
+        TunnelState {
+            inner_mtu: outlets.map(|outlet| outlet.inner_mtu).min().unwrap_or(u16::MAX),
+            is_losing_answers: self.unanswered_rounds > 1
+                || self.missed_at.is_some_and(|at| now - at < 3 * HELLO_PERIOD),
+        }
     }
 
     fn route_mtu(&self) -> Option<u16> {

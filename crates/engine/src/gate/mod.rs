@@ -27,6 +27,7 @@ use weir_table::OutOfMemory;
 use weir_wire::{Challenge, Decision, Flow, Frame, Headers, Label, Rank, Time, icmp};
 
 use crate::batch::{Runs, Slots};
+use crate::courier::TunnelState;
 use crate::plan::Tenant;
 use crate::{
     Answer, Batch, DecisionCounts, Destination, Enforcement, Listed, Note, Packet, Plan, Programs, Question,
@@ -44,8 +45,7 @@ pub struct Gate {
 
     /// By tunnel, or empty if every grantor answers.
     dead: Vec<bool>,
-    /// The longest packet that fits in each tunnel.
-    tunnel_mtus: Vec<u16>,
+    tunnels: Vec<TunnelState>,
     verdicts: [Verdict; Batch::CAPACITY],
     probes: [Probe; Batch::CAPACITY],
     /// For each packet that waits for the examiner: its gauge, and why its flow refused it.
@@ -80,7 +80,7 @@ impl Gate {
             links: Links::new(&plan, random),
             examiner: Examiner::new(&plan, random)?,
             police: Police::new(&plan, random)?,
-            tunnel_mtus: Vec::with_capacity(plan.tunnels.len()),
+            tunnels: Vec::with_capacity(plan.tunnels.len()),
 
             dead: Vec::new(),
             doubts: [Default::default(); Batch::CAPACITY],
@@ -122,8 +122,8 @@ impl Gate {
         self.plan = plan;
     }
 
-    pub(crate) fn set_tunnels(&mut self, dead: &[bool], mtus: &[u16]) {
-        mtus.clone_into(&mut self.tunnel_mtus);
+    pub(crate) fn set_tunnels(&mut self, dead: &[bool], states: &[TunnelState]) {
+        states.clone_into(&mut self.tunnels);
         self.dead.clear();
         self.dead.extend_from_slice(if dead.contains(&true) { dead } else { &[] });
     }

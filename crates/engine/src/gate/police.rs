@@ -128,7 +128,7 @@ impl Gate {
         (runs, held): (Runs, Slots),
         exit: &mut impl Exit,
     ) {
-        let Self { plan, police, dead, tunnel_mtus, .. } = self;
+        let Self { plan, police, dead, tunnels, .. } = self;
         let patrol = |batch: &Batch, (first, run): (usize, Slots)| {
             let target = batch.notes[first].target;
             let tenant = plan.tenant(target);
@@ -150,9 +150,12 @@ impl Gate {
         charged.for_each(|index| police.table.fetch_share(&mut police.probes[index]));
         for run in runs {
             let Some((patrol, target, run)) = patrol(batch, run) else { continue };
-            let mtus = patrol.tenant.grantors.tunnels().iter().filter_map(|&tunnel| tunnel_mtus.get(tunnel));
-            let mtu = mtus.min().map_or(u32::MAX, |&mtu| mtu.into());
-            let is_heard = patrol.policing.receipts == Receipts::Agent || !is_orphaned(patrol.tenant, dead);
+            let own = patrol.tenant.grantors.tunnels().iter().filter_map(|&tunnel| tunnels.get(tunnel));
+            let mtu = own.clone().map(|tunnel| tunnel.inner_mtu).min().map_or(u32::MAX, u32::from);
+            let by_grantor = patrol.policing.receipts == Receipts::Grantor;
+            let is_heard = !(by_grantor && is_orphaned(patrol.tenant, dead));
+            police.tallies[target.tenant()].0.is_unheard |=
+                !is_heard || (by_grantor && own.clone().any(|tunnel| tunnel.is_losing_answers));
             police.charge(&patrol, (target, is_heard.then_some(mtu)), batch, run.within(charged), exit);
         }
     }

@@ -250,8 +250,13 @@ impl Grantor {
             self.sessions.greet(plan, turn.now, tunnel, (&hello, sealed.header.sequence, outer.sport))?;
         // A probe counts only at the length that arrived.
         let length = if u32::from(hello.length) == outer.length { hello.length } else { 0 };
-        let welcome =
-            Welcome { grantor_epoch: plan.epoch, grantor_session: session.id, echo: hello.time, length };
+        let welcome = Welcome {
+            grantor_epoch: plan.epoch,
+            grantor_session: session.id,
+            echo: hello.time,
+            length,
+            sent: session.sequence,
+        };
         self.welcome_body.clear();
         welcome.encode(&mut self.welcome_body);
         let letter = Letter {

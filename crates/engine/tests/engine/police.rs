@@ -307,3 +307,11 @@ fn a_reload_keeps_shares_unless_it_changes_the_period() {
         assert_eq!(standing(gate, client).is_some(), is_kept);
     }
 }
+
+#[test]
+fn a_flood_so_large_that_no_tag_returns_is_blamed() {
+    let (mut course, client) = (Course::new(|_| {}), udp(PAIRS[0]));
+    course.capacity = 0;
+    course.run(3, &[(client, 1000)]);
+    assert!(standing(&course.pair.gate, client).unwrap().is_blamed && course.of(client)[0] < 10);
+}

@@ -183,7 +183,8 @@ fn police(
     }
     page.of("weir_police_loss_ppm", "Privileged packets lost in a million").add(&[name], (loss * 1e6) as u64);
     page.of("weir_police_blamed_shares", "Shares that go on sending into loss").add(&[name], blamed);
-    page.of("weir_police_blind", "Whether no tag returns").add(&[name], is_blind.into());
+    page.of("weir_police_blind", "Whether the grantor's receipts are being lost")
+        .add(&[name], is_blind.into());
 }
 
 fn audits(control: &Control, page: &mut Page, tenants: &[Tenant]) {

@@ -18,7 +18,9 @@ pub(crate) fn log_change(tenant: &str, capacity: Option<Prefix>, change: Change)
             warn!(tenant, "police: privileged packets are being lost, so windows are bounded")
         }
         Change::Congested(false) => info!(tenant, "police: the congestion is over"),
-        Change::Blind(true) => warn!(tenant, "police: no tag returns, so nobody is judged"),
+        Change::Blind(true) => {
+            warn!(tenant, "police: no receipt gets back from the grantor, so nobody is judged")
+        }
         Change::Blind(false) => info!(tenant, "police: tags return again"),
     }
 }

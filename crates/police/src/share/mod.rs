@@ -11,7 +11,7 @@ use weir_wire::Time;
 use crate::{Commons, FULL_PACKET_UNITS, Tag, Tally, Tuning, UNIT_BYTES, tick};
 
 /// Tags are planned for at least this much in a step.
-const LEAST_VOLUME: u32 = 32 * FULL_PACKET_UNITS;
+const LEAST_VOLUME: u32 = 16 * FULL_PACKET_UNITS;
 const LEAST_BURST: u32 = 4 * FULL_PACKET_UNITS;
 /// A share without a packet for this many steps gives way to any other.
 const IDLE_STEPS: u32 = 30;

@@ -28,6 +28,8 @@ pub struct Welcome {
     /// The hello's time and length.
     pub echo: Time,
     pub length: u16,
+    /// The sequence number of the session's last decisions or receipts.
+    pub sent: u64,
 }
 
 /// Reads a batch of decisions, each with the flow that asked for it.
@@ -94,6 +96,7 @@ impl Welcome {
         out.extend(self.grantor_session.0.to_be_bytes());
         out.extend(self.echo.0.to_be_bytes());
         out.extend(self.length.to_be_bytes());
+        out.extend(self.sent.to_be_bytes());
     }
 
     pub fn decode(body: &[u8]) -> Option<Self> {
@@ -103,6 +106,7 @@ impl Welcome {
             grantor_session: SessionId(fields.take(u32::from_be_bytes)?),
             echo: Time(fields.take(u64::from_be_bytes)?),
             length: fields.take(u16::from_be_bytes)?,
+            sent: fields.take(u64::from_be_bytes)?,
         })
     }
 }
