@@ -1,6 +1,7 @@
-//! The outside: AF_XDP, AF_PACKET, netlink and capture files.
+//! The outside: AF_XDP, AF_PACKET, TUN, netlink and capture files.
 
 pub mod capture;
+pub mod host;
 pub mod netlink;
 pub mod ports;
 pub mod rings;

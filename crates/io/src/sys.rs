@@ -207,15 +207,28 @@ pub(crate) enum Ethtool {
 pub(crate) fn ethtool(interface: &str, query: Ethtool) -> io::Result<[u32; 8]> {
     let fd = socket(libc::AF_INET, libc::SOCK_DGRAM, 0)?;
     let mut data = [query as u32, 0, 0, 0, 0, 0, 0, 0, 0];
-    let mut request = libc::ifreq::zeroed();
+    let mut request = request_about(interface);
     request.ifr_ifru.ifru_data = data.as_mut_ptr().cast();
-    for (place, byte) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(interface.bytes()) {
-        *place = byte as _;
-    }
     // SAFETY: `data` is as long as the longest of these answers, `struct ethtool_channels`.
     check(unsafe { libc::ioctl(fd.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) })?;
     let [_, answer @ ..] = data;
     Ok(answer)
+}
+
+/// Makes a device for bare IP packets, which lasts as long as `/dev/net/tun` stays open under this descriptor.
+pub(crate) fn make_tun(fd: BorrowedFd<'_>, name: &str) -> io::Result<()> {
+    let mut request = request_about(name);
+    request.ifr_ifru.ifru_flags = (libc::IFF_TUN | libc::IFF_NO_PI | libc::IFF_TUN_EXCL) as _;
+    // SAFETY: the pointer is valid for the call.
+    check(unsafe { libc::ioctl(fd.as_raw_fd(), libc::TUNSETIFF as _, &raw mut request) }).map(drop)
+}
+
+fn request_about(interface: &str) -> libc::ifreq {
+    let mut request = libc::ifreq::zeroed();
+    for (place, byte) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(interface.bytes()) {
+        *place = byte as _;
+    }
+    request
 }
 
 /// Raises the limit on locked memory as far as this process may.

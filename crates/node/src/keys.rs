@@ -16,6 +16,10 @@ pub fn generate(path: &Path) -> Result<(), Diagnostic> {
     files::create(path, 0o600, &format!("{LABEL}{:032x}\n", u128::from_be_bytes(random_secret())))
 }
 
+pub fn read(path: &Path) -> Result<Secret, Diagnostic> {
+    files::read(path, MAX_BYTES).and_then(parse).map_err(|cause| Diagnostic::of_file(path.display(), cause))
+}
+
 /// An error never quotes the file, which may hold some other secret.
 pub(crate) fn parse(file: Vec<u8>) -> Result<Secret, String> {
     let text = weir_text::decode(file).to_ascii_lowercase();
@@ -33,6 +37,6 @@ pub(crate) fn random_secret() -> Secret {
     (u128::from(random()) << 64 | u128::from(random())).to_be_bytes()
 }
 
-pub(crate) fn random() -> u64 {
+pub fn random() -> u64 {
     getrandom::u64().expect("Linux always has random numbers once it has booted")
 }

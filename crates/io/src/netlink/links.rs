@@ -73,7 +73,7 @@ pub(super) fn index(payload: &[u8]) -> Option<u32> {
     LinkHeader::parse(payload).ok().map(|header| header.index)
 }
 
-fn device(payload: &[u8]) -> Option<Device> {
+pub(crate) fn device(payload: &[u8]) -> Option<Device> {
     let header = LinkHeader::parse(payload).ok()?;
     let mut device =
         Device { is_ethernet: header.link_layer_type == LinkLayerType::Ether, ..Device::default() };

@@ -294,7 +294,7 @@ fn hop(link: u32, weight: u16, attributes: &[RouteAttribute]) -> Option<Hop> {
     Some(Hop { link, gateway, weight })
 }
 
-fn address(address: &RouteAddress) -> Option<Address> {
+pub(crate) fn address(address: &RouteAddress) -> Option<Address> {
     match *address {
         RouteAddress::Inet(ip) => Some(IpAddr::V4(ip).into()),
         RouteAddress::Inet6(ip) => Some(IpAddr::V6(ip).into()),

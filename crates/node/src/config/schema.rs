@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use toml::Spanned;
 
-pub(super) type Text = Spanned<String>;
-pub(super) type Number = Spanned<i64>;
+pub type Text = Spanned<String>;
+pub type Number = Spanned<i64>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

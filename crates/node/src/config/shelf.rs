@@ -31,7 +31,7 @@ pub struct Shelf {
 
 /// It differs after a file was written, replaced or removed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Stamp {
+pub struct Stamp {
     pub modified_ms: u64,
     changed: (i64, i64),
     inode: u64,
@@ -134,7 +134,7 @@ impl Shelf {
 }
 
 impl Stamp {
-    pub(crate) fn of(path: &Path) -> Self {
+    pub fn of(path: &Path) -> Self {
         path.metadata().map_or_else(
             |_| Self::default(),
             |found| Self {

@@ -19,9 +19,9 @@ use super::schema::{Number, Text};
 use super::{Kind, Shelf};
 use crate::files;
 
-pub(super) type Checked<T> = Result<T, Diagnostic>;
+pub type Checked<T> = Result<T, Diagnostic>;
 
-pub(super) struct Source<'a> {
+pub struct Source<'a> {
     path: &'a Path,
     text: &'a str,
     line_starts: Vec<usize>,
@@ -33,13 +33,13 @@ pub(super) struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub(super) fn new(path: &'a Path, text: &'a str, shelf: &'a Shelf) -> Self {
+    pub fn new(path: &'a Path, text: &'a str, shelf: &'a Shelf) -> Self {
         let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
         let (warnings, files) = Default::default();
         Self { path, text, line_starts, warnings, files, shelf, shared: None }
     }
 
-    pub(super) fn parse<T: DeserializeOwned>(&self) -> Checked<T> {
+    pub fn parse<T: DeserializeOwned>(&self) -> Checked<T> {
         self.parse_text(self.text)
     }
 
@@ -59,12 +59,12 @@ impl<'a> Source<'a> {
         self.locate(place).1
     }
 
-    pub(super) fn error<T>(&self, place: &Spanned<T>, cause: impl Display) -> Diagnostic {
+    pub fn error<T>(&self, place: &Spanned<T>, cause: impl Display) -> Diagnostic {
         let (file, line) = self.locate(place);
         Diagnostic::at(file.display(), line, cause)
     }
 
-    pub(super) fn file_error(&self, cause: impl Display) -> Diagnostic {
+    pub fn file_error(&self, cause: impl Display) -> Diagnostic {
         Diagnostic::of_file(self.path.display(), cause)
     }
 
@@ -78,7 +78,7 @@ impl<'a> Source<'a> {
     }
 
     /// A path relative to the configuration.
-    pub(super) fn path(&self, name: &Text) -> PathBuf {
+    pub fn path(&self, name: &Text) -> PathBuf {
         let path = self.path.with_file_name("").join(name.get_ref());
         self.files.borrow_mut().push(path.clone());
         path
@@ -138,7 +138,7 @@ impl<'a> Source<'a> {
         document::word(text, choices).map_err(|fault| self.explain(fault))
     }
 
-    pub(super) fn number<T: TryFrom<i64>>(&self, number: &Number, range: RangeInclusive<i64>) -> Checked<T> {
+    pub fn number<T: TryFrom<i64>>(&self, number: &Number, range: RangeInclusive<i64>) -> Checked<T> {
         document::number(number, range).map_err(|fault| self.explain(fault))
     }
 
@@ -162,7 +162,7 @@ impl<'a> Source<'a> {
     }
 
     /// Host bits are an error here, where they could claim addresses that were not meant.
-    pub(super) fn prefix(&self, text: &Text) -> Checked<Prefix> {
+    pub fn prefix(&self, text: &Text) -> Checked<Prefix> {
         let written = text.get_ref().trim();
         let prefix: Prefix =
             written.parse().map_err(|cause| self.error(text, format!("{}: {cause}", quote(written))))?;
@@ -203,6 +203,6 @@ impl<'a> Source<'a> {
 }
 
 /// Reads a value that may be left out.
-pub(super) fn or<V, T>(value: &Option<V>, default: T, read: impl FnOnce(&V) -> Checked<T>) -> Checked<T> {
+pub fn or<V, T>(value: &Option<V>, default: T, read: impl FnOnce(&V) -> Checked<T>) -> Checked<T> {
     value.as_ref().map_or(Ok(default), read)
 }

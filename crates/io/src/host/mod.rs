@@ -1,0 +1,59 @@
+//! An agent's place in its host's network stack.
+//!
+//! ```text
+//! applications ── routes ── Tun ── agent ── Raw ── routes ── network
+//! ```
+//!
+//! A [`Diversion`] leads packets to the [`Tun`]. What [`Raw`] sends has a mark, with which it passes the diversion by.
+
+mod diversion;
+mod raw;
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::time::Duration;
+
+pub use diversion::{Diversion, Layout, Way};
+pub use raw::Raw;
+
+use crate::sys;
+
+/// Holds any IP packet.
+pub const MAX_PACKET_BYTES: usize = 40 + 65_535;
+
+/// The kernel removes the device and its routes when this is dropped, or the process dies.
+pub struct Tun(File);
+
+impl Tun {
+    /// Fails if the name is taken.
+    pub fn create(name: &str) -> io::Result<Self> {
+        let file = OpenOptions::new().read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun")?;
+        sys::make_tun(file.as_fd(), name)?;
+        Ok(Self(file))
+    }
+
+    /// The next packet that the host sends, if one is waiting.
+    pub fn read<'a>(&self, buffer: &'a mut [u8]) -> io::Result<Option<&'a [u8]>> {
+        Ok(unless_empty((&self.0).read(buffer))?.map(|len| &buffer[..len]))
+    }
+
+    /// The host takes the packet as one that has just arrived on this device.
+    pub fn deliver(&self, packet: &[u8]) -> io::Result<()> {
+        (&self.0).write(packet).map(drop)
+    }
+}
+
+/// Sleeps until there is a packet to read, `bell` is readable, or the time is over.
+pub fn wait(tun: &Tun, raw: &Raw, bell: BorrowedFd<'_>, timeout: Duration) {
+    let fds = [tun.0.as_fd(), bell].into_iter().chain(raw.inlets());
+    sys::poll(&mut fds.map(|fd| sys::readable(fd.as_raw_fd())).collect::<Vec<_>>(), Some(timeout));
+}
+
+fn unless_empty<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => Ok(None),
+        other => other.map(Some),
+    }
+}
