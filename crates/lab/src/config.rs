@@ -107,10 +107,22 @@ pub struct Tenant {
     pub algorithm: Option<Algorithm>,
     /// Challenges a second.
     pub challenge_rate: Option<u64>,
+    /// Matches for the operational channel.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub operational: Vec<String>,
+    pub police: Option<Police>,
     #[serde(flatten)]
     pub policy: Policy,
     /// The decision when the policy fails.
     pub fallback: Option<Grant>,
+}
+
+/// Who returns the police's tags.
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "receipts", rename_all = "snake_case")]
+pub enum Police {
+    Grantor,
+    Agent { puzzle_key_file: Option<String> },
 }
 
 /// One of several grantors.
@@ -212,6 +224,8 @@ impl Tenant {
             admission: Enforcement::Pressure,
             algorithm: None,
             challenge_rate: None,
+            operational: Vec::new(),
+            police: None,
             policy,
             fallback: None,
         }

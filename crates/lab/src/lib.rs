@@ -6,6 +6,7 @@
 //! Nothing here has a name outside the process. Namespaces are held by descriptors, files live in a host's
 //! private memory, and programs die with the thread that started them, so no exit leaves anything behind.
 
+mod agent;
 mod bird;
 pub mod config;
 mod daemon;
@@ -27,6 +28,7 @@ mod trust;
 mod watch;
 mod workload;
 
+pub use agent::Agent;
 pub use bird::Bird;
 pub use daemon::{Counters, Daemon, Decisions, Reload};
 pub use etcd::Etcd;

@@ -1,6 +1,7 @@
 //! The command line.
 #![forbid(unsafe_code)]
 
+mod agent;
 mod appliance;
 mod attest;
 mod audit;
@@ -19,6 +20,7 @@ mod place;
 mod policy;
 mod replay;
 mod router;
+mod seeds;
 mod sim;
 
 use std::path::{Path, PathBuf};
@@ -90,6 +92,11 @@ enum Command {
     },
     /// The part of a gate that runs in an enclave. `weir relay` starts it
     Enclave(enclave::Enclave),
+    /// Give an end host's packets the shim header, or answer it
+    #[command(subcommand)]
+    Agent(agent::Args),
+    /// Print the DNS record with the current seed of a gate's puzzles, or serve it
+    Seeds(seeds::Args),
     /// Ask or change a running gate or grantor
     Ctl(ctl::Args),
     /// Set up a cluster on etcd
@@ -141,7 +148,13 @@ enum Command {
 
 fn main() -> ExitCode {
     let Cli { command, json } = Cli::parse();
-    if !matches!(command, Command::Run { .. } | Command::Relay { .. } | Command::GuardianProcess(_)) {
+    if !matches!(
+        command,
+        Command::Run { .. }
+            | Command::Relay { .. }
+            | Command::GuardianProcess(_)
+            | Command::Agent(agent::Args::Run { .. })
+    ) {
         log::start_plain();
     }
     let outcome = match command {
@@ -154,6 +167,9 @@ fn main() -> ExitCode {
         Command::Run { config, log } => with_log(log, |log, set_level| run(&config, log, set_level, json)),
         Command::Relay { log, args } => with_log(log, |_, _| enclave::relay(args, json)),
         Command::Enclave(args) => enclave::run(args, json),
+        Command::Agent(agent::Args::Run { config, log }) => with_log(log, |_, _| agent::run(&config, json)),
+        Command::Agent(agent::Args::Check { config }) => agent::check(&config, json),
+        Command::Seeds(args) => seeds::run(args, json),
         Command::Ctl(args) => ctl::run(args, json),
         Command::Cluster(args) => cluster::run(args, json),
         Command::Steer(args) => ctl::steer::run(&args, json),

@@ -61,7 +61,8 @@ impl Diversion {
     /// Brings the device up, and replaces the rules that a killed agent has left.
     pub fn start(layout: Layout, families: Vec<Family>, overhead_bytes: u32) -> io::Result<Self> {
         let mut connection = Connection::open()?;
-        let device = link(&mut connection, links::request(0, LinkAttribute::IfName(layout.device.clone())))?.index;
+        let device =
+            link(&mut connection, links::request(0, LinkAttribute::IfName(layout.device.clone())))?.index;
         let mut request = links::request(device, LinkAttribute::Mtu(DEVICE_MTU));
         request.attributes.push(LinkAttribute::TxQueueLen(QUEUED_PACKETS));
         (request.header.flags, request.header.change_mask) = (LinkFlags::Up, LinkFlags::Up);
@@ -69,14 +70,16 @@ impl Diversion {
 
         let mut address = AddressMessage::default();
         address.header.family = address_family(Family::V4);
-        (address.header.index, address.header.prefix_len, address.header.scope) = (device, 32, AddressScope::Host);
+        (address.header.index, address.header.prefix_len, address.header.scope) =
+            (device, 32, AddressScope::Host);
         address.attributes.push(AddressAttribute::Local(DEVICE_ADDRESS.into()));
         connection.change(NewAddress(address), NLM_F_CREATE)?;
         if reverse_path_filter(&layout.device) == STRICT {
             fs::write(filter_setting(&layout.device), "2")?;
         }
 
-        let mut diversion = Self { connection, layout, device, overhead_bytes, families, diverted: BTreeMap::new() };
+        let mut diversion =
+            Self { connection, layout, device, overhead_bytes, families, diverted: BTreeMap::new() };
         diversion.remove_rules();
         for family in diversion.families.clone() {
             diversion.connection.change(NewRule(diversion.rule(family)), NLM_F_CREATE)?;
@@ -85,7 +88,7 @@ impl Diversion {
     }
 
     /// Leads the prefix to the device, with the source address and the MTU of the way that it would have taken.
-    /// Called again, it follows changes. Without such a way it diverts nothing, and returns false.
+    /// Called again, it follows changes. Without such a way it diverts nothing. Returns whether the route is new.
     pub fn divert(&mut self, prefix: Prefix) -> io::Result<bool> {
         let way = self.way_into(prefix)?;
         let refusal = way.as_ref().filter(|_| prefix.family() == Family::V4).and_then(Way::refusal);
@@ -97,12 +100,13 @@ impl Diversion {
         let mtu = way.mtu.saturating_sub(self.overhead_bytes).clamp(least, DEVICE_MTU);
         let mut route = self.route(prefix);
         route.attributes.push(RouteAttribute::Metrics(vec![RouteMetric::Mtu(mtu)]));
-        route.attributes.extend(way.source.map(|source| RouteAttribute::PrefSource(IpAddr::from(source).into())));
+        route
+            .attributes
+            .extend(way.source.map(|source| RouteAttribute::PrefSource(IpAddr::from(source).into())));
         // A route that is replaced forgets what it has learnt of its paths' MTUs.
         let manner = if self.diverted.get(&prefix) == Some(&way) { NLM_F_EXCL } else { NLM_F_REPLACE };
         tolerate(self.connection.change(NewRoute(route), NLM_F_CREATE | manner), ErrorKind::AlreadyExists)?;
-        self.diverted.insert(prefix, way);
-        Ok(true)
+        Ok(self.diverted.insert(prefix, way).is_none())
     }
 
     pub fn restore(&mut self, prefix: Prefix) -> io::Result<()> {
@@ -131,7 +135,9 @@ impl Diversion {
         let mut found = None;
         // Each kind of route that leads nowhere has an error of its own.
         self.connection.get(GetRoute(request), |message| found = message.parse::<RouteMessage>()).ok();
-        let Some(route) = found.filter(|route| route.header.kind == RouteType::Unicast) else { return Ok(None) };
+        let Some(route) = found.filter(|route| route.header.kind == RouteType::Unicast) else {
+            return Ok(None);
+        };
         let (mut request, mut source) = (LinkMessage::default(), None);
         for attribute in &route.attributes {
             match attribute {
@@ -148,7 +154,8 @@ impl Diversion {
     fn way_into(&mut self, prefix: Prefix) -> io::Result<Option<Way>> {
         let (family, first) = (prefix.family(), prefix.first());
         let one = 1 << (128 - family.width());
-        let (last, inset) = (prefix.last() & !(one - 1), if prefix.length() + 1 < family.width() { one } else { 0 });
+        let (last, inset) =
+            (prefix.last() & !(one - 1), if prefix.length() + 1 < family.width() { one } else { 0 });
         match self.way_to(Address { family, bits: first + inset })? {
             None => self.way_to(Address { family, bits: last - inset }),
             found => Ok(found),

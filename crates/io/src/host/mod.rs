@@ -29,7 +29,8 @@ pub struct Tun(File);
 impl Tun {
     /// Fails if the name is taken.
     pub fn create(name: &str) -> io::Result<Self> {
-        let file = OpenOptions::new().read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun")?;
+        let file =
+            OpenOptions::new().read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun")?;
         sys::make_tun(file.as_fd(), name)?;
         Ok(Self(file))
     }
@@ -53,7 +54,9 @@ pub fn wait(tun: &Tun, raw: &Raw, bell: BorrowedFd<'_>, timeout: Duration) {
 
 fn unless_empty<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
-        Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => Ok(None),
+        Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
+            Ok(None)
+        }
         other => other.map(Some),
     }
 }

@@ -68,7 +68,10 @@ impl Raw {
                 ControlMessage::Ipv4PacketInfo(&v4)
             }
             IpAddr::V6(source) => {
-                v6 = libc::in6_pktinfo { ipi6_ifindex: 0, ipi6_addr: libc::in6_addr { s6_addr: source.octets() } };
+                v6 = libc::in6_pktinfo {
+                    ipi6_ifindex: 0,
+                    ipi6_addr: libc::in6_addr { s6_addr: source.octets() },
+                };
                 ControlMessage::Ipv6PacketInfo(&v6)
             }
         };
@@ -134,7 +137,9 @@ impl Inlet {
         let (mut pair, mut hops, mut class) = (Flow { family: Family::V6, src, dst: 0 }, 0, 0);
         for fact in message.cmsgs()? {
             match fact {
-                ControlMessageOwned::Ipv6PacketInfo(to) => pair.dst = Ipv6Addr::from(to.ipi6_addr.s6_addr).to_bits(),
+                ControlMessageOwned::Ipv6PacketInfo(to) => {
+                    pair.dst = Ipv6Addr::from(to.ipi6_addr.s6_addr).to_bits()
+                }
                 ControlMessageOwned::Ipv6HopLimit(limit) => hops = limit as u8,
                 ControlMessageOwned::Ipv6TClass(bits) => class = bits as u8,
                 _ => {}

@@ -1,5 +1,6 @@
 //! The flood generator. It sends only on a lab [`Link`], from and to lab addresses, for a bounded time.
 
+mod botnet;
 mod forger;
 mod vector;
 
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::prctl::set_timerslack;
 
+pub(crate) use self::botnet::Botnet;
 use self::forger::Forger;
 use self::vector::Macs;
 pub use self::vector::{Kind, Sources, Vector};

@@ -14,6 +14,7 @@ const NO_OFFLOADS: &str = "rx off tx off tso off gso off gro off rxvlan off txvl
 
 /// A shaped port buffers one long round trip, which is the usual rule for routers.
 const QUEUE_MS: u32 = 250;
+const CLASS_QUEUE_MS: u64 = 100;
 
 /// A veth pair. The end nearer the clients has the network's address 1, and the other has address 2.
 #[derive(Clone, Debug)]
@@ -72,7 +73,7 @@ impl Link {
     /// The rate counts Ethernet frames.
     pub fn shape(&self, rate_bps: u64) -> Result<()> {
         let Self { near, far } = self;
-        let burst_bytes = (rate_bps / 8 / 500).max(4_000);
+        let burst_bytes = burst_bytes(rate_bps);
         near.host.run(&format!(
             "tc qdisc replace dev {} root tbf rate {rate_bps}bit burst {burst_bytes} latency {QUEUE_MS}ms",
             near.name
@@ -80,6 +81,35 @@ impl Link {
         // A real router sends ARP and ND ahead of a full queue. This one would lose its neighbour.
         near.pin_neighbour(far)?;
         far.pin_neighbour(near)
+    }
+
+    /// The same with three such queues in strict priority: DSCP 48, any other mark, and no mark.
+    pub fn prioritise(&self, rate_bps: u64) -> Result<()> {
+        let tc =
+            |what: &str, how: String| self.near.host.run(&format!("tc {what} dev {} {how}", self.near.name));
+        let (burst_bytes, queue_bytes) = (burst_bytes(rate_bps), rate_bps / 8 * CLASS_QUEUE_MS / 1_000);
+        let ceiling = format!("ceil {rate_bps}bit cburst {burst_bytes} quantum 1514");
+        tc("qdisc replace", "root handle 1: htb default 12".into())?;
+        tc(
+            "class add",
+            format!("parent 1: classid 1:1 htb rate {rate_bps}bit burst {burst_bytes} {ceiling}"),
+        )?;
+        for rank in 1..=3 {
+            // With next to no rate of their own, the classes borrow in the order of their priorities.
+            tc("class add", format!("parent 1:1 classid 1:1{rank} htb rate 8bit {ceiling} prio {rank}"))?;
+            tc("qdisc add", format!("parent 1:1{rank} bfifo limit {queue_bytes}"))?;
+        }
+        for (order, protocol, field) in [(1, "ip", "ip dsfield"), (2, "ipv6", "ip6 priority")] {
+            for (dscp, class) in [(48, 11), (0, 13)] {
+                let selector = format!("u32 match {field} {:#x} 0xfc", dscp << 2);
+                tc(
+                    "filter add",
+                    format!("parent 1: prio {order} protocol {protocol} {selector} flowid 1:{class}"),
+                )?;
+            }
+        }
+        self.near.pin_neighbour(&self.far)?;
+        self.far.pin_neighbour(&self.near)
     }
 
     pub fn set_mtu(&self, mtu: u16) -> Result<()> {
@@ -155,4 +185,8 @@ impl Port {
             format!("ip neighbour replace {ip} lladdr {mac} dev {} nud permanent", self.name)
         })
     }
+}
+
+fn burst_bytes(rate_bps: u64) -> u64 {
+    (rate_bps / 8 / 500).max(4_000)
 }

@@ -4,6 +4,7 @@ mod amplification;
 mod audit;
 mod bulk;
 mod cluster;
+mod congestion;
 mod flood;
 mod game;
 mod hosting;
@@ -40,6 +41,7 @@ pub const SCENARIOS: &[Scenario] = &[
     audit::SCENARIO,
     cluster::SCENARIO,
     locate::SCENARIO,
+    congestion::SCENARIO,
 ];
 
 /// A flood aims this far above the link's rate, to reach ten times on a busy machine too.

@@ -11,7 +11,7 @@ use anyhow::Result;
 use nix::sys::socket::{setsockopt, sockopt};
 
 use super::sleep_until;
-use crate::{Family, Port};
+use crate::{Family, Host, Port};
 
 const CHUNK_BYTES: usize = 4_000;
 /// With these two small, a stream that stalled cannot hide it by catching up later.
@@ -28,10 +28,10 @@ pub(crate) struct Stream {
 impl Stream {
     pub(crate) const PORT: u16 = 443;
 
-    pub(crate) fn start(from: &Port, to: &Port, family: Family, rate_bps: u64) -> Result<Self> {
+    pub(crate) fn start(from: &Host, to: &Port, family: Family, rate_bps: u64) -> Result<Self> {
         let address = to.address.socket(family, Self::PORT);
         let listener = to.host.enter(|| Ok(TcpListener::bind(address)?))?;
-        let mut sender = from.host.enter(|| Ok(TcpStream::connect(address)?))?;
+        let mut sender = from.enter(|| Ok(TcpStream::connect(address)?))?;
         setsockopt(&sender, sockopt::SndBuf, &SEND_BUFFER_BYTES)?;
         let (mut receiver, _) = listener.accept()?;
         let stream =

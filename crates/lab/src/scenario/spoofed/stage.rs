@@ -79,7 +79,7 @@ impl<'a> Stage<'a> {
     }
 
     pub(super) fn start_transfer(&self) -> Result<Stream> {
-        Stream::start(&self.site.access.near, &self.site.lan.far, self.settings.family, TRANSFER_BPS)
+        Stream::start(&self.site.access.near.host, &self.site.lan.far, self.settings.family, TRANSFER_BPS)
     }
 
     /// Each uploads once, from an address that was never used.

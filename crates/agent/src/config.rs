@@ -1,0 +1,188 @@
+//! Reads and checks the agent's file. `docs/agent.md` is the reference.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use toml::Spanned;
+use weir_io::host::Layout;
+use weir_node::config::{Checked, Number, Shelf, Source, Text, or};
+use weir_node::files;
+use weir_police::puzzle::MAX_DIFFICULTY;
+use weir_text::{Diagnostic, quote};
+use weir_wire::Prefix;
+
+use crate::Settings;
+use crate::machine::special_prefixes;
+use crate::seeds::{self, Domain};
+
+const VERSION: i64 = 1;
+const MAX_BYTES: u64 = 1 << 20;
+const MAX_SERVICES: usize = 32;
+const MAX_PREFIXES: usize = 256;
+const MAX_PEERS: i64 = 1 << 20;
+const MAX_LIST_BYTES: u64 = 64 << 20;
+/// The kernel's own: default, main and local.
+const RESERVED_TABLES: [u32; 3] = [253, 254, 255];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    pub settings: Settings,
+    pub services: Vec<Service>,
+    /// The list of senders whose tags are not echoed.
+    pub withheld: Option<PathBuf>,
+    pub layout: Layout,
+}
+
+/// Protected prefixes whose puzzles have the same seeds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Service {
+    pub prefixes: Vec<Prefix>,
+    pub seeds: Option<Domain>,
+    /// `None` for the host's.
+    pub resolver: Option<SocketAddr>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    version: Number,
+    #[serde(default)]
+    protected: Vec<Spanned<Protected>>,
+    receiver: Option<Receiver>,
+    #[serde(default)]
+    puzzles: Puzzles,
+    #[serde(default)]
+    network: Network,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Protected {
+    prefixes: Spanned<Vec<Text>>,
+    seeds: Option<Text>,
+    resolver: Option<Text>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Receiver {
+    addresses: Spanned<Vec<Text>>,
+    withheld: Option<Text>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Puzzles {
+    first: Option<Number>,
+    last: Option<Number>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Network {
+    device: Option<Text>,
+    table: Option<Number>,
+    mark_bit: Option<Number>,
+    peers: Option<Number>,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self, Diagnostic> {
+        let (text, shelf) = (files::read_text(path, MAX_BYTES)?, Shelf::default());
+        let source = &Source::new(path, &text, &shelf);
+        let file: File = source.parse()?;
+        if *file.version.get_ref() != VERSION {
+            return Err(source.error(&file.version, format!("this program reads version {VERSION}")));
+        }
+        if file.protected.is_empty() && file.receiver.is_none() {
+            return Err(source.file_error("the agent would do nothing: add [[protected]] or [receiver]"));
+        }
+        let (services, usual) = (services(source, &file.protected)?, Settings::default());
+        let last =
+            or(&file.puzzles.last, usual.last_difficulty, |it| source.number(it, 1..=MAX_DIFFICULTY.into()))?;
+        let first = or(&file.puzzles.first, usual.first_difficulty.min(last), |it| {
+            source.number(it, 1..=last.into())
+        })?;
+        let settings = Settings {
+            protected: services.iter().flat_map(|service| service.prefixes.clone()).collect(),
+            served: or(&file.receiver, Vec::new(), |receiver| prefixes(source, &receiver.addresses))?,
+            peers: or(&file.network.peers, usual.peers, |it| source.number(it, 1..=MAX_PEERS))?,
+            first_difficulty: first,
+            last_difficulty: last,
+        };
+        let withheld = file.receiver.and_then(|receiver| receiver.withheld).map(|name| source.path(&name));
+        withheld.as_deref().map(read_list).transpose()?;
+        Ok(Self { settings, services, withheld, layout: layout(source, &file.network)? })
+    }
+}
+
+pub(crate) fn read_list(path: &Path) -> Result<Vec<Prefix>, Diagnostic> {
+    let text = files::read_text(path, MAX_LIST_BYTES)?;
+    weir_filter::parse_list(&path.display().to_string(), &text, weir_filter::MAX_PREFIXES)
+}
+
+fn services(source: &Source, tables: &[Spanned<Protected>]) -> Checked<Vec<Service>> {
+    if let Some(extra) = tables.get(MAX_SERVICES) {
+        return Err(source.error(extra, format!("there can be at most {MAX_SERVICES} of [[protected]]")));
+    }
+    let (mut services, mut seen) = (Vec::new(), Vec::new());
+    for Protected { prefixes: written, seeds, resolver } in tables.iter().map(Spanned::get_ref) {
+        let prefixes = prefixes(source, written)?;
+        for (prefix, text) in prefixes.iter().zip(written.get_ref()) {
+            if let Some(special) = special_prefixes().find(|special| special.overlaps(prefix)) {
+                return Err(
+                    source.error(text, format!("{prefix} overlaps {special}, which lies behind no gate"))
+                );
+            } else if seen.contains(prefix) {
+                return Err(source.error(text, format!("{prefix} is given twice")));
+            } else if seen.len() == MAX_PREFIXES {
+                return Err(source.error(text, format!("at most {MAX_PREFIXES} prefixes can be protected")));
+            }
+            seen.push(*prefix);
+        }
+        if let Some(resolver) = resolver.as_ref().filter(|_| seeds.is_none()) {
+            return Err(source.error(resolver, "a resolver is of no use without `seeds`"));
+        }
+        services.push(Service {
+            prefixes,
+            seeds: parsed(source, seeds, str::parse)?,
+            resolver: parsed(source, resolver, seeds::server_address)?,
+        });
+    }
+    Ok(services)
+}
+
+fn parsed<T>(
+    source: &Source,
+    text: &Option<Text>,
+    read: fn(&str) -> Result<T, String>,
+) -> Checked<Option<T>> {
+    text.as_ref().map(|text| read(text.get_ref()).map_err(|cause| source.error(text, cause))).transpose()
+}
+
+fn prefixes(source: &Source, list: &Spanned<Vec<Text>>) -> Checked<Vec<Prefix>> {
+    if list.get_ref().is_empty() {
+        return Err(source.error(list, "the list is empty"));
+    }
+    list.get_ref().iter().map(|text| source.prefix(text)).collect()
+}
+
+fn layout(source: &Source, network: &Network) -> Checked<Layout> {
+    let device = or(&network.device, "weir0".into(), |text| {
+        let name = text.get_ref().trim();
+        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        let cause = || format!("{} is not a name of 1 to 15 letters, digits, - and _", quote(name));
+        (is_plain && (1..=15).contains(&name.len()))
+            .then(|| name.into())
+            .ok_or_else(|| source.error(text, cause()))
+    })?;
+    let table = or(&network.table, 5253, |number| match source.number(number, 1..=u32::MAX.into())? {
+        table if RESERVED_TABLES.contains(&table) => {
+            Err(source.error(number, format!("table {table} is the kernel's own")))
+        }
+        table => Ok(table),
+    })?;
+    let bit: u32 = or(&network.mark_bit, 24, |number| source.number(number, 0..=31))?;
+    Ok(Layout { device, table, mark: 1 << bit })
+}

@@ -1,0 +1,156 @@
+//! An agent on a TUN device. One thread moves packets, and others do whatever may take long.
+
+mod errands;
+mod puzzles;
+mod stack;
+
+use std::fmt;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, SyncSender};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs};
+use serde::Serialize;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use weir_io::host::MAX_PACKET_BYTES;
+use weir_node::keys;
+use weir_police::puzzle::{Seed, Solution};
+use weir_table::PrefixMap;
+use weir_wire::{Flow, Time};
+
+use crate::{Agent, Config, Counters};
+use puzzles::Puzzles;
+use stack::Stack;
+
+/// In each direction, before the other has its turn.
+const BATCH: usize = 64;
+const MAX_NEWS: usize = 256;
+
+/// What an agent reports when it stops.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Summary {
+    #[serde(flatten)]
+    pub counters: Counters,
+    /// Packets that the kernel would not take.
+    pub lost: u64,
+}
+
+/// What other threads tell the one that moves packets.
+enum News {
+    /// For the service of this index.
+    Seed(usize, Seed),
+    Solved(Flow, Option<Solution>),
+    Withheld(Box<PrefixMap>),
+}
+
+#[derive(Clone)]
+struct Post {
+    letters: SyncSender<News>,
+    bell: Arc<UnixStream>,
+}
+
+/// Runs until a signal comes.
+pub fn run(config: &Config) -> Result<Summary> {
+    let (stop, (mut bell, ringer)) = (Arc::<AtomicBool>::default(), UnixStream::pair()?);
+    bell.set_nonblocking(true)?;
+    ringer.set_nonblocking(true)?;
+    for signal in [SIGTERM, SIGINT, SIGHUP, SIGQUIT] {
+        signal_hook::flag::register(signal, stop.clone())?;
+        signal_hook::low_level::pipe::register(signal, ringer.try_clone()?)?;
+    }
+    // Two agents would each deliver every packet. The kernel frees this name however the process ends.
+    let _claim = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name("weir/agent")?)
+        .context("another agent runs on this host")?;
+    let (puzzles, workshop) = Puzzles::new(&config.services);
+    let mut stack = Stack::open(config, puzzles)?;
+    drop_privileges().context("cannot drop capabilities")?;
+
+    let (letters, inbox) = mpsc::sync_channel(MAX_NEWS);
+    let post = Post { letters, bell: Arc::new(ringer) };
+    let mut agent = Agent::new(&config.settings, keys::random);
+    if let Some(file) = &config.withheld {
+        agent.withhold(errands::follow_list(file, post.clone())?);
+    }
+    errands::fetch_seeds(&config.services, &post)?;
+    workshop.start(post)?;
+    tracing::info!("ready on {}", config.layout.device);
+
+    let (start, mut buffer) = (Instant::now(), vec![0; MAX_PACKET_BYTES]);
+    let clock = || Time(0) + start.elapsed();
+    while !stop.load(Ordering::Relaxed) {
+        let now = clock();
+        // Usually it has not rung.
+        bell.read(&mut [0; MAX_NEWS]).ok();
+        for news in inbox.try_iter().take(MAX_NEWS) {
+            match news {
+                News::Seed(service, seed) => stack.puzzles.set_seed(service, seed),
+                News::Solved(pair, solution) => agent.solved(now, &pair, solution, &mut stack),
+                News::Withheld(senders) => agent.withhold(*senders),
+            }
+        }
+        move_packets(now, &mut agent, &mut stack, &mut buffer).context("cannot read packets")?;
+        let due = agent.poll(now, &mut stack).min(stack.tend(now));
+        weir_io::host::wait(&stack.tun, &stack.raw, bell.as_fd(), due - clock());
+    }
+    Ok(Summary { counters: agent.counters(), lost: stack.lost })
+}
+
+fn move_packets(now: Time, agent: &mut Agent, stack: &mut Stack, buffer: &mut [u8]) -> io::Result<()> {
+    for _ in 0..BATCH {
+        let Some(packet) = stack.raw.receive(buffer)? else { break };
+        agent.receive(now, packet, stack);
+    }
+    for _ in 0..BATCH {
+        let Some(packet) = stack.tun.read(buffer)? else { break };
+        agent.send(now, packet, stack);
+        if let Some(error) = stack.bounced.take() {
+            agent.receive(now, &error, stack);
+        }
+    }
+    Ok(())
+}
+
+/// Routes still change, and the list of withheld senders may belong to another user.
+fn drop_privileges() -> io::Result<()> {
+    let kept = capabilities(None)?.permitted & (CapabilitySet::NET_ADMIN | CapabilitySet::DAC_READ_SEARCH);
+    set_capabilities(
+        None,
+        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
+    )?;
+    Ok(set_no_new_privs(true)?)
+}
+
+impl Post {
+    /// Waits for room. False once the agent has stopped.
+    fn tell(&self, news: News) -> bool {
+        let is_sent = self.letters.send(news).is_ok();
+        // A bell that is full rings already.
+        (&*self.bell).write(&[0]).ok();
+        is_sent
+    }
+
+    /// The same, and then rests.
+    fn tell_and_rest(&self, news: Option<News>, time: Duration) -> bool {
+        let is_heard = news.is_none_or(|news| self.tell(news));
+        std::thread::sleep(time);
+        is_heard
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Counters { wrapped, plain, unwrapped, refused, requests, solved, .. } = self.counters;
+        let Counters { returned, echoed, withheld, fallbacks, homeless, errors, .. } = self.counters;
+        writeln!(f, "Sent      {wrapped} with a shim, {plain} plain, {} lost", self.lost)?;
+        writeln!(f, "Received  {unwrapped} with a shim, {errors} ICMP errors, {refused} refused")?;
+        writeln!(f, "Requests  {requests}, {solved} with a puzzle")?;
+        writeln!(f, "Tags      {returned} returned, {echoed} echoed, {withheld} withheld")?;
+        writeln!(f, "Peers     {fallbacks} fallbacks, {homeless} packets beyond the table")
+    }
+}

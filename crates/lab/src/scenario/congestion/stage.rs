@@ -1,0 +1,143 @@
+//! The site with its bottleneck, and what the senders do in each phase.
+
+use std::net::UdpSocket;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+
+use crate::config::{Config, Delivery, Police};
+use crate::flood::Botnet;
+use crate::scenario::{DEADLINE, Settings};
+use crate::workload::{Caller, Stream, dns, in_turn};
+use crate::{Crowd, Delay, Phase, Progress, Site, Upload, WebServer, upload_every_second, upload_in_turn};
+
+/// One has a long transfer, and the others upload once a second.
+pub(super) const SENDERS: u32 = 5;
+pub(super) const BOTS: u32 = 10 * SENDERS;
+
+const OVERLOAD: u64 = 2;
+/// What the gate is told.
+const STATED_LINK: &str = "10gbit";
+const ONE_WAY: Duration = Duration::from_millis(20);
+const UPLOAD_BYTES: usize = 20_000;
+const SECOND: Duration = Duration::from_secs(1);
+const QUERIES_A_SECOND: u32 = 20;
+/// Twice a phase's length, within these bounds.
+const SETTLING_SECONDS: (u32, u32) = (8, 15);
+
+pub(super) struct Stage<'a> {
+    pub settings: &'a Settings,
+    pub site: Site,
+    pub crowd: Crowd,
+    _delay: Delay,
+    _web: WebServer,
+    /// Takes the flood, which the server would otherwise answer with errors.
+    _sink: UdpSocket,
+}
+
+pub(super) struct Round {
+    pub uploads: Phase,
+    /// First uploads, each from an address that the gate has never seen.
+    pub newcomers: Phase,
+    pub queries: Phase,
+    pub transfer_bps: f64,
+    pub flood_bps: f64,
+    pub settling_failures: usize,
+}
+
+impl<'a> Stage<'a> {
+    pub(super) fn build(settings: &'a Settings) -> Result<Self> {
+        let site = Site::build(settings.design)?;
+        site.narrow.prioritise(settings.design.link_bps)?;
+        let (crowd, _delay) = site.add_distant_crowd(ONE_WAY)?;
+        let _web = WebServer::start(site.server(), site.server_address())?;
+        let target = site.server_address().socket(settings.family, Botnet::PORT);
+        let _sink = site.server().enter(|| Ok(UdpSocket::bind(target)?))?;
+        Ok(Self { settings, site, crowd, _delay, _web, _sink })
+    }
+
+    /// Admission never engages on such a link, so the policy decides nothing.
+    pub(super) fn config(&self, police: Police) -> Config {
+        let mut config = self.site.config();
+        let (tenant, monitor) =
+            (&mut config.tenants[0], self.site.access.near.address.ip(self.settings.family));
+        tenant.link = STATED_LINK.into();
+        tenant.operational = vec![format!("src {monitor} proto udp dport {}", dns::PORT)];
+        if let Police::Agent { .. } = police {
+            (tenant.delivery, tenant.grantor, tenant.key_file) = (Delivery::Direct, None, None);
+        }
+        tenant.police = Some(police);
+        config
+    }
+
+    pub(super) fn settling_seconds(&self) -> u32 {
+        (2 * self.settings.seconds).clamp(SETTLING_SECONDS.0, SETTLING_SECONDS.1)
+    }
+
+    /// It would take the whole bottleneck.
+    pub(super) fn stream(&self) -> Result<Stream> {
+        let Settings { family, design, .. } = *self.settings;
+        Stream::start(&self.crowd.host, &self.site.lan.far, family, design.link_bps)
+    }
+
+    pub(super) fn flood(&self) -> Result<Botnet> {
+        let Settings { family, design, .. } = *self.settings;
+        let target = (family, self.site.server_address());
+        Botnet::start(&self.site.attack.near.host, BOTS, target, OVERLOAD * design.link_bps)
+    }
+
+    /// The uploaders have new addresses in each round. They work without a pause, but count only after `settling_seconds`.
+    pub(super) fn round(
+        &mut self,
+        stream: &Stream,
+        settling_seconds: u32,
+        progress: &mut Progress,
+    ) -> Result<Round> {
+        let Settings { family, seconds, .. } = *self.settings;
+        let (regulars, newcomers) = (self.uploads(SENDERS - 1)?, self.uploads(seconds)?);
+        let (site, to) = (&self.site, self.site.server_address());
+        let monitor = &Caller { host: site.clients().clone(), family, from: site.access.near.address, to };
+        let _dns = dns::serve(site.server())?;
+        thread::scope(|scope| {
+            let settling = scope.spawn(|| upload_every_second(&regulars, settling_seconds, |_| {}));
+            for second in 1..=settling_seconds {
+                thread::sleep(SECOND);
+                progress.update(second as usize, settling_seconds as usize, "settling");
+            }
+            let newcomers = scope.spawn(|| upload_in_turn(newcomers.iter(), SECOND, |_| {}));
+            let queries = scope.spawn(|| {
+                let ids = (0..seconds * QUERIES_A_SECOND).map(|id| id as u16);
+                in_turn(ids, SECOND / QUERIES_A_SECOND, |id| dns::query(monitor, id), |_| {})
+            });
+            let rates = scope.spawn(|| {
+                let (start, before) = (Instant::now(), site.attack.near.counter("tx_bytes")?);
+                let ((), transfer_bps) = stream.measure(|| {
+                    thread::sleep(SECOND * seconds);
+                    Ok(())
+                })?;
+                let flood_bytes = site.attack.near.counter("tx_bytes")? - before;
+                Ok((transfer_bps, 8.0 * flood_bytes as f64 / start.elapsed().as_secs_f64()))
+            });
+            let total = regulars.len() * seconds as usize;
+            let uploads = upload_every_second(&regulars, seconds, |so_far| {
+                progress.update(so_far.attempted(), total, &so_far.to_string());
+            })?;
+            let (settling, (transfer_bps, flood_bps)) = (joined(settling)?, joined(rates)?);
+            let settling_failures = settling.attempted() - settling.completed();
+            let (newcomers, queries) = (joined(newcomers)?, joined(queries)?);
+            Ok(Round { uploads, newcomers, queries, transfer_bps, flood_bps, settling_failures })
+        })
+    }
+
+    fn uploads(&mut self, count: u32) -> Result<Vec<Upload>> {
+        let (host, family, to) = (self.crowd.host.clone(), self.settings.family, self.site.server_address());
+        let upload =
+            |from| Upload { host: host.clone(), family, from, to, bytes: UPLOAD_BYTES, deadline: DEADLINE };
+        Ok(self.crowd.strangers(count)?.into_iter().map(upload).collect())
+    }
+}
+
+fn joined<T>(thread: thread::ScopedJoinHandle<'_, Result<T>>) -> Result<T> {
+    thread.join().map_err(|_| anyhow!("a sender's thread panicked"))?
+}
