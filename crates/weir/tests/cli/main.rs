@@ -1,6 +1,7 @@
 //! The program as an operator's scripts see it: arguments, files, output and exit status. Nothing is transmitted.
 
 mod admission;
+mod agent;
 mod attest;
 mod bench;
 mod bird;

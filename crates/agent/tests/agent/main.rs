@@ -1,0 +1,9 @@
+//! Agents in memory, with the real engine between them.
+
+mod config;
+mod errors;
+mod gate;
+mod hostile;
+mod path;
+mod protocol;
+mod seeds;
