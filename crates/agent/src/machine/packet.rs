@@ -66,7 +66,8 @@ pub(super) fn restate(header: &mut [u8], family: Family, proto: u8, packet_bytes
             header[10..12].copy_from_slice(&sum.to_be_bytes());
         }
         Family::V6 => {
-            header[4..6].copy_from_slice(&(packet_bytes.saturating_sub(header.len()) as u16).to_be_bytes());
+            let payload_bytes = packet_bytes.saturating_sub(header.len()) as u16;
+            header[4..6].copy_from_slice(&payload_bytes.to_be_bytes());
             header[6] = proto;
         }
     }

@@ -87,7 +87,8 @@ impl Link {
     pub fn prioritise(&self, rate_bps: u64) -> Result<()> {
         let tc =
             |what: &str, how: String| self.near.host.run(&format!("tc {what} dev {} {how}", self.near.name));
-        let (burst_bytes, queue_bytes) = (burst_bytes(rate_bps), rate_bps / 8 * CLASS_QUEUE_MS / 1_000);
+        // A queue that counts bytes would always have room for a small packet.
+        let (burst_bytes, packets) = (burst_bytes(rate_bps), rate_bps / 8 * CLASS_QUEUE_MS / 1_000 / 1_500);
         let ceiling = format!("ceil {rate_bps}bit cburst {burst_bytes} quantum 1514");
         tc("qdisc replace", "root handle 1: htb default 12".into())?;
         tc(
@@ -97,7 +98,7 @@ impl Link {
         for rank in 1..=3 {
             // With next to no rate of their own, the classes borrow in the order of their priorities.
             tc("class add", format!("parent 1:1 classid 1:1{rank} htb rate 8bit {ceiling} prio {rank}"))?;
-            tc("qdisc add", format!("parent 1:1{rank} bfifo limit {queue_bytes}"))?;
+            tc("qdisc add", format!("parent 1:1{rank} pfifo limit {packets}"))?;
         }
         for (order, protocol, field) in [(1, "ip", "ip dsfield"), (2, "ipv6", "ip6 priority")] {
             for (dscp, class) in [(48, 11), (0, 13)] {

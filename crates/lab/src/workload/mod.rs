@@ -16,7 +16,7 @@ use anyhow::Result;
 pub use curl::{Download, Upload, upload_every_second, upload_in_turn};
 pub(crate) use session::Session;
 pub(crate) use stream::Stream;
-pub(crate) use udp::{Call, Caller};
+pub(crate) use udp::{Call, Caller, Service};
 pub use web::WebServer;
 
 use crate::Phase;

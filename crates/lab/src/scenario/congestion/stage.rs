@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use crate::config::{Config, Delivery, Police};
 use crate::flood::Botnet;
 use crate::scenario::{DEADLINE, Settings};
-use crate::workload::{Caller, Stream, dns, in_turn};
+use crate::workload::{Caller, Service, Stream, dns, in_turn};
 use crate::{Crowd, Delay, Phase, Progress, Site, Upload, WebServer, upload_every_second, upload_in_turn};
 
 /// One has a long transfer, and the others upload once a second.
@@ -32,6 +32,7 @@ pub(super) struct Stage<'a> {
     pub crowd: Crowd,
     _delay: Delay,
     _web: WebServer,
+    _dns: Service,
     /// Takes the flood, which the server would otherwise answer with errors.
     _sink: UdpSocket,
 }
@@ -52,9 +53,10 @@ impl<'a> Stage<'a> {
         site.narrow.prioritise(settings.design.link_bps)?;
         let (crowd, _delay) = site.add_distant_crowd(ONE_WAY)?;
         let _web = WebServer::start(site.server(), site.server_address())?;
+        let _dns = dns::serve(site.server())?;
         let target = site.server_address().socket(settings.family, Botnet::PORT);
         let _sink = site.server().enter(|| Ok(UdpSocket::bind(target)?))?;
-        Ok(Self { settings, site, crowd, _delay, _web, _sink })
+        Ok(Self { settings, site, crowd, _delay, _web, _dns, _sink })
     }
 
     /// Admission never engages on such a link, so the policy decides nothing.
@@ -98,7 +100,6 @@ impl<'a> Stage<'a> {
         let (regulars, newcomers) = (self.uploads(SENDERS - 1)?, self.uploads(seconds)?);
         let (site, to) = (&self.site, self.site.server_address());
         let monitor = &Caller { host: site.clients().clone(), family, from: site.access.near.address, to };
-        let _dns = dns::serve(site.server())?;
         thread::scope(|scope| {
             let settling = scope.spawn(|| upload_every_second(&regulars, settling_seconds, |_| {}));
             for second in 1..=settling_seconds {

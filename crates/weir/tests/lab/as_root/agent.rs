@@ -3,7 +3,6 @@
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::path::Path;
-use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
@@ -11,8 +10,7 @@ use nix::sys::signal::Signal;
 use weir_lab::config::Police;
 use weir_lab::{Agent, Daemon, Design, Download, Family, Host, Site, Upload, WebServer};
 
-use super::demo::Demo;
-use super::{eventually, share_turn, side_by_side, take_turn};
+use super::{eventually, share_turn, side_by_side};
 use crate::WEIR;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -84,7 +82,7 @@ fn unchanged_applications_work_through_agents_on_a_narrow_path_and_leave_no_trac
         let (site, client) = (&rig.site, &rig.site.access.near);
         let (sender, receiver) = (rig.sender(site.clients()), rig.receiver());
         rig.establish();
-        site.front.near.host.run("ip link set dev gate mtu 1400").unwrap();
+        site.front.set_mtu(1400).unwrap();
         rig.transfer_both_ways(client);
         // The attacker's host has no agent.
         rig.transfer_both_ways(&site.attack.near);
@@ -206,17 +204,4 @@ fn a_loose_reverse_path_filter_works_and_a_strict_one_is_named() {
     });
     rig.transfer_both_ways(&rig.site.access.near);
     receiver.process.ensure_running().unwrap();
-}
-
-#[test]
-#[ignore = "needs root"]
-fn real_senders_outlast_a_flood_at_a_bottleneck_that_the_gate_does_not_know() {
-    let _turn = take_turn();
-    let demo = Demo::run_in_turn(Command::new(WEIR), "congestion");
-    for phase in ["defended", "agent"] {
-        let figure = |name: &str| demo.figure(&format!("{phase}_{name}"));
-        assert_eq!(demo.0["phases"][phase]["completed"], 12, "{phase}");
-        assert!(figure("operational_percent") > demo.figure("undefended_operational_percent"), "{phase}");
-    }
-    assert!(demo.figure("puzzles_honoured") > 0.0 && demo.figure("attack_shimmed") > 0.5);
 }

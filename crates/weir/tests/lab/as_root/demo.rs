@@ -266,3 +266,15 @@ fn without_root_or_user_namespaces_the_demo_says_what_it_needs() {
     assert!(complaint.contains("needs root") && complaint.contains("user namespaces"), "{complaint}");
     assert_eq!(output.status.code(), Some(2));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn real_senders_outlast_a_flood_at_a_bottleneck_that_the_gate_does_not_know() {
+    let demo = Demo::run(Command::new(WEIR), "congestion");
+    for phase in ["defended", "agent"] {
+        let figure = |name: &str| demo.figure(&format!("{phase}_{name}"));
+        assert_eq!(demo.uploads(phase), (12, 12), "{phase}");
+        assert!(figure("operational_percent") > demo.figure("undefended_operational_percent"), "{phase}");
+    }
+    assert!(demo.figure("puzzles_honoured") > 0.0 && demo.figure("attack_shimmed") > 0.5);
+}
