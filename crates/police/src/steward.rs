@@ -32,6 +32,8 @@ pub(crate) struct Steward {
     sent: [[f64; 2]; 6],
     /// Of what was delivered in the last step, for each share.
     pub(crate) equal_part: f64,
+    /// The shares in the last count, and the unblamed among them.
+    counted: [u64; 2],
     /// `None` while nothing is congested.
     pub(crate) bounds: Option<Bounds>,
 }
@@ -64,7 +66,10 @@ impl Steward {
         // The tags are from one to three steps old.
         let sent = |class: usize| self.sent[2..].iter().map(|sent| sent[class]).sum::<f64>() / 4.0;
         let delivered = sent(0) * (1.0 - loss[0]) + sent(1) * (1.0 - loss[1]);
-        let shares = votes.shares.max(1) as f64;
+        // Shares that began together can all fall into the count before, and be missing from this one.
+        let counted = [votes.shares, votes.shares.saturating_sub(votes.blamed)];
+        let earlier = std::mem::replace(&mut self.counted, counted);
+        let [shares, unblamed] = [0, 1].map(|kind| counted[kind].max(earlier[kind]).max(1) as f64);
         self.equal_part = delivered / shares;
         let is_lossy = votes.lost[0] >= LEAST_LOST && loss[0] >= tuning.quiet_loss.into();
         let is_over = self.bounds.is_none_or(|bounds| bounds.quiet_steps >= tuning.release_after);
@@ -90,7 +95,7 @@ impl Steward {
             bounds.capacity = bounds.capacity.max(delivered * MARGIN);
         }
         let left = delivered * MARGIN * MARGIN - votes.used_by_blamed;
-        bounds.floor = (left / (votes.shares - votes.blamed).max(1) as f64).max(tuning.increase.into());
+        bounds.floor = (left / unblamed).max(tuning.increase.into());
         bounds.typical = if votes.used > 0.0 { votes.used_squared / votes.used } else { bounds.typical };
     }
 

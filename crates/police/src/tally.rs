@@ -50,7 +50,7 @@ impl Votes {
         let (issued, lost, used) = (issued.map(u64::from), lost.map(f64::from), f64::from(used));
         let (used, used_by_blamed) = if is_blamed { (0.0, used) } else { (used, 0.0) };
         Self {
-            shares: 1,
+            shares: 0,
             blamed: is_blamed.into(),
             issued,
             lost,

@@ -26,6 +26,7 @@ impl Share {
         let (step_ticks, window) = (beat.tuning.step_ticks, self.allowed(beat.common_window));
         let is_next = self.ticks_in(beat) < 2 * step_ticks;
         self.spent = if is_next { self.spent.saturating_sub(window) } else { 0 };
+        beat.tally.votes.shares += u64::from(is_next);
         self.judge(beat, is_next);
         self.set_volume(self.offered.max(self.volume() / 2));
         if is_next {
