@@ -14,29 +14,37 @@ const PAYLOAD_BYTES: usize = 1_200;
 /// Ethernet, IPv4 and UDP.
 const HEADER_BYTES: usize = 42;
 
-/// Sends datagrams at a flat rate, whatever becomes of them, until it is dropped or [`Flood::MAX_DURATION`] is over.
 pub(crate) struct Botnet {
+    sockets: Vec<UdpSocket>,
+    family: Family,
+}
+
+/// Ends when it is dropped, or after [`Flood::MAX_DURATION`].
+pub(crate) struct Raid {
     _alive: Arc<()>,
 }
 
 impl Botnet {
     pub(crate) const PORT: u16 = 9;
 
-    /// The bots are the first addresses of [`Network::SPOOFED`], and share the rate.
-    pub(crate) fn start(
-        host: &Host,
-        bots: u32,
-        (family, target): (Family, Address),
-        rate_bps: u64,
-    ) -> Result<Self> {
-        ensure!(
-            bots > 0 && (1..=MAX_RATE_BPS).contains(&rate_bps),
-            "a botnet needs bots, and a rate within a flood's limit"
-        );
+    /// The bots are the first addresses of [`Network::SPOOFED`].
+    pub(crate) fn gather(host: &Host, bots: u32, family: Family) -> Result<Self> {
+        ensure!(bots > 0, "a botnet needs a bot");
         Network::SPOOFED.first(bots).try_for_each(|network| host.claim(network))?;
         let bind = |bot| Ok(UdpSocket::bind(Network::SPOOFED.address(bot).socket(family, 0))?);
         let sockets: Vec<_> = host.enter(|| (0..bots).map(bind).collect())?;
         sockets.iter().try_for_each(|socket| socket.set_nonblocking(true))?;
+        Ok(Self { sockets, family })
+    }
+
+    /// The bots share a flat rate of datagrams, whatever becomes of them.
+    pub(crate) fn flood(self, target: Address, rate_bps: u64) -> Result<Raid> {
+        ensure!(
+            (1..=MAX_RATE_BPS).contains(&rate_bps),
+            "a flood is limited to {} Mbit/s",
+            MAX_RATE_BPS / 1_000_000
+        );
+        let Self { sockets, family } = self;
         let gap = Duration::from_secs_f64(8.0 * (PAYLOAD_BYTES + HEADER_BYTES) as f64 / rate_bps as f64);
         let alive = Arc::new(());
         let watch: Weak<()> = Arc::downgrade(&alive);
@@ -53,6 +61,6 @@ impl Botnet {
                 thread::sleep(due.saturating_duration_since(Instant::now()));
             }
         });
-        Ok(Self { _alive: alive })
+        Ok(Raid { _alive: alive })
     }
 }

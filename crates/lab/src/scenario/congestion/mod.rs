@@ -4,7 +4,7 @@ mod stage;
 
 use anyhow::{Result, ensure};
 
-use self::stage::{Round, SENDERS, Stage};
+use self::stage::{Course, Round, SENDERS, Stage};
 use super::{Scenario, Settings};
 use crate::config::{Delivery, Police};
 use crate::{Agent, Daemon, Progress, Report, Site, Totals};
@@ -47,21 +47,17 @@ fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
     let mut stage = Stage::build(settings)?;
 
     let defence = stage.site.defend(&settings.weir, &stage.config(Police::Grantor))?;
-    let stream = stage.stream()?;
     progress.say("Quiet: the gate is running, and nobody attacks");
-    let quiet = stage.round(&stream, 0, progress)?;
+    let quiet = stage.round(Course::Quiet, progress)?;
     progress.say("Defended: the flood begins, and the grantor returns the tags of unchanged senders");
-    let flood = stage.flood()?;
-    let defended = stage.round(&stream, stage.settling_seconds(), progress)?;
+    let defended = stage.round(Course::Defended, progress)?;
     let totals = defence.stop()?;
-    drop((flood, stream));
 
     progress.say("Agent: no tunnel, and agents at the server, the real senders and the attackers");
     let (agent, evidence) = with_agents(&mut stage, progress)?;
 
     progress.say("Undefended: the gate is stopped, and its host forwards everything");
-    let (stream, _flood) = (stage.stream()?, stage.flood()?);
-    let undefended = stage.round(&stream, 1, progress)?;
+    let undefended = stage.round(Course::Undefended, progress)?;
 
     let rounds = [("quiet", quiet), ("undefended", undefended), ("defended", defended), ("agent", agent)];
     let mut report = tabulate(&rounds, settings.design.link_bps as f64);
@@ -89,9 +85,7 @@ fn with_agents(stage: &mut Stage, progress: &mut Progress) -> Result<(Round, Evi
     let senders = Agent::sender(weir, &stage.crowd.host, Site::TENANT, Some(seeds))?;
     let attackers = Agent::sender(weir, &site.attack.near.host, Site::TENANT, Some(seeds))?;
 
-    let (stream, flood) = (stage.stream()?, stage.flood()?);
-    let round = stage.round(&stream, stage.settling_seconds(), progress)?;
-    drop((flood, stream));
+    let round = stage.round(Course::Defended, progress)?;
     let (senders, attackers) = (senders.stop()?, attackers.stop()?);
     receiver.stop()?;
     let counter = bottleneck.run("nft list counter inet lab solved")?;
@@ -122,6 +116,8 @@ fn tabulate(rounds: &[(&'static str, Round); 4], link_bps: f64) -> Report {
     row("  of the fair share (%)", "fair_share_percent", attacked, &|it| 100.0 * it.transfer_bps / fair_bps);
     row("Newcomers completed (%)", "newcomers_percent", rounds, &|it| 100.0 * it.newcomers.share_completed());
     row("  median time (ms)", "newcomers_ms", rounds, &|it| it.newcomers.median().as_secs_f64() * 1e3);
+    row("Latecomer completed (%)", "latecomer_percent", rounds, &|it| 100.0 * it.latecomer.share_completed());
+    row("  median time (ms)", "latecomer_ms", rounds, &|it| it.latecomer.median().as_secs_f64() * 1e3);
     row("Operational queries answered (%)", "operational_percent", rounds, &|it| {
         100.0 * it.queries.share_completed()
     });

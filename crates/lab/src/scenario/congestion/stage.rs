@@ -23,6 +23,7 @@ const ONE_WAY: Duration = Duration::from_millis(20);
 const UPLOAD_BYTES: usize = 20_000;
 const SECOND: Duration = Duration::from_secs(1);
 const QUERIES_A_SECOND: u32 = 20;
+const CALM_SECONDS: u32 = 2;
 /// Twice a phase's length, within these bounds.
 const SETTLING_SECONDS: (u32, u32) = (8, 15);
 
@@ -37,10 +38,20 @@ pub(super) struct Stage<'a> {
     _sink: UdpSocket,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Course {
+    Quiet,
+    Undefended,
+    /// The senders are at work when the flood begins, and the gate has time to settle.
+    Defended,
+}
+
 pub(super) struct Round {
     pub uploads: Phase,
     /// First uploads, each from an address that the gate has never seen.
     pub newcomers: Phase,
+    /// Every upload of a sender that begins with the flood.
+    pub latecomer: Phase,
     pub queries: Phase,
     pub transfer_bps: f64,
     pub flood_bps: f64,
@@ -73,62 +84,57 @@ impl<'a> Stage<'a> {
         config
     }
 
-    pub(super) fn settling_seconds(&self) -> u32 {
-        (2 * self.settings.seconds).clamp(SETTLING_SECONDS.0, SETTLING_SECONDS.1)
-    }
-
-    /// It would take the whole bottleneck.
-    pub(super) fn stream(&self) -> Result<Stream> {
-        let Settings { family, design, .. } = *self.settings;
-        Stream::start(&self.crowd.host, &self.site.lan.far, family, design.link_bps)
-    }
-
-    pub(super) fn flood(&self) -> Result<Botnet> {
-        let Settings { family, design, .. } = *self.settings;
-        let target = (family, self.site.server_address());
-        Botnet::start(&self.site.attack.near.host, BOTS, target, OVERLOAD * design.link_bps)
-    }
-
-    /// The uploaders have new addresses in each round. They work without a pause, but count only after `settling_seconds`.
-    pub(super) fn round(
-        &mut self,
-        stream: &Stream,
-        settling_seconds: u32,
-        progress: &mut Progress,
-    ) -> Result<Round> {
-        let Settings { family, seconds, .. } = *self.settings;
-        let (regulars, newcomers) = (self.uploads(SENDERS - 1)?, self.uploads(seconds)?);
+    /// The uploaders have new addresses in each round. They work without a pause, but count only at its end.
+    pub(super) fn round(&mut self, course: Course, progress: &mut Progress) -> Result<Round> {
+        let Settings { family, seconds, design, .. } = *self.settings;
+        let (calm, settling) = match course {
+            Course::Quiet => (0, 0),
+            Course::Undefended => (0, 1),
+            Course::Defended => (CALM_SECONDS, (2 * seconds).clamp(SETTLING_SECONDS.0, SETTLING_SECONDS.1)),
+        };
+        let (regulars, newcomers, latecomer) =
+            (self.uploads(SENDERS - 1)?, self.uploads(seconds)?, self.uploads(1)?);
         let (site, to) = (&self.site, self.site.server_address());
         let monitor = &Caller { host: site.clients().clone(), family, from: site.access.near.address, to };
+        let stream = Stream::start(&self.crowd.host, &site.lan.far, family, design.link_bps)?;
+        let bots = Botnet::gather(&site.attack.near.host, BOTS, family)?;
         thread::scope(|scope| {
-            let settling = scope.spawn(|| upload_every_second(&regulars, settling_seconds, |_| {}));
-            for second in 1..=settling_seconds {
+            let early = scope.spawn(|| upload_every_second(&regulars, calm + settling, |_| {}));
+            thread::sleep(SECOND * calm);
+            let _flood =
+                (course != Course::Quiet).then(|| bots.flood(to, OVERLOAD * design.link_bps)).transpose()?;
+            let latecomer = scope.spawn(|| upload_every_second(&latecomer, settling + seconds, |_| {}));
+            for second in 1..=settling {
                 thread::sleep(SECOND);
-                progress.update(second as usize, settling_seconds as usize, "settling");
+                progress.update(second as usize, settling as usize, "settling");
             }
             let newcomers = scope.spawn(|| upload_in_turn(newcomers.iter(), SECOND, |_| {}));
             let queries = scope.spawn(|| {
                 let ids = (0..seconds * QUERIES_A_SECOND).map(|id| id as u16);
                 in_turn(ids, SECOND / QUERIES_A_SECOND, |id| dns::query(monitor, id), |_| {})
             });
-            let rates = scope.spawn(|| {
-                let (start, before) = (Instant::now(), site.attack.near.counter("tx_bytes")?);
-                let ((), transfer_bps) = stream.measure(|| {
-                    thread::sleep(SECOND * seconds);
-                    Ok(())
-                })?;
-                let flood_bytes = site.attack.near.counter("tx_bytes")? - before;
-                Ok((transfer_bps, 8.0 * flood_bytes as f64 / start.elapsed().as_secs_f64()))
-            });
+            let rates = scope.spawn(|| self.rates(&stream));
             let total = regulars.len() * seconds as usize;
             let uploads = upload_every_second(&regulars, seconds, |so_far| {
                 progress.update(so_far.attempted(), total, &so_far.to_string());
             })?;
-            let (settling, (transfer_bps, flood_bps)) = (joined(settling)?, joined(rates)?);
-            let settling_failures = settling.attempted() - settling.completed();
-            let (newcomers, queries) = (joined(newcomers)?, joined(queries)?);
-            Ok(Round { uploads, newcomers, queries, transfer_bps, flood_bps, settling_failures })
+            let (early, (transfer_bps, flood_bps)) = (joined(early)?, joined(rates)?);
+            let settling_failures = early.attempted() - early.completed();
+            let (newcomers, latecomer, queries) = (joined(newcomers)?, joined(latecomer)?, joined(queries)?);
+            Ok(Round { uploads, newcomers, latecomer, queries, transfer_bps, flood_bps, settling_failures })
         })
+    }
+
+    /// Of the long transfer and of the flood, for a phase's length.
+    fn rates(&self, stream: &Stream) -> Result<(f64, f64)> {
+        let port = &self.site.attack.near;
+        let (start, before) = (Instant::now(), port.counter("tx_bytes")?);
+        let ((), transfer_bps) = stream.measure(|| {
+            thread::sleep(SECOND * self.settings.seconds);
+            Ok(())
+        })?;
+        let flood_bytes = port.counter("tx_bytes")? - before;
+        Ok((transfer_bps, 8.0 * flood_bytes as f64 / start.elapsed().as_secs_f64()))
     }
 
     fn uploads(&mut self, count: u32) -> Result<Vec<Upload>> {
