@@ -57,6 +57,8 @@ weir_attest::named! {
         GateLoss = "gate_loss",
         /// They agree, but a balancer sent packets to a gate that they were not placed on.
         Missteered = "missteered",
+        /// A neighbour's logs agree, but the tenant does not collect a gate's reports, so nobody checks what it sends on.
+        Unwatched = "unwatched",
         /// A gate restarted, stalled, gave no report or ended the contract.
         Interrupted = "interrupted",
         /// The party cannot tell, and no gate is at fault.
@@ -137,7 +139,7 @@ impl Finding {
 impl Outcome {
     /// Whether the logs were compared.
     pub fn is_judged(self) -> bool {
-        matches!(self, Self::Clean | Self::Alarm | Self::GateLoss | Self::Missteered)
+        matches!(self, Self::Clean | Self::Alarm | Self::GateLoss | Self::Missteered | Self::Unwatched)
     }
 }
 

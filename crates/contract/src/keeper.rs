@@ -1,5 +1,6 @@
 //! A party's dealings with all of its gates.
 
+use std::net::SocketAddr;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
@@ -67,7 +68,8 @@ impl Keeper {
             return received;
         }
         for gate in &mut self.gates {
-            gate.has_left = gate.problem.is_some() && !listed.contains(&gate.session.address);
+            gate.has_left =
+                gate.problem.is_some() && may_leave(gate.session.address, &self.shared.party.gates, &listed);
         }
         for address in listed {
             if self.gates.iter().all(|gate| gate.session.address != address)
@@ -129,7 +131,7 @@ impl Keeper {
             match finding.outcome {
                 Outcome::Alarm => self.alarms_in_a_row += 1,
                 Outcome::Clean | Outcome::GateLoss | Outcome::Missteered => self.alarms_in_a_row = 0,
-                Outcome::Interrupted | Outcome::Unaudited => {}
+                Outcome::Interrupted | Outcome::Unaudited | Outcome::Unwatched => {}
             }
             if self.alarms_in_a_row >= limit {
                 tracing::warn!(
@@ -170,5 +172,21 @@ impl Keeper {
 impl Input {
     pub fn channel() -> (SyncSender<Self>, Receiver<Self>) {
         mpsc::sync_channel(MAX_INPUTS)
+    }
+}
+
+/// Who is in the cluster is the host's word, which excuses no gate that the party's own file names.
+fn may_leave(gate: SocketAddr, named: &[SocketAddr], cluster: &[SocketAddr]) -> bool {
+    !named.contains(&gate) && !cluster.contains(&gate)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_discovered_gate_can_leave() {
+        let gates = [1, 2, 3].map(|port| SocketAddr::from(([192, 0, 2, 1], port)));
+        assert_eq!(gates.map(|gate| may_leave(gate, &gates[..1], &gates[1..2])), [false, false, true]);
     }
 }

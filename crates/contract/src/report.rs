@@ -36,6 +36,9 @@ pub struct Report {
     /// False if the log lacks a part of the round, or a worker's share of it.
     pub whole: bool,
     pub ended: Option<Ending>,
+    /// The tenant, or one of its grantors, has not collected its latest reports from this gate.
+    #[serde(default)]
+    pub unwatched: bool,
 
     /// Each that was in force in the round, in order.
     pub contracts: Vec<InForce>,

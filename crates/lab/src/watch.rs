@@ -41,6 +41,7 @@ pub(crate) enum Verdict {
     GateLoss,
     /// They agree, but packets came to a gate that they were not placed on.
     Missteered,
+    Unwatched,
     Interrupted,
     Unaudited,
 }

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use weir_filter::Rules;
 use weir_filter::synthetic::Workload;
 use weir_place::solve::{Item, Limits, solve};
-use weir_place::{Cell, Gate, Input, Planner, TenantInput, within};
+use weir_place::{Cell, Declined, Gate, Input, Planner, TenantInput, within};
 
 const RULES: usize = 150_000;
 const GATES: usize = 55;
@@ -72,8 +72,10 @@ fn site() {
     let gate =
         |index| Gate { name: format!("{index}"), rules: 10_000, gbps: LIMITS.gbps, next_hops: Vec::new() };
     let gates: Vec<Gate> = (0..GATES).map(gate).collect();
-    let (mut planner, input) =
-        (Planner::default(), Input { tenants: &tenants, gates: &gates, measured: &[], current: None });
+    let (mut planner, input) = (
+        Planner::default(),
+        Input { tenants: &tenants, gates: &gates, declined: &Declined::new(), measured: &[], current: None },
+    );
     let (first, first_ms) = timed(|| planner.next(&input).expect("a first placement"));
     let input = Input { current: Some(&first), ..input };
     planner.next(&input);

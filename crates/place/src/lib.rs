@@ -14,6 +14,6 @@ pub use cell::{Cell, CellError, covers};
 pub use cell_map::CellMap;
 pub use loads::{Loads, MAX_GBPS};
 pub use overlap::within;
-pub use placement::{Gate, MAX_WEIGHT, Placed, Placement, VERSION};
+pub use placement::{Declined, Gate, MAX_WEIGHT, Placed, Placement, VERSION};
 pub use plan::{Input, MAX_CELLS, Planner, THRESHOLD, TenantInput};
-pub use steer::{Format, Options, SteerError, render};
+pub use steer::{Format, Options, SteerError, render, shortfalls};

@@ -41,7 +41,7 @@ pub(crate) struct File {
 #[derive(Serialize)]
 struct Gates {
     gates: Vec<Gate>,
-    /// For each site with a placement, whether its gates' cells cover the contract, and so hold all its rules.
+    /// For each site with a placement, whether the cells of its gates with these very terms cover the contract.
     sites: BTreeMap<String, bool>,
 }
 
@@ -119,9 +119,14 @@ fn at_each_gate(
                             .then_some(sibling),
                     );
                 }
-                placed
-                    .into_iter()
-                    .for_each(|placed| cells.entry(placed.site).or_default().extend(placed.cells));
+                let is_current = standing.ended.is_none()
+                    && party.contract().is_some_and(|own| own.digest == standing.contract.digest);
+                if let Some(placed) = placed {
+                    cells
+                        .entry(placed.site)
+                        .or_default()
+                        .extend(placed.cells.into_iter().filter(|_| is_current));
+                }
                 (Some(standing), (None, None))
             }
             Err(error) => match error.downcast::<Refusal>() {
@@ -183,7 +188,8 @@ impl Display for Gates {
             }
         }
         self.sites.iter().try_for_each(|(site, &holds)| {
-            let verdict = if holds { "hold all the rules" } else { "leave a part of the traffic unplaced" };
+            let verdict =
+                if holds { "hold all the rules" } else { "leave a part of the traffic without these terms" };
             writeln!(f, "site {}: these gates {verdict}", weir_text::quote(site))
         })
     }

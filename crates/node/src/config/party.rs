@@ -178,6 +178,14 @@ fn tenants_part(
         return Err(source.error(misplaced, "this is for a neighbour, whose file has no [contract]"));
     }
     let (written, contract) = (place.get_ref(), contract(source, place, &gates(source, &file.gates)?, own)?);
+    let by_default = written.grantors.is_empty() && written.unlogged.is_none();
+    for (applies, cause) in [
+        (!written.from.is_empty(), "`from` must name every gate that may be discovered"),
+        (by_default, "`unlogged` should be set, and hold the address of every gate that may be discovered"),
+    ] {
+        let warning = || source.error(place, format!("{cause}, or audits raise false alarms"));
+        source.warn((file.discover && applies).then(warning));
+    }
     let checklist = match (&written.checklist, &written.rpki_cache) {
         (Some(file), Some(cache)) => Some(Checklist { file: source.path(file), cache: source.path(cache) }),
         (None, None) => None,

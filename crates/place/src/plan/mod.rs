@@ -13,7 +13,7 @@ use weir_wire::Prefix;
 use crate::placement::weights;
 use crate::solve::board::Usage;
 use crate::solve::{Limits, gates_with_spares};
-use crate::{Cell, Gate, Placed, Placement, VERSION};
+use crate::{Cell, Declined, Gate, Placed, Placement, VERSION};
 use cut::Plot;
 use site::{Aim, Arranged, Site, WORTHWHILE};
 use survey::Survey;
@@ -28,6 +28,7 @@ const SPARE: f64 = 0.1;
 pub struct Input<'a> {
     pub tenants: &'a [TenantInput],
     pub gates: &'a [Gate],
+    pub declined: &'a Declined,
     /// Tenant, cell and Gbit/s. Entries for one cell add up, and cells of earlier placements count too.
     pub measured: &'a [(String, Cell, f64)],
     pub current: Option<&'a Placement>,
@@ -51,6 +52,17 @@ pub struct Planner {
 impl Planner {
     /// A placement to succeed the current one, if that will no longer do.
     pub fn next(&mut self, input: &Input) -> Option<Placement> {
+        // What every gate declines stays where it is.
+        let mut declined = input.declined.clone();
+        declined.retain(|_, names| input.gates.iter().any(|gate| !names.contains(&gate.name)));
+        let next = self.arrange(input).or_else(|| {
+            let current = input.current.filter(|current| current.declined != declined)?;
+            Some(Placement { serial: current.serial.saturating_add(1), ..current.clone() })
+        });
+        next.map(|next| Placement { declined, ..next })
+    }
+
+    fn arrange(&mut self, input: &Input) -> Option<Placement> {
         let usable = |gate: &&Gate| gate.rules > 0 && gate.gbps > 0.0 && gate.gbps.is_finite();
         let mut gates: Vec<Gate> = input.gates.iter().filter(usable).cloned().collect();
         gates.sort_by(|a, b| a.name.cmp(&b.name));
@@ -169,7 +181,7 @@ fn describe(input: &Input, gates: Vec<Gate>, site: Site, arranged: Arranged) -> 
         tenants.entry(input.tenants[tenant].name.clone()).or_default().push(placed);
     }
     let serial = input.current.map_or(1, |current| current.serial.saturating_add(1));
-    Placement { version: VERSION, serial, gates, gates_needed, problem, tenants }
+    Placement { version: VERSION, serial, gates, gates_needed, problem, tenants, declined: Declined::new() }
 }
 
 /// Names the fullest gate for each limit that is broken.

@@ -43,13 +43,6 @@ pub struct Options {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SteerError {
-    #[error(
-        "the cell {cell} of tenant {} depends on the source, which a plain route cannot: use the format flowspec, nft or ip",
-        quote(tenant)
-    )]
-    SourceCell { tenant: String, cell: Cell },
-    #[error("gate {} has no {} next hop for the cell {cell}", quote(gate), cell.dst.family())]
-    NoNextHop { gate: String, cell: Cell },
     #[error("{} is not a plain interface name", quote(.0))]
     Interface(String),
     #[error("the first routing table must be from 256 to 2147483647, and the priority from 1 to 32764")]
@@ -58,15 +51,19 @@ pub enum SteerError {
     Format(String),
 }
 
-/// Cells without a gate are left to the router's other routes.
+/// Cells without a next hop are left to the router's other routes. No cell keeps the others from being steered.
 pub fn render(placement: &Placement, format: Format, options: &Options) -> Result<String, SteerError> {
     let mut routes = Vec::new();
-    for (tenant, cells) in &placement.tenants {
-        for placed in cells.iter().filter(|placed| !placed.shares.is_empty()) {
-            if format == Format::Bird && placed.cell.has_source() {
-                return Err(SteerError::SourceCell { tenant: tenant.clone(), cell: placed.cell });
+    for tenant in placement.tenants.keys() {
+        let cells: Vec<_> = placement.in_effect(tenant).collect();
+        let mut merged = BTreeSet::new();
+        for placed in &cells {
+            if format != Format::Bird || !placed.cell.has_source() {
+                routes.extend(Route::new(placement, tenant, placed.cell, [&**placed].into_iter()));
+            } else if merged.insert(placed.cell.dst) {
+                let parts = cells.iter().map(|it| &**it).filter(|it| it.cell.dst.covers(&placed.cell.dst));
+                routes.extend(Route::new(placement, tenant, Cell::to(placed.cell.dst), parts));
             }
-            routes.push(Route::new(placement, tenant, placed)?);
         }
     }
     let mut text = Text::default();
@@ -82,6 +79,19 @@ pub fn render(placement: &Placement, format: Format, options: &Options) -> Resul
         Format::Ip => linux::ip(&mut text, &routes, options),
     }
     Ok(text.0)
+}
+
+/// Where the text of [`render`] falls short of the placement.
+pub fn shortfalls(placement: &Placement, format: Format) -> Vec<String> {
+    let is_merged = |cells: &[Placed]| format == Format::Bird && cells.iter().any(|it| it.cell.has_source());
+    let merged = placement.tenants.iter().filter(|(_, cells)| is_merged(cells)).map(|(tenant, _)| {
+        format!(
+            "cells of tenant {} depend on the source, which a plain route cannot, so gates will report \
+             missteering: use the format flowspec, nft or ip",
+            quote(tenant)
+        )
+    });
+    merged.chain(placement.missing_hops()).collect()
 }
 
 impl Default for Options {
@@ -118,22 +128,29 @@ struct Route {
 struct Text(String);
 
 impl Route {
-    fn new(placement: &Placement, tenant: &str, placed: &Placed) -> Result<Self, SteerError> {
-        let cell = placed.cell;
-        let mut hops = BTreeMap::<Address, f64>::new();
-        for (name, weight) in &placed.shares {
-            let all =
-                placement.gates.iter().filter(|gate| gate.name == *name).flat_map(|gate| &gate.next_hops);
-            let own: Vec<Address> = all.copied().filter(|hop| hop.family == cell.dst.family()).collect();
-            if own.is_empty() {
-                return Err(SteerError::NoNextHop { gate: name.clone(), cell });
+    /// To the gates of all the parts.
+    fn new<'a>(
+        placement: &Placement,
+        tenant: &str,
+        cell: Cell,
+        parts: impl Iterator<Item = &'a Placed>,
+    ) -> Option<Self> {
+        let mut shares = BTreeMap::<&str, f64>::new();
+        for placed in parts {
+            let all: f64 = placed.shares.iter().map(|&(_, weight)| f64::from(weight)).sum();
+            for (name, weight) in &placed.shares {
+                *shares.entry(name).or_default() += f64::from(*weight) / all.max(1.0);
             }
-            own.iter()
-                .for_each(|&hop| *hops.entry(hop).or_default() += f64::from(*weight) / own.len() as f64);
         }
-        let gates: Vec<String> = placed.shares.iter().map(|(name, _)| quote(name)).collect();
+        let mut hops = BTreeMap::<Address, f64>::new();
+        for (gate, share) in placement.gates.iter().filter_map(|gate| Some((gate, shares.get(&*gate.name)?)))
+        {
+            let own: Vec<Address> = gate.hops(cell.dst.family()).collect();
+            own.iter().for_each(|&hop| *hops.entry(hop).or_default() += share / own.len() as f64);
+        }
+        let gates: Vec<String> = shares.keys().map(|name| quote(name)).collect();
         let about = format!("{} to {}", quote(tenant), gates.join(", "));
-        Ok(Self { cell, hops: weights(hops.into_iter().collect()), about })
+        (!hops.is_empty()).then(|| Self { cell, hops: weights(hops.into_iter().collect()), about })
     }
 }
 

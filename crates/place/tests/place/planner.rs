@@ -4,7 +4,7 @@ use fastrand::Rng;
 use weir_filter::Filter;
 use weir_filter::synthetic::Workload;
 use weir_place::{
-    Cell, CellMap, Gate, Input, MAX_CELLS, Placed, Placement, Planner, TenantInput, covers, within,
+    Cell, CellMap, Declined, Gate, Input, MAX_CELLS, Placed, Placement, Planner, TenantInput, covers, within,
 };
 use weir_wire::Address;
 
@@ -17,6 +17,7 @@ struct Site {
     planner: Planner,
     tenants: Vec<TenantInput>,
     gates: Vec<Gate>,
+    declined: Declined,
     /// The first tenant's hosts, and their Gbit/s.
     traffic: Vec<(Address, f64)>,
     current: Option<Placement>,
@@ -31,9 +32,9 @@ impl Site {
     /// Whether there is a new placement.
     fn step(&mut self) -> bool {
         let measured = self.cells().map(|own| ("web".into(), own.cell, self.gbps(own))).collect::<Vec<_>>();
-        let Self { planner, tenants, gates, current, .. } = self;
+        let Self { planner, tenants, gates, declined, current, .. } = self;
         let Some(next) =
-            planner.next(&Input { tenants, gates, measured: &measured, current: current.as_ref() })
+            planner.next(&Input { tenants, gates, declined, measured: &measured, current: current.as_ref() })
         else {
             return false;
         };
@@ -119,6 +120,25 @@ fn busy_site(gbps: f64) -> Site {
     site.traffic = (0..1000).map(|index| (host(index), gbps / 1000.0)).collect();
     site.settle();
     site
+}
+
+#[test]
+fn a_gate_that_declines_a_tenant_has_none_of_its_cells_until_it_takes_them_back() {
+    let mut site = busy_site(8.0);
+    let before = site.settle();
+    let mut decline = |gates: usize| {
+        site.declined =
+            [("web".into(), site.gates[..gates].iter().map(|it| it.name.clone()).collect())].into();
+        site.settle()
+    };
+    let without = decline(1);
+    let cells = |gate: &Gate| without.cells_of(&gate.name, "web");
+    assert!(cells(&without.gates[0]).is_empty() && !before.cells_of("gate-0", "web").is_empty());
+    assert!(covers(
+        &["198.18.0.0/16".parse().unwrap()],
+        &Vec::from_iter(without.gates.iter().flat_map(cells))
+    ));
+    assert_eq!(decline(4), Placement { serial: before.serial + 2, ..before });
 }
 
 #[test]

@@ -1,7 +1,7 @@
 use std::fs;
 use std::process::Command;
 
-use weir_place::{Format, Gate, Options, Placed, Placement, VERSION, render};
+use weir_place::{Format, Gate, Options, Placed, Placement, VERSION, render, shortfalls};
 
 use crate::cell;
 
@@ -41,8 +41,8 @@ fn placement(cells: &[(&str, Shares)]) -> Placement {
         serial: 1,
         gates: (0..3).map(gate).collect(),
         gates_needed: 1,
-        problem: None,
         tenants,
+        ..Placement::default()
     }
 }
 
@@ -56,9 +56,12 @@ fn output(command: &mut Command) -> String {
 #[test]
 fn bird_reads_routes_and_flowspec() {
     let folder = tempfile::tempdir().unwrap();
-    for (format, cells) in
-        [(Format::Bird, &BY_DESTINATION[..]), (Format::Flowspec, &BY_SOURCE), (Format::Bird, &[])]
-    {
+    for (format, cells) in [
+        (Format::Bird, &BY_DESTINATION[..]),
+        (Format::Flowspec, &BY_SOURCE),
+        (Format::Bird, &BY_SOURCE),
+        (Format::Bird, &[]),
+    ] {
         for options in [Options::default(), Options { bfd: true, asn: 4_200_000_000, ..Options::default() }] {
             let text = render(&placement(cells), format, &options).unwrap();
             fs::write(folder.path().join("bird.conf"), format!("router id 198.18.1.1;\n{text}")).unwrap();
@@ -78,17 +81,36 @@ fn a_gates_weight_is_shared_among_its_next_hops() {
 }
 
 #[test]
+fn plain_routes_lead_to_all_gates_of_a_destination_that_is_cut_by_source() {
+    let placement = placement(&BY_SOURCE);
+    let text = render(&placement, Format::Bird, &Options::default()).unwrap();
+    for route in [
+        "route 203.0.113.0/25 via 198.18.1.2 weight 1 via 198.18.1.3 weight 2 via 198.18.1.4 weight 1;",
+        "route 203.0.113.128/25 via 198.18.1.2 weight 1;",
+    ] {
+        assert_eq!(text.matches(route).count(), 1, "{text}");
+    }
+    assert!(shortfalls(&placement, Format::Bird)[0].starts_with("cells of tenant `web\\n"));
+    assert!(shortfalls(&placement, Format::Nft).is_empty());
+}
+
+#[test]
+fn a_gate_without_a_next_hop_of_one_version_leaves_those_cells_to_the_others() {
+    let mut placement = placement(&[("192.0.2.0/24", &[(1, 1)]), ("2001:db8:a::/48", &[(1, 1)])]);
+    placement.gates[1].next_hops.pop();
+    let text = render(&placement, Format::Bird, &Options::default()).unwrap();
+    assert!(text.contains("/48 via 2001:db8:1::2 weight 1 via 2001:db8:1::4 weight 1;"), "{text}");
+    assert_eq!(placement.cells_of(&placement.gates[0].name, TENANT), [cell("2001:db8:a::/48")]);
+    assert!(shortfalls(&placement, Format::Ip)[0].starts_with("no IPv6 is steered to `gate 1\\n#`,"));
+
+    placement.gates.iter_mut().for_each(|gate| gate.next_hops.truncate(1));
+    let text = render(&placement, Format::Bird, &Options::default()).unwrap();
+    assert!(text.contains("route 192.0.2.0/24 via 198.18.1.3") && !text.contains("/48"), "{text}");
+}
+
+#[test]
 fn what_cannot_be_steered_is_named() {
     let error = |placement, format, options| render(&placement, format, &options).unwrap_err().to_string();
-    let by_source = error(placement(&BY_SOURCE), Format::Bird, Options::default());
-    assert!(by_source.starts_with("the cell 203.0.113.0/25 from 0.0.0.0/1 of tenant `web\\n"), "{by_source}");
-
-    let mut no_hop = placement(&BY_DESTINATION);
-    no_hop.gates[1].next_hops.pop();
-    assert!(
-        error(no_hop, Format::Ip, Options::default()).starts_with("gate `gate 1\\n#` has no IPv6 next hop")
-    );
-
     let options = Options { interfaces: vec!["up\" }".into()], ..Options::default() };
     assert!(error(placement(&[]), Format::Nft, options).ends_with("is not a plain interface name"));
     assert!(

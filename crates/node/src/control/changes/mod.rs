@@ -101,7 +101,7 @@ impl Changes {
         self.begin(control, by, control.store.cluster().map(|cluster| cluster.hold()))
     }
 
-    /// For what concerns this node alone. It never waits for etcd.
+    /// For what concerns this node alone. It calls no etcd, but waits for a shared change that does.
     pub(super) fn local_turn<'a>(
         &'a self,
         control: &'a Control,

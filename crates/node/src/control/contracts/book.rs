@@ -228,6 +228,7 @@ impl Book {
             round_ms: contract.terms.scope.round_ms,
             whole: round.is_whole,
             ended: self.ended,
+            unwatched: !self.outlets.iter().all(|chain| chain.is_collected(contract.terms.scope.round_ms)),
             contracts: versions.map(|(in_force, _)| in_force.clone()).collect(),
             counts: Counts { missteered: std::mem::take(&mut self.missteered), ..tenants },
             // Each chain has its own of the rest.

@@ -1,5 +1,6 @@
 //! One party's reports on one tenant. They go on from one contract to the next, until the gate stops.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 
 use weir_attest::{Base64, Hex, Key, sha256};
@@ -11,6 +12,9 @@ use weir_wire::Address;
 
 const KEPT_REPORTS: usize = 1024;
 const KEPT_LOGS: usize = 8;
+/// A party may be behind by the longer of these. Its poll can wait 13 s for another gate.
+const LAG_ROUNDS: u64 = 4;
+const LAG_MS: u64 = 15_000;
 
 pub(super) struct Chain {
     pub party: Base64,
@@ -21,6 +25,8 @@ pub(super) struct Chain {
     /// False for a neighbour that the configuration no longer has.
     pub is_kept: bool,
     next_index: u64,
+    /// The party has shown that it has the reports before this one.
+    collected: Cell<u64>,
     previous: Option<Hex>,
     /// Each with the serial number of the oldest contract that it names.
     kept: VecDeque<(u64, Reported)>,
@@ -35,6 +41,7 @@ impl Chain {
             opens: true,
             is_kept: true,
             next_index: 0,
+            collected: Cell::new(0),
             previous: None,
             kept: VecDeque::new(),
         }
@@ -66,7 +73,12 @@ impl Chain {
         while self.kept.pop_front_if(|(oldest, _)| *oldest < serial).is_some() {}
     }
 
+    pub(super) fn is_collected(&self, round_ms: u64) -> bool {
+        self.next_index - self.collected.get() <= LAG_ROUNDS.max(LAG_MS / round_ms.max(1))
+    }
+
     pub(super) fn page(&self, from_index: Option<u64>, with_logs: bool) -> Vec<Reported> {
+        self.collected.update(|known| known.max(from_index.unwrap_or(0).min(self.next_index)));
         let newer = from_index.map_or(KEPT_LOGS as u64, |index| self.next_index.saturating_sub(index));
         let first = self.kept.len().saturating_sub(newer.try_into().unwrap_or(usize::MAX));
         let copy = |(_, kept): &(_, Reported)| Reported {
@@ -89,4 +101,26 @@ pub(super) fn counts(outcomes: &Outcomes) -> Counts {
         }
     }
     counts
+}
+
+#[cfg(test)]
+mod tests {
+    use weir_attest::Level;
+
+    use super::*;
+
+    #[test]
+    fn reports_count_as_collected_only_while_the_party_asks_for_later_ones() {
+        let opening = Opening { key: [0; weir_audit::Key::LEN], level: Level::Simulated };
+        let mut chain = Chain::new(Base64(Vec::new()), None, opening);
+        chain.next_index = 5;
+        assert!(chain.is_collected(1000) && !chain.is_collected(10_000));
+        for (from_index, is_collected) in [(None, false), (Some(0), false), (Some(u64::MAX), true)] {
+            chain.page(from_index, false);
+            assert_eq!(chain.is_collected(10_000), is_collected);
+        }
+        chain.next_index = 10;
+        chain.page(Some(5), false);
+        assert!(!chain.is_collected(10_000));
+    }
 }

@@ -8,7 +8,7 @@ mod chain;
 mod parties;
 mod submission;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,6 +31,7 @@ const KIND: &str = "contract";
 /// For tenants, their grantors and neighbours together.
 const MAX_LOGS: usize = 256;
 const PROOF_PERIOD: Duration = Duration::from_secs(10);
+const STORE_AGAIN: Duration = Duration::from_secs(1);
 
 pub(super) struct Contracts {
     /// The attested channel's, which signs the reports.
@@ -43,6 +44,8 @@ pub(super) struct Contracts {
 struct State {
     stored: BTreeMap<String, Stored>,
     books: BTreeMap<String, Book>,
+    /// Contracts that have ended here, which the store has yet to take.
+    unsaved: BTreeMap<String, Stored>,
 }
 
 /// The latest version, so that no earlier one is accepted after a restart.
@@ -73,10 +76,11 @@ impl Contracts {
         self.state.lock().books.get(&tenant.to_ascii_lowercase())?.in_force().cloned()
     }
 
-    /// Whether a stored contract has not been submitted since this gate started.
-    pub(super) fn awaits_tenant(&self) -> bool {
+    /// The tenants whose stored contract is not in force here, since they have yet to submit it.
+    pub(super) fn awaited(&self) -> BTreeSet<String> {
         let state = self.state.lock();
-        state.stored.iter().any(|(name, stored)| stored.ended.is_none() && !state.books.contains_key(name))
+        let live = state.stored.iter().filter(|(_, stored)| stored.ended.is_none()).map(|(name, _)| name);
+        live.filter(|name| state.books.get(*name).and_then(Book::in_force).is_none()).cloned().collect()
     }
 
     /// For the tenant's next report.
@@ -116,8 +120,12 @@ impl Contracts {
 
     /// Returns the work of ending the contracts whose proof has expired or been revoked, or that another gate has ended.
     pub(super) fn watch_proofs<'a>(&'a self, control: &'a Control) -> impl FnMut() + 'a {
-        let mut due = Instant::now();
+        let (mut due, mut saved) = (Instant::now(), Instant::now());
         move || {
+            if saved.elapsed() > STORE_AGAIN {
+                self.save_ends(control);
+                saved = Instant::now();
+            }
             let ended = self.state.lock().ended_elsewhere();
             if ended.is_some()
                 && let by = Caller::operator("the cluster")
@@ -170,7 +178,27 @@ impl Contracts {
         // Other tenants' rounds do not wait for the disk or for etcd.
         drop(state);
         if let Err(cause) = stored.save(control, by, name) {
-            tracing::error!(tenant = name, "the contract's end is not stored: {cause}");
+            tracing::error!(tenant = name, "the contract's end is not stored yet: {cause}");
+            self.state.lock().unsaved.insert(name.into(), stored);
+        }
+    }
+
+    fn save_ends(&self, control: &Control) {
+        let by = Caller::operator("the gate");
+        if self.state.lock().unsaved.is_empty()
+            || control.store.cluster().is_some_and(|it| !it.is_reachable())
+        {
+            return;
+        }
+        let Ok(_turn) = control.changes.turn(control, &by) else { return };
+        let unsaved = std::mem::take(&mut self.state.lock().unsaved);
+        for (name, ended) in unsaved {
+            // A later version may have come meanwhile.
+            if self.state.lock().stored.get(&name).is_some_and(|it| it.digest == ended.digest) {
+                let (is_saved, mut state) = (ended.save(control, &by, &name).is_ok(), self.state.lock());
+                state.unsaved.extend((!is_saved).then(|| (name.clone(), ended.clone())));
+                state.stored.insert(name, ended);
+            }
         }
     }
 }
@@ -242,14 +270,11 @@ pub(super) fn list(control: &Control, call: Call<Owner, Nothing>) -> Result<api:
 pub(super) fn end(control: &Control, call: Call<Nothing, Nothing>) -> Result<api::Contract, Refusal> {
     let (turn, name) = (control.changes.turn(control, &call.caller)?, call.name.to_ascii_lowercase());
     let none = || Refusal::not_found(format!("{} has no contract", weir_text::quote(&call.name)));
-    control
-        .contracts
-        .state
-        .lock()
-        .stored
-        .get(&name)
-        .filter(|stored| stored.ended.is_none())
-        .ok_or_else(none)?;
+    let live = control.contracts.state.lock().stored.get(&name).filter(|it| it.ended.is_none()).cloned();
+    // The host is told of an end only if that holds on every gate, and after a restart.
+    let ended = Stored { ended: Some(Ending::Host), terms: None, ..live.ok_or_else(none)? };
+    ended.save(control, &call.caller, &name)?;
+    control.contracts.state.lock().stored.insert(name.clone(), ended);
     control.contracts.end(control, (&turn, &call.caller), &name, Ending::Host);
     control.contracts.state.lock().describe(&name, false).ok_or_else(none)
 }

@@ -1,13 +1,15 @@
 //! Keeps a gate's cells as the placer has posted them, measures them, and reports what comes outside them.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use weir_control::cluster::Cluster;
 use weir_engine::{Amendment, Cells};
-use weir_place::{Cell, Placement};
+use weir_filter::PrefixSet;
+use weir_place::{Cell, Placed, Placement};
+use weir_wire::Prefix;
 
 use super::{Compiled, Holding, Part, Post, Posted};
 use crate::config;
@@ -16,8 +18,6 @@ use crate::control::Control;
 const MEASURE_PERIOD: Duration = Duration::from_secs(1);
 /// Loads are published again when they have moved by this share of the gate's rate.
 const NOTABLE: f64 = 0.02;
-/// How long a starting gate takes no load, while a tenant has yet to attest it and submit.
-const WAIT_FOR_CONTRACTS: Duration = Duration::from_secs(10);
 
 pub(super) struct Holder {
     own: Holding,
@@ -38,8 +38,7 @@ impl Holder {
         let config::Placement { rules, rate_bps, next_hops, grace, .. } = settings.clone();
         let gate =
             weir_place::Gate { name: cluster.name().into(), rules, gbps: rate_bps as f64 / 1e9, next_hops };
-        let own =
-            Holding { gate, is_drained: false, installed: 0, rules: 0, loads: Vec::new(), missteered: 0 };
+        let own = Holding { gate, ..Holding::default() };
         let ((posts, compiled, read, suspects), now) = (Default::default(), Instant::now());
         Self { own, grace, posts, compiled, read, measured: now, known: (Default::default(), now), suspects }
     }
@@ -60,13 +59,18 @@ impl Holder {
             self.measure(control);
         }
         self.install(control, &posts);
-        if control.node.shared.started.elapsed() > WAIT_FOR_CONTRACTS || !control.contracts.awaits_tenant() {
-            self.own.installed = posts[0].as_ref().map_or(0, |placement| placement.serial);
-        }
-        self.own.is_drained = control.node.routing.announcements().is_some_and(|bgp| bgp.summary.drained);
-        let problem = posts[0].as_ref().and_then(|placement| placement.problem.as_ref());
+        let (placement, bgp) = (posts[0].as_deref(), control.node.routing.announcements());
+        self.own.installed = placement.map_or(0, |placement| placement.serial);
+        self.own.is_drained = bgp.as_ref().is_some_and(|bgp| bgp.summary.drained);
+        let drained =
+            bgp.iter().flat_map(|bgp| &bgp.summary.drained_tenants).map(|it| it.to_ascii_lowercase());
+        let (tenants, mut unwanted) = (control.node.tenants(), control.contracts.awaited());
+        unwanted.extend(drained);
+        let own = tenants.all.iter().map(|it| (it.name.to_ascii_lowercase(), &it.prefixes[..])).collect();
+        self.own.declined = placement.map(|it| declined(it, &own, &unwanted)).unwrap_or_default();
+        let problems = placement.iter().flat_map(|it| it.problem.iter().cloned().chain(it.missing_hops()));
         control.placing.problems.lock()[0] =
-            Vec::from_iter(problem.map(|cause| format!("the placement: {cause}")));
+            problems.map(|cause| format!("the placement: {cause}")).collect();
         if self.own != before || self.own.installed == 0 {
             self.own.publish(cluster);
         }
@@ -141,6 +145,19 @@ impl Holder {
     }
 }
 
+/// The placed tenants that are unwanted here, or whose cells are not all within this gate's prefixes for them.
+fn declined(
+    placement: &Placement,
+    own: &HashMap<String, &[Prefix]>,
+    unwanted: &BTreeSet<String>,
+) -> BTreeSet<String> {
+    let is_declined = |&(name, cells): &(&String, &Vec<Placed>)| {
+        let prefixes = PrefixSet::new(own.get(name).map_or_else(Vec::new, |prefixes| prefixes.to_vec()));
+        unwanted.contains(name) || !cells.iter().all(|placed| prefixes.covers(&placed.cell.dst))
+    };
+    placement.tenants.iter().filter(is_declined).map(|(name, _)| name.clone()).collect()
+}
+
 /// `None` for a tenant that has not been placed and steered yet, whose every packet is then this gate's.
 fn wanted(posts: &[Option<Arc<Placement>>; 2], gate: &str, tenant: &str) -> Option<Vec<Cell>> {
     posts[1].as_ref()?.tenants.get(tenant)?;
@@ -162,4 +179,21 @@ fn distance(before: &[(String, Cell, f64)], after: &[(String, Cell, f64)]) -> f6
             .for_each(|(tenant, cell, gbps)| *changes.entry((tenant, cell)).or_default() += sign * gbps);
     }
     changes.values().map(|change| change.abs()).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gate_declines_the_tenants_and_prefixes_that_it_lacks_and_those_that_it_has_drained() {
+        let [half, whole] = ["192.0.2.0/25", "192.0.2.0/24"].map(|text| [text.parse::<Prefix>().unwrap()]);
+        let cells = vec![Placed { cell: Cell::to(whole[0]), rules: 0, gbps: 0.0, shares: Vec::new() }];
+        let tenants = ["drained", "grown", "new", "same"].map(|name| (name.into(), cells.clone())).into();
+        let own = [("drained", &whole), ("grown", &half), ("same", &whole)];
+        let own = own.map(|(name, prefixes)| (name.into(), &prefixes[..])).into();
+        let names =
+            declined(&Placement { tenants, ..Placement::default() }, &own, &["drained".into()].into());
+        assert_eq!(Vec::from_iter(names), ["drained", "grown", "new"]);
+    }
 }

@@ -3,6 +3,7 @@
 //! The placer posts each site's placement, and posts it again as the steering once the site's gates have it.
 
 mod holder;
+mod laggards;
 mod links;
 mod placer;
 
@@ -62,10 +63,12 @@ pub(super) struct Door {
 }
 
 /// What a gate offers to a placement, and has of it.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Holding {
     gate: weir_place::Gate,
     is_drained: bool,
+    /// The tenants that it should not be steered, as of the installed placement.
+    declined: BTreeSet<String>,
     installed: u64,
     rules: u64,
     /// Tenant, cell and Gbit/s.

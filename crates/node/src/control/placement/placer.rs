@@ -10,16 +10,15 @@ use anyhow::{Result, ensure};
 use weir_attest::channel::Endpoint;
 use weir_attest::{Collateral, Key, Policy, Role};
 use weir_control::cluster::{Cluster, Member, Term};
-use weir_place::{Input, Placement, Planner, TenantInput};
+use weir_place::{Declined, Input, Placement, Planner, TenantInput};
 
+use super::laggards::Laggards;
 use super::{Compiled, Door, Holding, Part, Post, Posted};
 use crate::config;
 use crate::control::Control;
 
 /// Unless a gate comes or goes.
 const PLAN_PERIOD: Duration = Duration::from_secs(1);
-/// A gate that has not installed a placement by then is planned without.
-const INSTALL_PATIENCE: Duration = Duration::from_secs(30);
 const ATTEST_AGAIN: Duration = Duration::from_secs(5);
 
 pub(super) struct Placer {
@@ -30,14 +29,16 @@ pub(super) struct Placer {
     compiled: Compiled,
 }
 
+#[derive(Default)]
 struct Site {
     planner: Planner,
     posts: [Posted; 2],
-    /// What this placer last posted, which its mirror may not show yet, and when.
-    current: Option<(Arc<Placement>, Instant)>,
+    /// What this placer last posted, which its mirror may not show yet.
+    current: Option<Arc<Placement>>,
+    laggards: Laggards,
     steered: u64,
-    /// The gates that it last planned with, and when.
-    planned: Option<(Vec<weir_place::Gate>, Instant)>,
+    /// The gates that it last planned with, what they declined, and when.
+    planned: Option<(Vec<weir_place::Gate>, Declined, Instant)>,
 }
 
 enum Verdict {
@@ -76,7 +77,7 @@ impl Placer {
         self.verdicts.retain(|key, _| keys.contains(key));
         self.sites.retain(|name, _| sites.contains_key(name));
         for (name, gates) in sites {
-            let site = self.sites.entry(name.clone()).or_insert_with(Site::new);
+            let site = self.sites.entry(name.clone()).or_default();
             let tenants = || {
                 let all = control.node.tenants();
                 let input = |tenant: &super::Tenant| TenantInput {
@@ -121,16 +122,6 @@ impl Placer {
 }
 
 impl Site {
-    fn new() -> Self {
-        Self {
-            planner: Planner::default(),
-            posts: Default::default(),
-            current: None,
-            steered: 0,
-            planned: None,
-        }
-    }
-
     /// Each gate comes with whether it is attested yet, unless it has been refused.
     fn tend(
         &mut self,
@@ -143,38 +134,44 @@ impl Site {
             .map(|(post, at)| self.posts[at].get(cluster, post, name));
         self.steered = self.steered.max(steered.map_or(0, |steered| steered.serial));
         if let Some(placed) =
-            placed.filter(|it| self.current.as_ref().is_none_or(|(own, _)| own.serial < it.serial))
+            placed.filter(|it| self.current.as_ref().is_none_or(|own| own.serial < it.serial))
         {
-            self.current = Some((placed, Instant::now()));
+            self.current = Some(placed);
         }
-        let (current, since) = self.current.clone().unzip();
-        let has = |holding: &Holding| {
-            current.iter().any(|it| it.gates.iter().any(|gate| gate.name == holding.gate.name))
-        };
-        let is_late = |holding: &Holding| {
-            current.iter().any(|it| holding.installed < it.serial)
-                && since.is_some_and(|it| it.elapsed() > INSTALL_PATIENCE)
-        };
+        let current = self.current.clone();
+        let has = |holding: &Holding| current.iter().any(|it| it.has_gate(&holding.gate.name));
         // A new placer attests every gate again, and takes no load from one meanwhile.
-        let usable = members
-            .iter()
-            .filter(|(it, trust)| trust.is_some_and(|is| is || has(it)) && !it.is_drained && !is_late(it));
-        let gates: Vec<_> = usable.map(|(holding, _)| holding.gate.clone()).collect();
+        let willing =
+            members.iter().filter(|(it, trust)| trust.is_some_and(|is| is || has(it)) && !it.is_drained);
+        let willing = willing.map(|(holding, _)| holding).collect();
+        let usable = self.laggards.sift(willing, (current.as_deref(), self.steered), Instant::now());
+        let (gates, mut declined) =
+            (Vec::from_iter(usable.iter().map(|it| it.gate.clone())), Declined::new());
+        for holding in usable {
+            for tenant in &holding.declined {
+                declined.entry(tenant.clone()).or_default().insert(holding.gate.name.clone());
+            }
+        }
 
-        if self.planned.as_ref().is_none_or(|(before, at)| *before != gates || at.elapsed() >= PLAN_PERIOD) {
+        if self
+            .planned
+            .as_ref()
+            .is_none_or(|it| (&it.0, &it.1) != (&gates, &declined) || it.2.elapsed() >= PLAN_PERIOD)
+        {
             let measured: Vec<_> = members.iter().flat_map(|(holding, _)| holding.loads.clone()).collect();
             let input = Input {
                 tenants: &tenants(),
                 gates: &gates,
+                declined: &declined,
                 measured: &measured,
                 current: current.as_deref(),
             };
             let next = self.planner.next(&input);
-            self.planned = Some((gates, Instant::now()));
+            self.planned = Some((gates, declined, Instant::now()));
             if let Some(next) = next {
                 cluster.post(term, &Post::Placement.key(name), &serde_json::to_string(&next)?)?;
                 tracing::info!(site = name, gates = next.gates.len(), "placement {} is posted", next.serial);
-                self.current = Some((next.into(), Instant::now()));
+                self.current = Some(next.into());
                 return Ok(());
             }
         }

@@ -86,18 +86,56 @@ impl Site {
     fn has_problem(&self, gate: usize, words: &str) -> bool {
         self.run(self.gate(gate), "ctl status").stdout.contains(words)
     }
+
+    /// Runs a command of the tenant's with a variant of its file.
+    fn contract(&self, command: &str, changes: &[(&str, &str)]) -> Run {
+        let text = changes.iter().fold(TENANT.to_owned(), |text, (old, new)| text.replace(old, new));
+        self.market.write("variant.toml", &text);
+        self.run(&self.links[2].far.host, &format!("contract {command} HERE/variant.toml --json"))
+    }
+
+    fn check_other_terms(&self) {
+        let run = self.contract("status", &[("unlogged", "from = ['02:00:5e:10:00:fe']\n#")]);
+        assert!(
+            run.stderr.contains("`from` must name") && run.stderr.contains("`unlogged` should"),
+            "{run:?}"
+        );
+        let status: Value = serde_json::from_str(&run.stdout).unwrap();
+        assert_eq!((run.status, &status["sites"]), (Some(1), &json!({ "default": false })));
+    }
+
+    fn abort_without_etcd(&mut self) {
+        self.etcd.freeze(0, true).unwrap();
+        eventually("etcd is missed", || (0..2).all(|gate| self.has_problem(gate, "etcd cannot be reached")));
+        self.run(self.gate(1), "ctl contract end shop").refused("etcd cannot be reached");
+        assert!(self.run(self.gate(1), "ctl contract list").text().contains("in_force"));
+        self.contract("abort", &[]).text();
+        self.etcd.freeze(0, false).unwrap();
+        eventually("the end is stored", || {
+            self.run(self.gate(0), "ctl history").text().contains("contract end")
+        });
+        eventually("etcd is back", || !(0..2).any(|gate| self.has_problem(gate, "etcd cannot be reached")));
+    }
+
+    fn submit_to_one_gate(&self) {
+        self.contract("submit", &[("version = 1", "version = 2"), ("discover = true", "")]).text();
+        eventually("the other gate is steered nothing", || {
+            self.placement()["steering"]["declined"] == json!({ "shop": ["gate1"] })
+        });
+        let routes = self.run(self.gate(0), "steer --format bird");
+        assert!(routes.text().contains("198.18.1.2") && !routes.text().contains("198.18.3.2"), "{routes:?}");
+    }
 }
 
 #[test]
 #[ignore = "needs root"]
 fn a_gate_that_joins_is_attested_takes_its_cell_and_is_audited_with_the_other() {
-    let site = Site::new();
+    let mut site = Site::new();
     let (market, client, tenant) = (&site.market, &site.market.rig.front.near.host, &site.links[2].far.host);
     site.configure(0, true);
     site.run(site.gate(0), "cluster import HERE/tenants.toml --member /run/member.toml").text();
     let _first = site.start(0);
-    let _watch =
-        market.spawn(tenant, "audit watch HERE/shop.toml --interface eth0 --findings HERE/shop.json");
+    let watch = market.spawn(tenant, "audit watch HERE/shop.toml --interface eth0 --findings HERE/shop.json");
     eventually("one gate is too few", || site.has_problem(0, "the placement: "));
 
     site.configure(1, false);
@@ -147,6 +185,10 @@ fn a_gate_that_joins_is_attested_takes_its_cell_and_is_audited_with_the_other() 
     });
     assert!(!market.read("shop.json").contains("alarm"), "{}", market.read("shop.json"));
 
+    drop(watch);
+    site.check_other_terms();
+    site.abort_without_etcd();
+    site.submit_to_one_gate();
     site.run(site.gate(1), "ctl contract end shop").text();
     eventually("it ends at both", || {
         site.run(site.gate(0), "ctl contract list").text().contains("ended_by_host")

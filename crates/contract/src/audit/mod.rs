@@ -1,10 +1,12 @@
 //! Pairs each round that a party saw with the gates' reports of it.
 
+mod gate;
+
 use std::collections::{BTreeMap, VecDeque};
-use std::net::SocketAddr;
 use std::sync::Arc;
 
-use weir_audit::{Auditor, Comparison, Seen, Sketch};
+use gate::{Gate, Lack};
+use weir_audit::{Auditor, Comparison, Seen, Side, Sketch};
 
 use crate::follower::Follower;
 use crate::{Ending, Finding, Outcome, Party, Received, Scope};
@@ -15,6 +17,8 @@ const PATIENCE: usize = 2;
 const MAX_WAITING: usize = 32;
 /// No start or restart takes more rounds in a row.
 const MAX_UNAUDITED: u32 = 8;
+/// The rounds that a new version may take to reach every gate.
+const MAX_LAG: u64 = 2;
 
 pub(crate) struct Audit {
     party: Arc<Party>,
@@ -25,32 +29,27 @@ pub(crate) struct Audit {
     seen: VecDeque<Seen>,
     /// The last round that was taken from there.
     last: Option<u64>,
-    /// The rounds that the auditor has, and has not settled.
-    open: BTreeMap<u64, Finding>,
+    /// The rounds that the auditor has, and has not settled, each with what keeps it from being clean.
+    open: BTreeMap<u64, (Finding, Option<Lack>)>,
+    doubts: Doubts,
     /// In a row.
     unaudited: u32,
 }
 
-struct Gate {
-    address: SocketAddr,
-    has_left: bool,
-    reports: VecDeque<Received>,
-    problem: Option<String>,
-    /// Whether a report has been due since the audit began, or since the tenant last aborted.
-    has_begun: bool,
-    ended: Option<Ending>,
+/// Looks for what the gates' reports have against a round, even if the logs agree.
+#[derive(Default)]
+struct Doubts {
+    /// A version that not every gate has yet, and the round in which one first had it.
+    spreading: Option<(u64, u64)>,
 }
-
-/// Why a gate has no whole log of a round.
-struct Lack(Outcome, String);
 
 impl Audit {
     /// The party's observer must follow the scope.
     pub(crate) fn new(party: Arc<Party>, scope: Scope) -> Self {
         let auditor = Auditor::new(party.side(), party.allowed);
         let gates = party.gates.iter().map(|&address| Gate::new(address, false)).collect();
-        let (seen, last, open, unaudited) = Default::default();
-        Self { party, scope, is_outdated: false, auditor, gates, seen, last, open, unaudited }
+        let (seen, last, open, doubts, unaudited) = Default::default();
+        Self { party, scope, is_outdated: false, auditor, gates, seen, last, open, doubts, unaudited }
     }
 
     pub(crate) fn take_seen(&mut self, seen: Seen) {
@@ -111,9 +110,9 @@ impl Audit {
             }
             let (comparison, finding) = self.compare(seen);
             let is_open = comparison.is_some();
-            self.open.insert(round, finding);
+            self.open.insert(round, (finding, self.doubts.of(round, &self.gates, self.party.side())));
             self.settle(comparison, &mut findings);
-            findings.extend((!is_open).then(|| self.open.remove(&round)).flatten());
+            findings.extend((!is_open).then(|| self.open.remove(&round)).flatten().map(|it| it.0));
         }
         if is_last {
             self.settle(None, &mut findings);
@@ -154,10 +153,14 @@ impl Audit {
 
     fn settle(&mut self, next: Option<Comparison>, findings: &mut Vec<Finding>) {
         for (round, estimate) in self.auditor.take(next) {
-            findings.extend(self.open.remove(&round).map(|finding| match estimate {
-                Some(estimate) => finding.judged(estimate, self.party.allowed),
-                None => finding,
-            }));
+            let Some((mut finding, doubt)) = self.open.remove(&round) else { continue };
+            if let Some(estimate) = estimate {
+                finding = finding.judged(estimate, self.party.allowed);
+            }
+            if let Some(Lack(outcome, detail)) = doubt.filter(|_| finding.outcome == Outcome::Clean) {
+                (finding.outcome, finding.detail) = (outcome, detail);
+            }
+            findings.push(finding);
         }
     }
 
@@ -187,53 +190,54 @@ impl Audit {
     }
 }
 
-impl Gate {
-    fn new(address: SocketAddr, has_begun: bool) -> Self {
-        Self { address, has_left: false, reports: VecDeque::new(), problem: None, has_begun, ended: None }
+impl Doubts {
+    fn of(&mut self, round: u64, gates: &[Gate], side: Side) -> Option<Lack> {
+        let versions = || gates.iter().filter_map(|gate| Some((gate.rules_version?, gate.address)));
+        let ((lowest, laggard), (highest, _)) = versions().min().zip(versions().max())?;
+        self.spreading.take_if(|(version, _)| lowest >= *version || highest < *version);
+        self.spreading = self.spreading.or((lowest < highest).then_some((highest, round)));
+        if self.spreading.is_some_and(|(_, since)| round.saturating_sub(since) >= MAX_LAG) {
+            let cause = format!("{laggard} still has version {lowest}, and another gate {highest}");
+            return Some(Lack(Outcome::Interrupted, cause));
+        }
+        let gate = gates.iter().find(|gate| gate.is_unwatched && side == Side::Neighbour)?.address;
+        let cause =
+            format!("the tenant collects no reports from {gate}: it does not audit, or is kept from it");
+        Some(Lack(Outcome::Unwatched, cause))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::gate::tests::{gate, received};
+    use super::*;
+
+    fn judge(doubts: &mut Doubts, reports: [Received; 2], side: Side) -> (Option<u64>, Option<Outcome>) {
+        let (mut gates, round) = ([1, 2].map(gate), reports[0].report.round);
+        let mut finding = Finding::unaudited("shop", side, round, "");
+        for (gate, received) in gates.iter_mut().zip(reports) {
+            gate.reports.push_back(received);
+            assert!(gate.log_of(round, &mut finding).is_ok());
+        }
+        (finding.rules_version, doubts.of(round, &gates, side).map(|lack| lack.0))
     }
 
-    /// Adds what the round's reports say to the finding.
-    fn log_of(&mut self, round: u64, finding: &mut Finding) -> Result<Sketch, Lack> {
-        let (mut found, mut restarted, had_begun) = (None, false, self.has_begun);
-        while let Some(received) = self.reports.pop_front_if(|first| first.report.round <= round) {
-            let Received { report, .. } = &received;
-            (self.ended, restarted) = (report.ended, restarted || received.follows_restart);
-            if report.round == round {
-                self.has_begun = report.ended != Some(Ending::Tenant);
-                finding.gate += &report.counts;
-                finding.level =
-                    finding.level.filter(|&lowest| report.level.meets(lowest)).or(Some(report.level));
-                finding.rules_version = report.contracts.last().map(|contract| contract.rules_version);
-                found = Some(received);
-            }
+    #[test]
+    fn a_finding_has_the_lowest_version_and_a_gate_that_stays_behind_interrupts_the_audit() {
+        let (mut doubts, late) = (Doubts::default(), Some(Outcome::Interrupted));
+        let rounds = [([1, 2], None), ([2, 3], None), ([2, 3], None), ([2, 4], late), ([4, 4], None)];
+        for (round, (versions, due)) in (0..).zip(rounds) {
+            let reports = versions.map(|version| received(round, version));
+            assert_eq!(judge(&mut doubts, reports, Side::Tenant), (Some(versions[0]), due), "{round}");
         }
-        let next = self.reports.front();
-        let interrupted = |cause: &str| Err(Lack(Outcome::Interrupted, cause.into()));
-        let unaudited = |cause: &str| Err(Lack(Outcome::Unaudited, cause.into()));
-        match (found, self.ended) {
-            _ if restarted && had_begun => interrupted("the gate restarted"),
-            (_, Some(Ending::Tenant)) => unaudited("the tenant has aborted the contract"),
-            (_, Some(Ending::Host)) => interrupted("the host has ended the contract"),
-            (_, Some(Ending::Proof)) => interrupted("the contract's checklist has expired or is revoked"),
-            (Some(Received { report, log: Some(log), .. }), _) if report.whole => Ok(log),
-            (Some(Received { report, .. }), _) if report.whole => {
-                (if had_begun { interrupted } else { unaudited })("the gate no longer has its log")
-            }
-            (Some(Received { report, .. }), _) if report.opens && !had_begun => {
-                unaudited("the log began in it")
-            }
-            (Some(_), _) => interrupted("the gate's log is not whole"),
-            (None, _) if self.has_left && std::mem::take(&mut self.has_begun) => {
-                interrupted("the gate has left")
-            }
-            // If it still forwards, its packets show as injected.
-            (None, _) if self.has_left => Ok(Sketch::default()),
-            (None, _) if next.is_some_and(|next| next.follows_restart) => interrupted("the gate restarted"),
-            (None, _) if next.is_some() && !had_begun => unaudited("the gate's reports begin after it"),
-            (None, _) => match &self.problem {
-                Some(problem) => interrupted(&format!("no report came: {problem}")),
-                None => interrupted("the gate has no report of it"),
-            },
+    }
+
+    #[test]
+    fn a_neighbour_is_told_of_a_gate_whose_reports_the_tenant_does_not_collect() {
+        for (side, due) in [(Side::Neighbour, Some(Outcome::Unwatched)), (Side::Tenant, None)] {
+            let mut reports = [received(1, 1), received(1, 1)];
+            reports[0].report.unwatched = true;
+            assert_eq!(judge(&mut Doubts::default(), reports, side).1, due);
         }
     }
 }

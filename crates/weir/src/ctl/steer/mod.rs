@@ -1,5 +1,7 @@
 //! `weir steer` and `weir ctl placement`.
 
+mod choice;
+
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,6 +9,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use choice::Choice;
 use serde::Deserialize;
 use serde_json::json;
 use weir_control::Client;
@@ -80,6 +83,7 @@ impl Args {
         let Self { bfd, asn, table, priority, .. } = *self;
         let options = Options { bfd, asn, interfaces: self.interface.clone(), table, priority };
         let text = weir_place::render(steering, self.format, &options)?;
+        weir_place::shortfalls(steering, self.format).iter().for_each(output::warn);
         if let Some(path) = &self.write {
             replace(path, &text).with_context(|| path.display().to_string())?;
         }
@@ -98,7 +102,7 @@ impl Args {
 fn follow(args: &Args, json: bool) -> Result<ExitCode> {
     let (stop, (sender, news)) = (crate::contract::stop_signal()?, mpsc::sync_channel(1));
     let others = args.also.iter().map(|url| Connection { url: Some(url.clone()), ..args.connection.clone() });
-    for connection in others.chain([args.connection.clone()]) {
+    for (member, connection) in others.chain([args.connection.clone()]).enumerate() {
         let (client, site, sender) = (connection.client()?, args.site.clone(), sender.clone());
         std::thread::Builder::new().spawn(move || {
             let (mut known, mut has_failed) = (None, false);
@@ -106,28 +110,32 @@ fn follow(args: &Args, json: bool) -> Result<ExitCode> {
                 let fetched = fetch(&client, &site, known);
                 fetched.iter().flatten().for_each(|steering| known = Some(steering.serial));
                 match (std::mem::replace(&mut has_failed, fetched.is_err()), fetched) {
-                    (_, Ok(Some(steering))) => drop(sender.send(steering)),
-                    (false, Err(error)) => output::warn(&format_args!("{error:#}")),
+                    (_, Ok(Some(steering))) => drop(sender.send((member, Some(steering)))),
+                    (false, Err(error)) => {
+                        output::warn(&format_args!("{error:#}"));
+                        // It may come back with another steering of the same number.
+                        known = None;
+                        sender.send((member, None)).ok();
+                    }
                     _ => {}
                 }
                 std::thread::sleep(PERIOD);
             }
         })?;
     }
-    let (mut newest, mut applied) = (None::<Placement>, None);
+    let (mut choice, mut is_due, mut applied) = (Choice::among(args.also.len() + 1), false, None);
     while !stop.load(Relaxed) {
         match news.recv_timeout(PERIOD) {
-            Ok(steering) if newest.as_ref().is_none_or(|known| known.serial < steering.serial) => {
-                newest = Some(steering)
-            }
+            Ok((member, steering)) => is_due |= choice.take(member, steering),
             Err(RecvTimeoutError::Disconnected) => break,
-            _ => {}
+            Err(RecvTimeoutError::Timeout) => {}
         }
-        let Some(steering) = newest.as_ref().filter(|steering| Some(steering.serial) != applied) else {
-            continue;
-        };
+        let Some(steering) = choice.chosen.as_ref().filter(|_| is_due) else { continue };
         match args.apply(steering) {
-            Ok(_) => output::say(format_args!("steering {} is applied", applied.insert(steering.serial))),
+            Ok(_) => {
+                is_due = false;
+                output::say(format_args!("steering {} is applied", applied.insert(steering.serial)));
+            }
             Err(error) => {
                 output::warn(&format_args!("steering {} is not applied: {error:#}", steering.serial));
                 std::thread::sleep(RETRY);
@@ -156,14 +164,20 @@ fn describe(list: &SiteList) -> String {
         };
         let Placement { serial, gates_needed, problem, .. } = &placement;
         let steered = if site.steering["serial"] == *serial { "steered" } else { "being installed" };
-        let problem = problem.as_ref().map(|problem| format!("; {problem}")).unwrap_or_default();
+        let declined = placement.declined.iter().map(|(tenant, gates)| {
+            format!("{tenant} is kept from {}", Vec::from_iter(gates.iter().cloned()).join(", "))
+        });
+        let remarks = problem.iter().cloned().chain(placement.missing_hops()).chain(declined);
+        let problem: String = remarks.map(|remark| format!("; {remark}")).collect();
         let gates = site.gates.iter().map(|gate| {
             let counts = [gate.installed, gate.rules, gate.missteered].map(|count| count.to_string());
             let [installed, rules, missteered] = counts;
             [gate.name.clone(), installed, rules, rounded(gate.load_bps), missteered]
         });
-        let cells =
-            placement.tenants.iter().flat_map(|(tenant, cells)| cells.iter().map(move |it| (tenant, it)));
+        let cells = placement
+            .tenants
+            .keys()
+            .flat_map(|tenant| placement.in_effect(tenant).map(move |it| (tenant, it)));
         let cells = cells.map(|(tenant, placed)| {
             let shares: Vec<_> =
                 placed.shares.iter().map(|(gate, weight)| format!("{gate}:{weight}")).collect();
