@@ -32,7 +32,7 @@ pub use logs::{Logs, Outcomes, RoundLogs, Senders};
 pub use network::{Interface, Neighbour, Network, NextHop, Route, Routes};
 pub use outbound::{Invitation, Outbound};
 pub use outcome::{Counters, DecisionCounts, Reason};
-pub use outside::{Event, Handoff, Outside};
+pub use outside::{Event, HOST_PORT, Handoff, Outside};
 pub use packet::{Note, Packet};
 pub use plan::{
     Agreed, Amendment, Cells, Destination, Holder, NeedsRestart, Plan, Rulebook, Target, TenantStatus,
@@ -41,8 +41,8 @@ pub use policy::{Answer, Policy, Question};
 pub use programs::Programs;
 pub use reassembly::{Case, Reassembly};
 pub use settings::{
-    Capacity, Delivery, Enforcement, PoliceSettings, Proof, Receipts, Role, Settings, TenantSettings,
-    TunnelSettings, WeightedTunnel,
+    Capacity, Delivery, Enforcement, PoliceSettings, Proof, Receipts, Residence, Role, Settings,
+    TenantSettings, TunnelSettings, WeightedTunnel,
 };
 pub use weir_admit::{Change, FlowState, FlowTable, MAX_LIFETIME, Shares, Trigger, Trust};
 pub use worker::Worker;

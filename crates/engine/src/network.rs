@@ -13,6 +13,7 @@ pub struct Network {
     paths: Map<(u32, Address), Path>,
     /// For each port, the machine's addresses on it.
     addresses: Vec<Vec<Address>>,
+    back_ports: Vec<usize>,
 }
 
 /// Apart from [`Network`] because it is large and changes less often than neighbours do.
@@ -117,7 +118,16 @@ impl Network {
         for interface in interfaces {
             addresses[interface.port].extend(&interface.addresses);
         }
-        Self { routes, paths: paths.collect(), addresses }
+        Self { routes, paths: paths.collect(), addresses, back_ports: Vec::new() }
+    }
+
+    /// Names the ports that lead away from the Internet. No tenant's reply leaves by one.
+    pub fn with_back_ports(self, back_ports: Vec<usize>) -> Self {
+        Self { back_ports, ..self }
+    }
+
+    pub(crate) fn is_front(&self, path: &Path) -> bool {
+        !self.back_ports.contains(&path.port.into())
     }
 
     /// `spread` chooses among a route's next hops. If that one is not resolved, another that is takes its place.

@@ -58,6 +58,8 @@ reasons! {
     Forged "forged" "tunnel" "A tunnel message is unreadable or has the wrong MAC",
     Replayed "replayed" "tunnel" "A tunnel message was seen before, or is too old",
     Congested "congested" "tunnel" "A router marked the tunnel packet as congested, and the inner one has no ECN",
+    ForeignSource "foreign_source" "tunnel" "It is a reply from an address that may not reply through this tunnel",
+    ReplyRate "reply_rate" "tunnel" "Its tenant's replies through the gate exceeded their rate",
     Overload "overload" "system" "A ring to an interface or another worker was full, or no buffer was free",
     Shutdown "shutdown" "system" "It was still queued when Weir stopped",
 }

@@ -3,6 +3,9 @@ use weir_wire::{Address, Decision, Flow, Frame, Headers, Time};
 use crate::books::Books;
 use crate::{Fate, Note, Packet, Question, Reason, Sample};
 
+/// The port that stands for this machine's own kernel. Its frames are bare IP packets.
+pub const HOST_PORT: usize = u16::MAX as usize;
+
 /// What a worker needs of the world. No method may block.
 pub trait Outside {
     /// Gives the frame back if the port cannot take it.
@@ -29,6 +32,8 @@ pub enum Handoff {
     Packet(Packet),
     /// A tunnel packet, for its session's owner.
     Message(Frame),
+    /// One of the host's packets, for a worker that may have a session with a gate.
+    Reply(Frame),
     Decision(Flow, Decision),
 }
 
@@ -62,7 +67,7 @@ pub(crate) struct Turn<'a, O> {
 impl Handoff {
     pub fn into_frame(self) -> Option<Frame> {
         match self {
-            Self::Packet(Packet { frame, .. }) | Self::Message(frame) => Some(frame),
+            Self::Packet(Packet { frame, .. }) | Self::Message(frame) | Self::Reply(frame) => Some(frame),
             Self::Decision(..) => None,
         }
     }
@@ -117,6 +122,17 @@ impl<O: Outside> Turn<'_, O> {
                 self.books.logs.take_back(piece, inner(&frame, piece.0));
                 self.outside.recycle(frame);
             }
+        }
+    }
+
+    /// Sends a tenant's reply, or drops it. A tenant's counters and logs are only of what comes for it.
+    pub(crate) fn pass_on(&mut self, frame: Frame, port: Result<u16, Reason>) {
+        match port {
+            Err(reason) => self.discard(frame, reason),
+            Ok(port) => match self.outside.send(port.into(), frame) {
+                Ok(()) => self.books.counters.forwarded += 1,
+                Err(frame) => self.discard(frame, Reason::Overload),
+            },
         }
     }
 

@@ -1,5 +1,5 @@
 use weir_admit::Queued;
-use weir_wire::{Frame, Headers, Label, Rank, ecn, ip};
+use weir_wire::{Frame, Headers, Label, Link, Rank, ecn, ip};
 
 use crate::Target;
 
@@ -41,6 +41,15 @@ pub(crate) fn set_tos(frame: &mut Frame, headers: &mut Headers, tos: u8) {
         headers.tos = tos;
         ip::set_tos(&mut frame.bytes_mut()[headers.l3.into()..], headers.family, tos);
     }
+}
+
+/// The packet must fill the tunnel's payload exactly, which puts that length under the MAC too.
+#[inline]
+pub(crate) fn parse_inner(payload: &[u8], offset: usize) -> Option<Headers> {
+    let inner =
+        weir_wire::parse(Link::Raw, payload).ok()?.filter(|inner| inner.length as usize == payload.len())?;
+    let offset = u16::try_from(offset).ok()?;
+    Some(Headers { l3: offset, l4: inner.l4.checked_add(offset)?, ..inner })
 }
 
 impl Packet {

@@ -76,6 +76,20 @@ pub struct TenantSettings {
     pub delivery: Delivery,
     /// With [`Delivery::Tunnel`], from one to [`Self::MAX_GRANTORS`]. Otherwise none.
     pub grantors: Vec<WeightedTunnel>,
+    pub residence: Residence,
+}
+
+/// Where a tenant's addresses are at home.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Residence {
+    /// On hosts that routes lead to.
+    #[default]
+    Network,
+    /// On the machine where delivery ends, whose kernel takes the packets at [`crate::HOST_PORT`].
+    Host {
+        /// If the host's replies go back through the gate, how much of them. That needs a `udp` tunnel.
+        reply_bps: Option<u64>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,6 +157,12 @@ impl Settings {
 
 impl TenantSettings {
     pub const MAX_GRANTORS: usize = 32;
+}
+
+impl Residence {
+    pub fn reply_bps(self) -> Option<u64> {
+        if let Self::Host { reply_bps } = self { reply_bps } else { None }
+    }
 }
 
 impl Default for Proof {

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use weir_table::OutOfMemory;
-use weir_wire::tunnel::Sealed;
+use weir_wire::tunnel::{Kind, Sealed};
 use weir_wire::{Challenge, Frame, Headers, Link, Time};
 
 use crate::books::Books;
@@ -60,6 +60,23 @@ impl Worker {
         self.stages.run(&mut Turn { now, outside, books: &mut self.books }, &mut frames);
     }
 
+    /// Takes the IP packets that a grantor's own host sends back through the gate. Give them all to the first worker.
+    pub fn reply(
+        &mut self,
+        now: Time,
+        frames: impl ExactSizeIterator<Item = Frame>,
+        outside: &mut impl Outside,
+    ) {
+        self.books.counters.packets += frames.len() as u64;
+        self.adopt(now, frames.map(Handoff::Reply), outside);
+    }
+
+    /// The longest of those that this worker can send. `None` if no gate takes any from it.
+    pub fn reply_mtu(&self, now: Time) -> Option<u16> {
+        let Job::Grantor(grantor) = &self.stages.job else { return None };
+        grantor.reply_mtu(now, &self.stages.courier)
+    }
+
     /// Takes what other workers handed over. If they may have a later plan, set that first.
     pub fn adopt(&mut self, now: Time, handoffs: impl Iterator<Item = Handoff>, outside: &mut impl Outside) {
         let (stages, turn) = (&mut self.stages, &mut Turn { now, outside, books: &mut self.books });
@@ -73,6 +90,8 @@ impl Worker {
                     stages.run_filtered(turn);
                     stages.run(turn, &mut std::iter::once(frame));
                 }
+                (Handoff::Reply(frame), Job::Grantor(grantor)) => grantor.reply(turn, &stages.courier, frame),
+                (Handoff::Reply(frame), Job::Gate(_)) => turn.discard(frame, Reason::ForeignSource),
                 (Handoff::Decision(flow, decision), Job::Gate(gate)) => gate.apply(now, &flow, &decision),
                 (Handoff::Decision(flow, decision), Job::Grantor(grantor)) => {
                     grantor.invite(turn, &mut stages.courier, &flow, decision)
@@ -245,17 +264,22 @@ impl Stages {
             grantor.receive(turn, &mut self.courier, &mut self.batch, index);
         } else if let Some(mut packet) = self.batch.take(index) {
             turn.outside.complete(&mut packet.frame);
-            self.hear_grantor(turn, packet.frame, &packet.headers);
+            self.hear_grantor(turn, index, packet.frame, &packet.headers);
         }
     }
 
-    fn hear_grantor(&mut self, turn: &mut Turn<impl Outside>, frame: Frame, outer: &Headers) {
+    /// The frame has been taken from this place in the batch.
+    fn hear_grantor(&mut self, turn: &mut Turn<impl Outside>, index: usize, frame: Frame, outer: &Headers) {
         let (Job::Gate(gate), Some(sealed)) = (&mut self.job, Sealed::in_udp(frame.bytes(), outer)) else {
             return turn.discard(frame, Reason::Forged);
         };
         let (plan, owner) = (&*self.plan, sealed.header.receiver.worker());
         if owner != self.index && owner < plan.workers {
             return turn.hand_over(owner, Handoff::Message(frame));
+        }
+        if sealed.header.kind == Kind::Reply {
+            let for_tenant = self.courier.take_reply(turn, frame, outer);
+            return for_tenant.into_iter().for_each(|packet| self.batch.put(index, packet));
         }
         let outcome = self.courier.hear(turn.now, &sealed).map(|(heard, tunnel)| {
             let decisions = match heard {

@@ -143,6 +143,7 @@ fn tenant(run: &Run, (site, link): (usize, usize), tunnel: usize) -> TenantSetti
         ipv6_source_length: 64,
         solicited: grant,
         delivery: Delivery::Tunnel,
+        residence: Default::default(),
         grantors: vec![WeightedTunnel { tunnel, weight: 1 }],
     }
 }

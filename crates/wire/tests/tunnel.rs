@@ -47,11 +47,14 @@ fn control_messages_have_the_documented_layout() {
         length: 6,
         ipip: true,
         gate,
+        reply_mtu: 1492,
     };
     let mut body = Vec::new();
     hello.encode(&mut body);
-    let expected = "0000000000000001 00000002 0000000000000003 0000000000000004 00000005 0006 01 04c0000201";
+    let expected =
+        "0000000000000001 00000002 0000000000000003 0000000000000004 00000005 0006 01 04c0000201 05d4";
     assert_eq!((hex(&body), Hello::decode(&body)), (expected.replace(' ', ""), Some(hello)));
+    assert_eq!(Hello::decode(&body[..body.len() - 2]), Some(Hello { reply_mtu: 0, ..hello }));
 
     let welcome = Welcome { grantor_epoch: 4, grantor_session, echo: Time(3), length: 6, sent: 7 };
     body.clear();

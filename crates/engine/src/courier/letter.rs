@@ -45,7 +45,7 @@ impl Letter<'_> {
 impl Envelope {
     /// Writes the IP and UDP headers of a packet that fills `packet`, and returns its payload.
     #[inline(always)]
-    pub(super) fn write<'a>(&self, packet: &'a mut [u8]) -> &'a mut [u8] {
+    pub(crate) fn write<'a>(&self, packet: &'a mut [u8]) -> &'a mut [u8] {
         ip::write_header(packet, &self.flow, proto::UDP, self.tos);
         let datagram = &mut packet[self.flow.family.header_len()..];
         ip::write_udp_header(datagram, self.sport, self.dport);

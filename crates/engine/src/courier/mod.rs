@@ -4,6 +4,7 @@ mod errors;
 mod letter;
 mod parking;
 mod path_mtu;
+mod replies;
 mod uplink;
 mod ways;
 
@@ -108,9 +109,12 @@ impl Courier {
     }
 
     pub(crate) fn post(&mut self, turn: &mut Turn<impl Outside>, letter: &Letter) {
-        let (Ways { plan, network, .. }, Envelope { flow, sport, .. }) = (&self.ways, letter.envelope);
-        let found = network.path(flow.destination(), || plan.spread.pair(sport.into(), flow.dst));
-        send_or_resolve(turn, &self.parking, found.map(|(path, _)| (path, letter)));
+        send_or_resolve(turn, &self.parking, self.path_for(&letter.envelope).map(|(path, _)| (path, letter)));
+    }
+
+    /// With its MTU.
+    pub(crate) fn path_for(&self, Envelope { flow, sport, .. }: &Envelope) -> Result<(&Path, u16), NoPath> {
+        self.ways.network.path(flow.destination(), || self.ways.plan.spread.pair((*sport).into(), flow.dst))
     }
 
     /// Takes a grantor's message to a gate. Also returns its tunnel.
@@ -137,7 +141,7 @@ impl Courier {
                 self.take_pulse(now, tunnel);
                 Ok((Heard::Welcome, tunnel))
             }
-            Kind::Packet(_) | Kind::Hello => Err(Reason::Forged),
+            Kind::Packet(_) | Kind::Hello | Kind::Reply => Err(Reason::Forged),
         }
     }
 
@@ -234,8 +238,11 @@ impl Courier {
 
     fn greet(&mut self, turn: &mut Turn<impl Outside>) {
         let (now, uplinks) = (turn.now, &mut self.ways.uplinks);
-        for uplink in uplinks.iter_mut().filter(|uplink| now >= uplink.hello_at) {
-            uplink.greet(now, &mut self.hello_body, |hello| send_or_resolve(turn, &self.parking, hello));
+        let all = uplinks.iter_mut().zip(&self.ways.plan.carries_replies);
+        for (uplink, &takes_replies) in all.filter(|(uplink, _)| now >= uplink.hello_at) {
+            uplink.greet(now, takes_replies, &mut self.hello_body, |hello| {
+                send_or_resolve(turn, &self.parking, hello)
+            });
             uplink.update_outlets();
             uplink.news(now).filter(|_| self.reports).for_each(|event| turn.outside.notify(event));
         }

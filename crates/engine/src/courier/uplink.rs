@@ -5,7 +5,7 @@ use std::time::Duration;
 use weir_wire::tunnel::{
     Context, Epochs, Header, Hello, Kind, Lane, ReplayWindow, Sealed, SessionId, Welcome,
 };
-use weir_wire::{Flow, Time};
+use weir_wire::{Flow, Headers, Time};
 
 use super::letter::{Envelope, Letter};
 use super::path_mtu::PathMtu;
@@ -86,6 +86,7 @@ struct Session {
     /// The highest sequence number from the grantor, and the gaps since its last receipts.
     newest: u64,
     lost: u64,
+    replies: Option<Box<ReplayWindow>>,
 }
 
 impl Uplink {
@@ -156,6 +157,7 @@ impl Uplink {
     pub(super) fn greet(
         &mut self,
         now: Time,
+        takes_replies: bool,
         body: &mut Vec<u8>,
         mut send: impl FnMut(Result<(&Path, &Letter), NoPath>),
     ) {
@@ -168,6 +170,7 @@ impl Uplink {
             self.mtu.excuse(now);
         }
         let probes = self.route_mtu().filter(|_| answering).map(|mtu| self.mtu.probes(now, mtu));
+        let reply_mtu = self.route_mtu().filter(|_| takes_replies).map_or(0, |mtu| self.mtu.within(mtu));
         let hellos = (0..self.streams.len()).map(|stream| (stream, 0));
         for (index, length) in hellos.chain(probes.into_iter().flatten().map(|size| (0, size))) {
             let stream = &mut self.streams[index];
@@ -189,6 +192,7 @@ impl Uplink {
                 length,
                 ipip: self.settings.ipip,
                 gate: self.flow.source(),
+                reply_mtu,
             };
             body.clear();
             hello.encode(body);
@@ -249,7 +253,8 @@ impl Uplink {
         let usable = !self.settings.ipip;
         // An ipip session needs a welcome for a hello that was sent after this one arrived.
         let since = if usable { welcome.echo } else { stream.hello_time };
-        stream.session = Some(Session { context, usable, epoch, id, since, newest: welcome.sent, lost: 0 });
+        stream.session =
+            Some(Session { context, usable, epoch, id, since, newest: welcome.sent, lost: 0, replies: None });
         *stream.window = ReplayWindow::default();
         if !usable {
             self.hello_at = now;
@@ -276,6 +281,29 @@ impl Uplink {
         session.lost += sequence.saturating_sub(session.newest + 1);
         session.newest = session.newest.max(sequence);
         Ok(if sealed.header.kind == Kind::Receipts { std::mem::take(&mut session.lost) } else { 0 })
+    }
+
+    /// Checks a reply, whose packet has these headers.
+    pub(super) fn accept_reply(
+        &mut self,
+        index: usize,
+        sealed: &Sealed,
+        inner: &Headers,
+    ) -> Result<(), Reason> {
+        let stream = self.streams.get_mut(index).ok_or(Reason::Forged)?;
+        let session = stream.session.as_mut().ok_or(Reason::NoSession)?;
+        if !self.settings.key.verify(&session.context, sealed, inner.tunnel_cover()) {
+            return Err(Reason::Forged);
+        }
+        if sealed.header.sender() != session.id {
+            return Err(Reason::NoSession);
+        }
+        session
+            .replies
+            .get_or_insert_default()
+            .accept(sealed.header.sequence)
+            .then_some(())
+            .ok_or(Reason::Replayed)
     }
 
     pub(super) fn state(&self, now: Time) -> TunnelState {

@@ -10,7 +10,7 @@ use super::uplink::{Stream, Uplink};
 use crate::batch::Slots;
 use crate::network::{NoPath, Path};
 use crate::packet::set_tos;
-use crate::{Batch, Delivery, Network, Note, Packet, Plan, Role, Target};
+use crate::{Batch, Delivery, HOST_PORT, Network, Note, Packet, Plan, Role, Target};
 
 /// The most that delivery writes before an IP packet.
 const FRONT: usize = Path::ROOM + Family::V6.header_len() + tunnel::OVERHEAD;
@@ -40,6 +40,7 @@ pub(super) type Wrapped = [Result<u16, Obstacle>; Batch::CAPACITY];
 enum Way {
     Direct { mark: bool },
     Tunnel(usize),
+    Host,
 }
 
 impl Ways {
@@ -86,6 +87,13 @@ impl Ways {
                 }
                 return;
             }
+            Way::Host => {
+                for (index, frame, headers, _) in batch.span(run) {
+                    let bare = frame.reframe(headers.l3.into(), headers.length as usize, 0);
+                    wrapped[index] = bare.map(|()| HOST_PORT as u16).ok_or(Obstacle::Headroom);
+                }
+                return;
+            }
         };
         // Each kind of tunnel gets its own copy of the loop, in which all offsets are constants.
         let (plan, uplink) = (&*self.plan, &mut self.uplinks[tunnel]);
@@ -102,6 +110,7 @@ impl Ways {
     fn only_way(&self, target: Target) -> Option<Way> {
         let tenant = self.plan.tenant(target);
         match (self.plan.role, tenant.delivery, tenant.grantors.tunnels()) {
+            (Role::Grantor, ..) | (_, Delivery::Direct { .. }, _) if tenant.is_on_host => Some(Way::Host),
             (Role::Grantor, ..) => Some(Way::Direct { mark: false }),
             (_, Delivery::Direct { mark }, _) => Some(Way::Direct { mark }),
             (_, Delivery::Tunnel, &[tunnel]) if !self.dead[tunnel] => Some(Way::Tunnel(tunnel)),
@@ -110,11 +119,13 @@ impl Ways {
     }
 
     /// With no grantor left, a packet is routed on, unless that would send it back the way it came, or nowhere.
+    /// No route leads to addresses that are at home on the grantor's host.
     #[inline]
     fn way(&self, target: Target, frame: &Frame, headers: &Headers) -> Way {
         let (grantors, hash) =
             (&self.plan.tenant(target).grantors, self.plan.spread.pair(headers.src, headers.dst));
         let is_routed = || match self.path(headers) {
+            _ if self.plan.tenant(target).is_on_host => false,
             Ok((path, _)) => u32::from(path.port) != frame.origin,
             Err(why) => why != NoPath::Route,
         };
@@ -129,6 +140,7 @@ impl Ways {
         let obstacle =
             match self.only_way(note.target).unwrap_or_else(|| self.way(note.target, frame, headers)) {
                 Way::Direct { .. } => self.path(headers).err().map(Obstacle::Path),
+                Way::Host => None,
                 Way::Tunnel(tunnel) => {
                     let streams = &self.uplinks[tunnel].streams;
                     let stream = &streams[stream_for(&self.plan, headers, streams.len())];
@@ -139,12 +151,12 @@ impl Ways {
     }
 
     #[inline(always)]
-    fn path(&self, headers: &Headers) -> Result<(&Path, u16), NoPath> {
+    pub(super) fn path(&self, headers: &Headers) -> Result<(&Path, u16), NoPath> {
         self.network.path(headers.destination(), || self.plan.spread.pair(headers.src, headers.dst))
     }
 
     #[inline(always)]
-    fn route(
+    pub(super) fn route(
         &self,
         frame: &mut Frame,
         headers: &mut Headers,

@@ -1,5 +1,6 @@
 //! The far end of the tunnels: answers hellos, unwraps packets, and sends decisions and receipts back.
 
+mod replies;
 mod sessions;
 
 use std::sync::Arc;
@@ -9,11 +10,11 @@ use sessions::{Session, Sessions};
 use weir_wire::tunnel::{
     self, Decisions, Epochs, Header, Hello, Kind, Receipt, Receipts, Sealed, SessionId, Welcome,
 };
-use weir_wire::{Address, Decision, Family, Flow, Headers, Label, Link, Time, ecn, proto};
+use weir_wire::{Address, Decision, Family, Flow, Headers, Label, Time, ecn, proto};
 
 use crate::courier::{Courier, Letter};
 use crate::outside::Turn;
-use crate::packet::set_tos;
+use crate::packet::{parse_inner, set_tos};
 use crate::{Answer, Batch, DecisionCounts, Handoff, Listed, Note, Outside, Plan, Reason, Target};
 
 /// A decision waits at most this long for others to share its message.
@@ -186,7 +187,7 @@ impl Grantor {
         let label = match kind {
             Kind::Packet(label) => label,
             Kind::Hello => return self.greet(turn, courier, &sealed, outer),
-            Kind::Welcome | Kind::Decisions | Kind::Receipts => return Err(Reason::Forged),
+            Kind::Welcome | Kind::Decisions | Kind::Receipts | Kind::Reply => return Err(Reason::Forged),
         };
         if receiver.worker() != self.worker && receiver.worker() < self.plan.workers {
             return Ok(Arrival::Elsewhere(receiver.worker()));
@@ -259,6 +260,10 @@ impl Grantor {
         };
         self.welcome_body.clear();
         welcome.encode(&mut self.welcome_body);
+        // Where replies take the way back, a probe has to pass that too.
+        if hello.reply_mtu != 0 && length != 0 {
+            self.welcome_body.resize(sealed.body.len(), 0);
+        }
         let letter = Letter {
             envelope: session.envelope,
             key,
@@ -325,14 +330,6 @@ impl Grantor {
         }
         Receipts::append(&mut session.receipts, session.echo, receipt);
     }
-}
-
-/// The packet must fill the tunnel's payload exactly, which puts that length under the MAC too.
-fn parse_inner(payload: &[u8], offset: usize) -> Option<Headers> {
-    let inner =
-        weir_wire::parse(Link::Raw, payload).ok()?.filter(|inner| inner.length as usize == payload.len())?;
-    let offset = u16::try_from(offset).ok()?;
-    Some(Headers { l3: offset, l4: inner.l4.checked_add(offset)?, ..inner })
 }
 
 fn arrive(

@@ -14,6 +14,10 @@ use crate::{Map, Plan, Reason};
 const MAX_SESSIONS: usize = 16_384;
 /// When the table is full, a session that has been silent this long makes room.
 const ABANDONED: Duration = Duration::from_secs(5);
+/// Replies leave a session that is this far behind another of its tunnel: three of a gate's hellos.
+const OUTLIVED: Duration = Duration::from_millis(450);
+/// They leave the last one after this long, for another worker's.
+const UNFIT_FOR_REPLIES: Duration = Duration::from_millis(1500);
 
 pub(super) struct Sessions {
     worker: u8,
@@ -24,6 +28,8 @@ pub(super) struct Sessions {
     by_ipip_ends: Map<Flow, SessionId>,
     /// With their tunnel, the sessions that a gate's first worker opened first: one for each gate and tunnel.
     pub(super) firsts: Vec<(usize, SessionId)>,
+    /// By tunnel, the sessions whose gates take replies, each with when that was last confirmed.
+    ways_back: Map<usize, Vec<(SessionId, Time)>>,
 }
 
 pub(super) struct Session {
@@ -39,6 +45,9 @@ pub(super) struct Session {
     pub(super) sequence: u64,
     pub(super) decisions: Vec<u8>,
     pub(super) receipts: Vec<u8>,
+    /// The sequence number of the last reply, and the path's MTU in the gate's last hello.
+    pub(super) replies: u64,
+    pub(super) reply_mtu: u16,
     /// When the gate last proved that it is live.
     confirmed_at: Option<Time>,
 }
@@ -48,8 +57,8 @@ type Name = (usize, u64, SessionId);
 
 impl Sessions {
     pub(super) fn new(worker: usize) -> Self {
-        let (by_id, by_hello, by_ipip_ends, firsts) = Default::default();
-        Self { worker: worker as u8, serial: 0, by_id, by_hello, by_ipip_ends, firsts }
+        let (by_id, by_hello, by_ipip_ends, firsts, ways_back) = Default::default();
+        Self { worker: worker as u8, serial: 0, by_id, by_hello, by_ipip_ends, firsts, ways_back }
     }
 
     pub(super) fn get(&mut self, id: SessionId) -> Option<&mut Session> {
@@ -84,12 +93,33 @@ impl Sessions {
             if is_first && !self.firsts.contains(&(tunnel, id)) {
                 self.firsts.push((tunnel, id));
             }
+            if hello.reply_mtu != 0 {
+                session.reply_mtu = hello.reply_mtu;
+                let ways = self.ways_back.entry(tunnel).or_default();
+                match ways.iter_mut().find(|way| way.0 == id) {
+                    Some(way) => way.1 = now,
+                    None => ways.push((id, now)),
+                }
+                ways.retain(|way| now - way.1 < OUTLIVED);
+            }
             if hello.ipip {
                 let Flow { family, src, dst } = session.envelope.flow;
                 self.by_ipip_ends.insert(Flow { family, src: dst, dst: src }, id);
             }
         }
         Ok(session)
+    }
+
+    /// The session for the replies of the flow with this hash.
+    pub(super) fn way_back(&self, now: Time, tunnel: usize, hash: u64) -> Option<SessionId> {
+        let ways = self.ways_back.get(&tunnel)?;
+        let &(id, confirmed_at) = ways.get((((hash >> 32) * ways.len() as u64) >> 32) as usize)?;
+        (now - confirmed_at < UNFIT_FOR_REPLIES).then_some(id)
+    }
+
+    pub(super) fn ways_back(&self, now: Time) -> impl Iterator<Item = &Session> {
+        let fit = self.ways_back.values().flatten().filter(move |way| now - way.1 < UNFIT_FOR_REPLIES);
+        fit.filter_map(|(id, _)| self.by_id.get(id).map(Box::as_ref))
     }
 
     pub(super) fn forget_silent_firsts(&mut self, now: Time) {
@@ -125,6 +155,8 @@ impl Sessions {
             sequence: 0,
             decisions: Vec::new(),
             receipts: Vec::new(),
+            replies: 0,
+            reply_mtu: 0,
             confirmed_at: None,
         };
         self.by_id.insert(id, Box::new(session));

@@ -44,6 +44,8 @@ pub struct Plan {
     /// Those that workers start with.
     pub(crate) programs: Arc<Programs>,
     pub(crate) tunnels: Vec<TunnelSettings>,
+    /// By tunnel, whether any of its tenants replies through it.
+    pub(crate) carries_replies: Vec<bool>,
     /// With those that earlier plans had, to which no address leads.
     pub(crate) tenants: Vec<Tenant>,
     pub(crate) bottlenecks: Vec<Bottleneck>,
@@ -115,6 +117,7 @@ impl Plan {
             dscp,
             programs: settings.programs,
             tunnels: settings.tunnels,
+            carries_replies: Vec::new(),
             tenants: Vec::new(),
             bottlenecks: Vec::new(),
             epoch: random().max(1),

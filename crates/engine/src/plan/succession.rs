@@ -133,7 +133,11 @@ impl Plan {
         let ends = self.tunnels.iter().filter_map(|tunnel| tunnel.own_end(self.role));
         let mut destinations = Vec::new();
         let ends: Vec<_> = ends.map(|address| (Prefix::host(address), ENDPOINT)).collect();
+        self.carries_replies = vec![false; self.tunnels.len()];
         for settings in tenants {
+            for grantor in &settings.grantors {
+                self.carries_replies[grantor.tunnel] |= settings.residence.reply_bps().is_some();
+            }
             let tenant =
                 names.get(&settings.name.to_ascii_lowercase()).copied().unwrap_or(self.tenants.len() as u32);
             let capacities =

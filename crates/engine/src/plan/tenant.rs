@@ -8,9 +8,12 @@ use weir_wire::{Flow, Grant};
 use super::grantors::Grantors;
 use super::rules::{Layer, Rulebook};
 use super::{Cells, Holder, Policing};
-use crate::{Delivery, Enforcement, Policy, TenantSettings, TunnelSettings};
+use crate::{Delivery, Enforcement, Policy, Residence, TenantSettings, TunnelSettings};
 
 const CHALLENGE_BURST: Duration = Duration::from_millis(100);
+const REPLY_BURST: Duration = Duration::from_millis(100);
+/// Holds TCP's first flights at any rate.
+const LEAST_REPLY_BURST_BYTES: u32 = 64_000;
 
 #[derive(Clone)]
 pub(crate) struct Tenant {
@@ -35,6 +38,9 @@ pub(crate) struct Tenant {
     pub(crate) solicited: Grant,
     pub(crate) delivery: Delivery,
     pub(crate) grantors: Arc<Grantors>,
+    pub(crate) is_on_host: bool,
+    /// The bytes that it may send back through the gate, if any.
+    pub(crate) replies: Option<Arc<Bucket>>,
 
     /// The host's `enforcement` and `monitors`.
     pub(super) hosts: (Enforcement, bool),
@@ -90,6 +96,10 @@ impl Tenant {
             solicited: settings.solicited,
             delivery: settings.delivery,
             grantors: Arc::new(Grantors::new(&settings.grantors, tunnels)),
+            is_on_host: settings.residence != Residence::Network,
+            replies: settings.residence.reply_bps().map(|bps| {
+                Arc::new(Bucket::new(Pace::new(bps as f64 / 8.0, REPLY_BURST, LEAST_REPLY_BURST_BYTES)))
+            }),
 
             filter_key: key,
             rules_digest: digest,

@@ -31,6 +31,8 @@ pub(crate) struct Node {
 #[derive(Default)]
 pub(crate) struct World {
     pub(crate) sent: Vec<(usize, Vec<u8>)>,
+    /// The IP packets for the node's own kernel.
+    pub(crate) to_host: Vec<Vec<u8>>,
     pub(crate) events: Vec<Event>,
     pub(crate) ports_full: bool,
     /// Each sample's fate, weight, rule and IP packet.
@@ -53,6 +55,7 @@ pub(crate) struct Pair {
     pub(crate) to_grantor: Vec<Vec<u8>>,
     pub(crate) to_gate: Vec<Vec<u8>>,
     pub(crate) path_mtu: usize,
+    pub(crate) return_mtu: usize,
     ends: (IpAddr, IpAddr),
 }
 
@@ -90,6 +93,7 @@ pub(crate) fn tenant(n: u8, enforcement: Enforcement) -> TenantSettings {
         solicited: Grant::new(8_000_000, 100_000, 20_000),
         delivery: Delivery::Direct { mark: false },
         grantors: Vec::new(),
+        residence: Residence::Network,
     }
 }
 
@@ -180,6 +184,13 @@ impl Node {
         let frames = frames.iter().map(|bytes| Frame::copy_of(bytes));
         self.world.running = self.next_queue;
         self.workers[self.next_queue].receive(self.now, frames, &mut self.world);
+        self.settle();
+    }
+
+    /// Gives a grantor a packet from its own host.
+    pub(crate) fn reply(&mut self, packet: Udp) {
+        (self.world.frames_out, self.world.running) = (self.world.frames_out + 1, 0);
+        self.workers[0].reply(self.now, [Frame::copy_of(&packet.frame()[14..])].into_iter(), &mut self.world);
         self.settle();
     }
 
@@ -298,7 +309,10 @@ impl Outside for World {
         if self.ports_full {
             return Err(frame);
         }
-        self.sent.push((port, frame.bytes().into()));
+        match port {
+            HOST_PORT => self.to_host.push(frame.bytes().into()),
+            _ => self.sent.push((port, frame.bytes().into())),
+        }
         self.frames_out -= 1;
         Ok(())
     }
@@ -345,7 +359,16 @@ impl Pair {
 
     pub(crate) fn of(gate: Node, grantor: Node, (near, far): (&str, &str)) -> Self {
         let (delivered, to_grantor, to_gate) = Default::default();
-        Self { gate, grantor, delivered, to_grantor, to_gate, path_mtu: 1500, ends: (ip(near), ip(far)) }
+        Self {
+            gate,
+            grantor,
+            delivered,
+            to_grantor,
+            to_gate,
+            path_mtu: 1500,
+            return_mtu: 1500,
+            ends: (ip(near), ip(far)),
+        }
     }
 
     /// What the gate sends to anyone else stays in its `sent`.
@@ -357,7 +380,9 @@ impl Pair {
                 self.to_grantor.push(frame);
             }
             self.grantor.wait(1);
-            for frame in self.grantor.take_sent() {
+            for frame in
+                self.grantor.take_sent().into_iter().filter(|frame| frame.len() - 14 <= self.return_mtu)
+            {
                 if outer(&frame).1 == self.ends.0 {
                     self.gate.receive(std::slice::from_ref(&frame));
                     self.to_gate.push(frame);

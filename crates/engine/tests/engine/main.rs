@@ -8,6 +8,7 @@ mod failover;
 mod forgery;
 mod harness;
 mod hostile;
+mod lent;
 mod operation;
 mod packets;
 mod placement;

@@ -28,7 +28,7 @@ const QUEUED_PACKETS: u32 = 1000;
 const LEAST_IPV6_MTU: u32 = 1280;
 /// A device without any address refuses packets under `rp_filter`. This one is the source of nothing.
 const DEVICE_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 87, 0, 2);
-const STRICT: u8 = 1;
+pub(super) const STRICT: u8 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layout {
@@ -217,14 +217,14 @@ fn any_rule(family: Family) -> RuleMessage {
     rule
 }
 
-fn link(connection: &mut Connection, request: LinkMessage) -> io::Result<LinkInfo> {
+pub(super) fn link(connection: &mut Connection, request: LinkMessage) -> io::Result<LinkInfo> {
     let mut found = None;
     connection.get(GetLink(request), |message| found = links::device(message.payload))?;
     found.map(|device| device.info).ok_or_else(|| ErrorKind::NotFound.into())
 }
 
 /// The kernel goes by the higher of the interface's value and that for all.
-fn reverse_path_filter(interface: &str) -> u8 {
+pub(super) fn reverse_path_filter(interface: &str) -> u8 {
     let read = |name| fs::read_to_string(filter_setting(name)).ok()?.trim().parse().ok();
     read("all").max(read(interface)).unwrap_or(0)
 }

@@ -7,6 +7,7 @@
 //! A [`Diversion`] leads packets to the [`Tun`]. What [`Raw`] sends has a mark, with which it passes the diversion by.
 
 mod diversion;
+mod lodging;
 mod raw;
 
 use std::fs::{File, OpenOptions};
@@ -16,6 +17,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
 pub use diversion::{Diversion, Layout, Way};
+pub use lodging::{Lent, Lodging};
 pub use raw::Raw;
 
 use crate::sys;
@@ -43,6 +45,12 @@ impl Tun {
     /// The host takes the packet as one that has just arrived on this device.
     pub fn deliver(&self, packet: &[u8]) -> io::Result<()> {
         (&self.0).write(packet).map(drop)
+    }
+}
+
+impl AsFd for Tun {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 

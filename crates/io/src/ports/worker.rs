@@ -23,7 +23,7 @@ pub struct WorkerIo {
     losses: Arc<Losses>,
     waker: Waker,
     pulse: Pulse,
-    /// The waker, then each source.
+    /// The waker, then each source, and then what else ends a wait.
     polled: Vec<libc::pollfd>,
     first_source: usize,
     has_slept: bool,
@@ -121,6 +121,11 @@ impl WorkerIo {
             }
             polled[0].revents != 0
         });
+    }
+
+    /// From now on a wait also ends when this is readable. It must stay open as long as the worker.
+    pub fn also_wait_for(&mut self, fd: BorrowedFd<'_>) {
+        self.polled.push(sys::readable(fd.as_raw_fd()));
     }
 
     pub fn waker(&self) -> Waker {

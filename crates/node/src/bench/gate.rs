@@ -230,6 +230,7 @@ pub(super) fn settings(
         police: None,
         solicited: grant,
         delivery: Delivery::Tunnel,
+        residence: Default::default(),
         grantors: vec![WeightedTunnel { tunnel: 0, weight: 1 }],
     };
     Settings {

@@ -5,6 +5,7 @@ mod bgp;
 mod cluster;
 mod contracts;
 mod control;
+mod lent;
 pub mod party;
 mod placement;
 mod police;
@@ -34,6 +35,7 @@ pub use source::{Checked, Source, or};
 pub(crate) use tenant::ETHERNET_HEADER_BYTES;
 use tunnels::Tunnels;
 use weir_engine::{FlowTable, Role, Settings};
+use weir_io::host::Lent;
 use weir_io::ports::{Failsafe, Launcher, MAX_PORTS, MAX_PREFIXES, Mode, OnFailure, PortSpec, Tap};
 use weir_police::ShareTable;
 use weir_policy::Spec;
@@ -93,6 +95,8 @@ pub struct Network {
     pub failsafe: Failsafe,
     pub bgp: Option<Bgp>,
     pub cluster: Option<Cluster>,
+    /// The addresses that this machine takes as its own, in order.
+    pub lent: Vec<Lent>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -155,6 +159,7 @@ impl Config {
             tunnels,
             tenants,
         };
+        network.lent = lent::addresses(&source, &settings)?;
         police::check_marks(&source, &file.tenant, &settings)?;
         let contracts = match purpose {
             Purpose::Live => contracts::read(&source, &file, &settings)?,
@@ -184,7 +189,7 @@ impl Config {
 
     /// What the configuration needs of the network, where no check can see it.
     pub fn notes(&self) -> Vec<String> {
-        police::notes(&self.settings)
+        [police::notes(&self.settings), lent::notes(&self.settings)].concat()
     }
 
     /// What would keep this machine from running the configuration well. Changes nothing.
@@ -195,6 +200,7 @@ impl Config {
                 .filter(|names| !names.is_empty())
                 .and_then(|names| Tap::inspect(names)),
         );
+        problems.extend(crate::daemon::inspect_lent(self));
         problems.extend(crate::daemon::check_memory(&self.settings).err().map(|error| error.to_string()));
         problems
     }
@@ -280,6 +286,7 @@ fn network(source: &Source, path: &Path, network: &schema::Network, purpose: Pur
         failsafe: failsafe(source, path, network)?,
         bgp: None,
         cluster: None,
+        lent: Vec::new(),
     })
 }
 

@@ -114,6 +114,9 @@ pub(super) struct Tenant {
     pub(super) key_file: Option<Text>,
     pub(super) source: Option<Text>,
     pub(super) streams: Option<Number>,
+    pub(super) lent: Option<Spanned<bool>>,
+    pub(super) replies: Option<Text>,
+    pub(super) reply_rate: Option<Text>,
     pub(super) police: Option<Spanned<super::police::Written>>,
     #[serde(default)]
     pub(super) capacity: Vec<Capacity>,

@@ -217,3 +217,38 @@ fn the_police_needs_a_way_for_its_tags_to_return_and_marks_that_differ() {
     let agents = load("", "receipts = 'Agent'\npuzzle_key_file = 'b.key'").unwrap();
     assert_eq!(agents.settings.tenants[0].delivery, weir_engine::Delivery::Direct { mark: true });
 }
+
+#[test]
+fn lent_addresses_need_a_server_and_replies_through_the_gate_need_udp() {
+    let server = "grantor = '192.0.2.9'\nkey_file = 'a.key'\nlent = true\n";
+    for (more, error) in [
+        ("lent = true", "weir.toml:7: lent addresses need `grantor`"),
+        ("replies = 'gate'", "weir.toml:7: this needs lent = true"),
+        (&format!("{server}replies = 'back'"), "weir.toml:10: `back`"),
+        (&format!("{server}reply_rate = '1mbit'"), "weir.toml:10: this needs replies = \"gate\""),
+        (
+            &format!("{server}replies = 'gate'\ndelivery = 'ipip'"),
+            "weir.toml:10: this needs delivery \"udp\"",
+        ),
+        (&server.replace("192.0.2", "203.0.113"), "weir.toml:7: 203.0.113.9 is one of the lent addresses"),
+    ] {
+        let found = load(&format!("{BASE}{more}")).err().unwrap();
+        assert!(found.starts_with(error), "{found}");
+    }
+    let file = format!("{BASE}{server}replies = 'Gate'\n");
+    let gate = load(&file).unwrap();
+    assert_eq!(
+        (gate.settings.tenants[0].residence.reply_bps(), gate.network.lent.len()),
+        (Some(50_000_000), 0)
+    );
+    assert!(gate.notes()[0].ends_with("secret or filtered by its provider"));
+
+    let file = format!("role = 'grantor'\n{file}");
+    assert!(load(&file).err().unwrap().starts_with("weir.toml:6: a server takes single addresses"));
+    let lent = load(&file.replace("0/24", "7")).unwrap().network.lent;
+    assert_eq!(lent, [Lent { address: weir_wire::Address::v4(0xcb00_7107), is_diverted: true }]);
+    let many: Vec<_> = (0..257).map(|n| format!("2001:db8::{n}")).collect();
+    assert!(
+        load(&file.replace("203.0.113.0/24", &many.join("\", \""))).err().unwrap().contains("at most 256")
+    );
+}

@@ -67,6 +67,10 @@ pub(super) fn load(
         plain.context("the next start needs a configuration that loads without what was uploaded")?;
     }
     ensure!(config.network.cluster == node.start.network.cluster, NeedsRestart("[cluster]"));
+    ensure!(
+        config.network.lent == node.start.network.lent,
+        NeedsRestart("a server's lent addresses or `replies`")
+    );
     ensure!(config.network == node.start.network, NeedsRestart("[network] or [bgp]"));
     for (tunnel, running) in config.settings.tunnels.iter_mut().zip(&node.start.tunnels) {
         tunnel.gate = tunnel.gate.or(running.gate);

@@ -16,11 +16,12 @@ pub(crate) fn steering(
     mirror: &Mirror,
     ports: &[PortSpec],
 ) -> Result<(Steering, Vec<String>)> {
-    let warnings = match settings.role {
+    let mut warnings = match settings.role {
         Role::Gate => choose_sources(&mut settings.tunnels, &spare_sources(mirror, ports))?,
         Role::Grantor => Vec::new(),
     };
     let (own, mut endpoints) = (own_addresses(mirror), Vec::new());
+    warnings.extend(super::lent::withheld(settings, &own));
     // A grantor can have the same file as its peers, and serves the tunnels that end at its own addresses.
     let is_own = |tunnel: &&TunnelSettings| settings.role == Role::Gate || own.contains(&tunnel.grantor);
     for tenant in settings.tenants.iter().filter(|_| settings.role == Role::Grantor) {

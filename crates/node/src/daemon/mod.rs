@@ -3,6 +3,7 @@
 pub mod enclave;
 mod ends;
 mod errands;
+mod lent;
 mod log;
 mod outbound;
 mod policies;
@@ -20,6 +21,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use arc_swap::ArcSwap;
 pub(crate) use ends::steering;
+use lent::Keeper;
+pub(crate) use lent::inspect as inspect_lent;
 pub(crate) use log::log_change;
 pub(crate) use policies::{Policies, Starter, Succession};
 use routing::Routing;
@@ -125,6 +128,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel, abandon: Abandon) -> Resu
     let tap = (!network.outbound.is_empty()).then(|| Tap::open(&network.outbound)).transpose()?;
     let (mut ports, ios) = Ports::open(&network.ports, &options, &steering)?;
     ports.describe().iter().for_each(|port| tracing::info!("{port}"));
+    let keeper = Keeper::start(&network.lent)?;
     needs.drop_the_rest(ports.mode() == "af_xdp")?;
 
     let wakers = ios.iter().map(WorkerIo::waker).collect();
@@ -143,7 +147,8 @@ pub fn run(config: Config, set_log_level: SetLogLevel, abandon: Abandon) -> Resu
     };
     routing.take_over(&shared);
     let (events, event_receiver) = mpsc::sync_channel(MAX_EVENTS);
-    let runners = Runner::connect(engines, ios, (askers, samplers), errand_lists, &network.cpus, &events);
+    let mut runners = Runner::connect(engines, ios, (askers, samplers), errand_lists, &network.cpus, &events);
+    keeper.iter().for_each(|keeper| Runner::connect_host(&mut runners, &keeper.tun, keeper.has_replies));
     let (inspector, inspections) = Inspector::new(&routing);
     let node = Node {
         shared,
@@ -158,11 +163,12 @@ pub fn run(config: Config, set_log_level: SetLogLevel, abandon: Abandon) -> Resu
     let (control, server) = claim.attach(node);
     let (following, following_ports, shared) = (&mut routing, &mut ports, &control.node.shared);
     let asked = &signals.asked_to_stop;
-    let counters = serve(&control, server, runners, tap, (&signals, abandon), &snapshot, move || {
-        following.follow(shared, following_ports, &event_receiver, inspections)?;
-        following.leave(asked.load(Relaxed));
-        Ok(())
-    })?;
+    let counters =
+        serve(&control, server, runners, (tap, keeper), (&signals, abandon), &snapshot, move || {
+            following.follow(shared, following_ports, &event_receiver, inspections)?;
+            following.leave(asked.load(Relaxed));
+            Ok(())
+        })?;
     let weir_engine::DecisionCounts { granted, declined, solicited, ignored, failed, unenforced } =
         counters.decisions;
     Ok(Summary {
@@ -203,7 +209,7 @@ fn serve(
     control: &Arc<Control>,
     server: Server,
     mut runners: Vec<Runner>,
-    tap: Option<Tap>,
+    (tap, keeper): (Option<Tap>, Option<Keeper>),
     (signals, abandon): (&Signals, Abandon),
     snapshot: &Snapshot,
     follow_routes: impl FnOnce() -> Result<()> + Send,
@@ -237,6 +243,7 @@ fn serve(
             spawn(scope, shared, "outbound".into(), move || outbound::watch(shared, tap, rings))
         };
         helpers.extend(tap.map(watch));
+        helpers.extend(keeper.map(|keeper| spawn(scope, shared, "lent".into(), move || keeper.run(shared))));
         snapshot.retire();
         tracing::info!(workers = runners.len(), "ready");
         let mut governors = Governors::new(shared.plan.load_full(), shared.now());

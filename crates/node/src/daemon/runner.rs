@@ -1,5 +1,6 @@
 //! One worker's thread: moves frames between its ports, its engine and the other workers.
 
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender};
 use std::thread;
@@ -7,7 +8,10 @@ use std::thread;
 use anyhow::{Context, Result};
 use rtrb::{Consumer, Producer, PushError, RingBuffer};
 use rustix::thread::{CpuSet, sched_setaffinity};
-use weir_engine::{Batch, Counters, Event, Handoff, Outside, Plan, Question, Reason, Sample, Worker};
+use weir_engine::{
+    Batch, Counters, Event, HOST_PORT, Handoff, Outside, Plan, Question, Reason, Sample, Worker,
+};
+use weir_io::host::Tun;
 use weir_io::ports::{Waker, WorkerIo};
 use weir_wire::{Frame, Time};
 
@@ -40,6 +44,9 @@ struct Wiring {
     asker: Asker,
     sampler: Sampler,
     io: WorkerIo,
+    /// The way into this machine's own kernel, and whether this worker takes what comes out.
+    host: Option<Arc<Tun>>,
+    takes_replies: bool,
     /// By worker, with a gap at this one.
     outbound: Vec<Option<(Producer<Handoff>, Waker)>>,
     /// A bit for each worker that was handed something in this round.
@@ -80,8 +87,16 @@ impl Runner {
     ) -> Vec<Self> {
         let count = ios.len();
         let new = |(index, (((worker, io), (asker, sampler)), errands)): (usize, _)| {
-            let wiring =
-                Wiring { asker, sampler, io, outbound: Vec::new(), to_wake: 0, events: events.clone() };
+            let wiring = Wiring {
+                asker,
+                sampler,
+                io,
+                host: None,
+                takes_replies: false,
+                outbound: Vec::new(),
+                to_wake: 0,
+                events: events.clone(),
+            };
             Self { worker, cpu: cpus.get(index).copied(), inbound: Vec::new(), errands, wiring }
         };
         let mut runners: Vec<_> = workers
@@ -103,6 +118,15 @@ impl Runner {
             }
         }
         runners
+    }
+
+    /// Every worker writes to the device. Only the first reads it, which keeps replies in order.
+    pub(super) fn connect_host(runners: &mut [Self], tun: &Arc<Tun>, has_replies: bool) {
+        runners.iter_mut().for_each(|runner| runner.wiring.host = Some(tun.clone()));
+        if let Some(Self { wiring, .. }) = runners.first_mut().filter(|_| has_replies) {
+            wiring.takes_replies = true;
+            wiring.io.also_wait_for(tun.as_fd());
+        }
     }
 
     /// Opens another ring to this worker.
@@ -153,6 +177,11 @@ impl Runner {
                 worker.answer(now, answers.drain(..), &mut wiring);
             }
             worker.receive(now, frames.drain(..), &mut wiring);
+            if wiring.takes_replies {
+                wiring.receive_replies(&mut frames);
+                busy |= !frames.is_empty();
+                worker.reply(now, frames.drain(..), &mut wiring);
+            }
             for ring in inbound.iter_mut().filter(|ring| !ring.is_empty()) {
                 busy = true;
                 if let Ok(handoffs) = ring.read_chunk(ring.slots().min(Batch::CAPACITY)) {
@@ -189,6 +218,27 @@ impl Stopped {
 }
 
 impl Wiring {
+    fn receive_replies(&mut self, frames: &mut Vec<Frame>) {
+        let Some(tun) = &self.host else { return };
+        while frames.len() < Batch::CAPACITY
+            && let Some(mut frame) = self.io.spare()
+        {
+            let length = tun.read(&mut frame.buffer_mut()[Frame::HEADROOM..]).ok().flatten().map(<[u8]>::len);
+            if length.and_then(|length| frame.reset(length)).is_none() {
+                return self.io.recycle(frame);
+            }
+            frames.push(frame);
+        }
+    }
+
+    fn hand_to_host(&mut self, frame: Frame) -> Result<(), Frame> {
+        if self.host.as_ref().is_none_or(|tun| tun.deliver(frame.bytes()).is_err()) {
+            return Err(frame);
+        }
+        self.io.recycle(frame);
+        Ok(())
+    }
+
     fn wake_others(&mut self) {
         while self.to_wake != 0 {
             if let Some((_, waker)) = &self.outbound[self.to_wake.trailing_zeros() as usize] {
@@ -202,7 +252,10 @@ impl Wiring {
 impl Outside for Wiring {
     #[inline]
     fn send(&mut self, port: usize, frame: Frame) -> Result<(), Frame> {
-        self.io.send(port, frame)
+        // The ports refuse the host's, so their packets pay nothing for it.
+        self.io
+            .send(port, frame)
+            .or_else(|frame| if port == HOST_PORT { self.hand_to_host(frame) } else { Err(frame) })
     }
 
     #[inline]

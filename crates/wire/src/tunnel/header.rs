@@ -30,6 +30,8 @@ pub enum Kind {
     Decisions,
     /// To a gate.
     Receipts,
+    /// To a gate: a wrapped IP packet that a tenant's server sends.
+    Reply,
 }
 
 /// Routers may queue each channel apart, so each has its own sequence and replay window.
@@ -61,6 +63,17 @@ impl Header {
         Self { kind, receiver, sequence, round: 0, tag: 0 }
     }
 
+    /// A reply has no round and no tag, and names its sender's session there. A gate's name for a session outlasts
+    /// the grantor's, so without this a reply could be sent again in the next one.
+    pub fn reply(receiver: SessionId, sender: SessionId, sequence: u64) -> Self {
+        Self { kind: Kind::Reply, receiver, sequence, round: sender.worker() as u8, tag: sender.serial() }
+    }
+
+    /// Only a reply has one.
+    pub fn sender(&self) -> SessionId {
+        SessionId::new(self.round, self.tag)
+    }
+
     #[inline]
     pub(super) fn encode(&self) -> [u8; LEN] {
         let (kind, rank) = match self.kind {
@@ -69,6 +82,7 @@ impl Header {
             Kind::Welcome => (4, 0),
             Kind::Decisions => (5, 0),
             Kind::Receipts => (6, 0),
+            Kind::Reply => (7, 0),
         };
         let high = u64::from(VERSION << 4 | kind) << 56
             | u64::from(rank) << 48
@@ -87,6 +101,7 @@ impl Header {
             (VERSION, 4) => Kind::Welcome,
             (VERSION, 5) => Kind::Decisions,
             (VERSION, 6) => Kind::Receipts,
+            (VERSION, 7) => Kind::Reply,
             _ => return None,
         };
         let bits = u128::from_be_bytes(*bytes);

@@ -19,6 +19,8 @@ pub struct Hello {
     pub ipip: bool,
     /// Where answers go. The outer source address is not authenticated.
     pub gate: Address,
+    /// The path's MTU as the gate has found it, if it takes replies in this tunnel. Otherwise zero.
+    pub reply_mtu: u16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +64,7 @@ struct Fields<'a>(&'a [u8]);
 
 impl Hello {
     /// The longest, without padding.
-    pub const MAX_LEN: usize = 52;
+    pub const MAX_LEN: usize = 54;
 
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.extend(self.gate_epoch.to_be_bytes());
@@ -73,6 +75,7 @@ impl Hello {
         out.extend(self.length.to_be_bytes());
         out.push(self.ipip.into());
         put_addresses(out, self.gate.family, &[self.gate.bits]);
+        out.extend(self.reply_mtu.to_be_bytes());
     }
 
     pub fn decode(body: &[u8]) -> Option<Self> {
@@ -86,6 +89,7 @@ impl Hello {
             length: fields.take(u16::from_be_bytes)?,
             ipip: fields.take(u8::from_be_bytes)? & 1 == 1,
             gate: fields.addresses().map(|(family, [bits])| Address { family, bits })?,
+            reply_mtu: fields.take(u16::from_be_bytes).unwrap_or(0),
         })
     }
 }

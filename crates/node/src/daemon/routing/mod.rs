@@ -152,9 +152,9 @@ impl Routing {
     }
 
     fn publish(&mut self, shared: &Shared) {
-        let neighbours = self.neighbours();
-        self.retired =
-            shared.network.swap(Arc::new(Network::new(self.routes.clone(), &self.interfaces, neighbours)));
+        let back_ports = (0..self.ports.len()).filter(|&port| !self.ports[port].front).collect();
+        let network = Network::new(self.routes.clone(), &self.interfaces, self.neighbours());
+        self.retired = shared.network.swap(Arc::new(network.with_back_ports(back_ports)));
         shared.wakers.iter().for_each(Waker::wake);
     }
 

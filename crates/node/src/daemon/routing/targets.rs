@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use weir_engine::{Delivery, NextHop, Role, Route, Routes};
+use weir_engine::{Delivery, NextHop, Residence, Role, Route, Routes};
 use weir_io::netlink::Mirror;
 use weir_table::PrefixMap;
 use weir_wire::{Family, Prefix};
@@ -29,7 +29,10 @@ impl Targets {
             let grantors = tenant.grantors.iter().filter(|_| is_tunnelled);
             let grantors: Vec<_> =
                 grantors.map(|to| Prefix::host(settings.tunnels[to.tunnel].grantor)).collect();
-            needed.extend(if is_tunnelled { &grantors } else { &tenant.prefixes });
+            needed.extend(&grantors);
+            needed.extend(
+                tenant.prefixes.iter().filter(|_| !is_tunnelled && tenant.residence == Residence::Network),
+            );
             looked_up.extend(tenant.prefixes.iter().chain(&grantors));
             if is_announced {
                 offers.push(Offer {
@@ -39,8 +42,9 @@ impl Targets {
                 });
             }
         }
-        // A grantor answers gates wherever they are.
-        if settings.role == Role::Grantor {
+        // A grantor answers gates wherever they are, and a server's replies go anywhere.
+        let passes_replies = settings.tenants.iter().any(|tenant| tenant.residence.reply_bps().is_some());
+        if settings.role == Role::Grantor || passes_replies {
             looked_up = [Family::V4, Family::V6].map(Prefix::all).into();
         }
         needed.sort_unstable();

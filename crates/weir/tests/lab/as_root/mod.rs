@@ -1,6 +1,7 @@
 mod agent;
 mod audit;
 mod cleanup;
+mod cloud;
 mod demo;
 mod enclave;
 mod failures;
