@@ -143,10 +143,13 @@ impl Checker {
         let Some(number) = numbers.find(|number| number & NUMBER_MASK == solution.seed) else { return false };
         let named = u128::from(solution.nonce) << 32 | u128::from(number);
         let hash = self.hash.pair(self.hash.pair(pair.src, pair.dst).into(), named);
-        let (cell, note) = (&mut self.spent[(hash >> 32) as usize % SPENT_CELLS], hash as u32 | 1);
-        let holds = *cell != note && Seed::of(key, number).zeros(pair, solution.nonce) >= solution.difficulty;
+        let cell = &mut self.spent[(hash >> 32) as usize % SPENT_CELLS];
+        // Only a harder solution takes a cell that is in use, or two that share one could be replayed in turn.
+        let is_used = current.wrapping_add(1).wrapping_sub(*cell >> 8) & NUMBER_MASK <= 3;
+        let zeros = Seed::of(key, number).zeros(pair, solution.nonce);
+        let holds = zeros >= solution.difficulty && !(is_used && zeros <= *cell as u8);
         if holds {
-            *cell = note;
+            *cell = number << 8 | u32::from(zeros);
         }
         holds
     }
@@ -155,6 +158,16 @@ impl Checker {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn solutions_that_share_a_cell_are_not_accepted_again() {
+        let (key, pair, mut random) = ([1; 16], Flow::default(), fastrand::Rng::with_seed(1));
+        let mut checker = Checker::new(&mut || random.u64(..)).unwrap();
+        let solutions = (0..20_000).map(|nonce| Solution { seed: 9, difficulty: 1, nonce });
+        let mut accepted = || solutions.clone().filter(|it| checker.accept((&key, 9), &pair, it)).count();
+        assert!(accepted() > 9000);
+        assert_eq!(accepted(), 0);
+    }
 
     #[test]
     fn a_seed_reads_as_it_is_written_and_nothing_else_does() {

@@ -81,7 +81,8 @@ impl Stack {
 
     /// The kernel tells only the raw socket, and the application must learn it too.
     fn bounce(&mut self, pair: &Flow, packet: &[u8]) -> Option<Vec<u8>> {
-        let mtu = self.diversion.way_to(pair.destination()).ok()??.mtu.try_into().ok()?;
+        let mtu =
+            self.diversion.way_to(pair.destination(), Some(pair.source())).ok()??.mtu.try_into().ok()?;
         let about = parse(Link::Raw, packet).ok()??;
         let mut error = vec![0; icmp::error_len(&about)];
         icmp::write(&mut error, icmp::Error::TooBig { mtu }, pair.destination(), &about, packet);

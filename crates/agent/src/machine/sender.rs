@@ -11,6 +11,8 @@ use super::peers::{Line, Peer, draw_secret};
 
 /// A gate tags a packet of each share every second, so this long without a tag calls for a request.
 const SILENCE: Duration = Duration::from_millis(1500);
+/// A little less than a gate takes a tag for.
+const TAG_LIFETIME: Duration = Duration::from_secs(50);
 const RETRY: Duration = Duration::from_millis(250);
 /// When these are unanswered, packets go plain again, and the time between requests doubles.
 const QUICK_TRIES: u8 = 10;
@@ -55,8 +57,8 @@ impl Destination {
     }
 
     pub(super) fn note_use(&mut self, now: Time) {
-        self.line.used_at = now;
-        let is_silent = now - *self.silent_since.get_or_insert(now) >= SILENCE;
+        let is_stale = now - std::mem::replace(&mut self.line.used_at, now) >= TAG_LIFETIME;
+        let is_silent = now - *self.silent_since.get_or_insert(now) >= SILENCE || is_stale;
         if self.request == Request::None && (is_silent || !self.is_answered) {
             self.request = Request::Due(now);
         }

@@ -74,6 +74,7 @@ fn settings(prefixes: Vec<Prefix>) -> Settings {
         solicited: grant,
         delivery: Delivery::Direct { mark: true },
         grantors: Vec::new(),
+        residence: Default::default(),
     };
     Settings {
         role: Role::Gate,

@@ -220,6 +220,9 @@ impl Police {
             let Some((frame, headers, note)) = batch.get(index) else { continue };
             if note.exempt || note.label.rank == Rank::Operational {
                 run.remove(index);
+                if headers.shimmed && patrol.policing.receipts == Receipts::Agent {
+                    Counter::open(patrol, frame, headers);
+                }
             } else if patrol.policing.receipts == Receipts::Agent {
                 let counts = &mut self.tallies[note.target.tenant()].0.counts;
                 match (Counter { patrol, checker: &mut self.checker, counts }).serve(frame, headers, note) {

@@ -32,9 +32,17 @@ impl Counter<'_> {
             return Sender::Tagged(tag);
         }
         // The tag may be another gate's, or from before a restart, so its packet is not dropped.
-        self.serve_request(headers, note, Solution::decode(&shim.tag.0).filter(|_| is_request));
-        write(frame, headers, Kind::Request, plan.tag_key.seal(&headers.flow(), Tag::opening(now)));
+        // A puzzle pays for a request, and not for data around one.
+        let solution = Solution::decode(&shim.tag.0).filter(|_| is_request && headers.is_bare_shim());
+        self.serve_request(headers, note, solution);
+        Self::open(self.patrol, frame, headers);
         Sender::Served
+    }
+
+    /// Also for a packet that passes the police by, whose receiver would otherwise believe the sender's own stamp.
+    #[inline(always)]
+    pub(super) fn open(&Patrol { plan, now, .. }: &Patrol, frame: &mut Frame, headers: &Headers) {
+        write(frame, headers, Kind::Request, plan.tag_key.seal(&headers.flow(), Tag::opening(now)));
     }
 
     /// Whether the packet was sent only to bring its tag here.

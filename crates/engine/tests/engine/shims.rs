@@ -40,7 +40,16 @@ pub(crate) fn shimmed(packet: Udp, next: u8, kind: Kind, tag: Tag) -> Vec<u8> {
 
 /// The DSCP and the shim with which the packet leaves.
 fn pass(gate: &mut Node, packet: Udp, kind: Kind, tag: Tag) -> (u8, Shim) {
-    gate.receive(&[shimmed(packet, proto::UDP, kind, tag)]);
+    pass_before(proto::UDP, gate, packet, (kind, tag))
+}
+
+/// The DSCP with which a bare request leaves.
+fn request(gate: &mut Node, packet: Udp, solution: Tag) -> u8 {
+    pass_before(shim::BARE, gate, packet, (Kind::Request, solution)).0
+}
+
+fn pass_before(next: u8, gate: &mut Node, packet: Udp, (kind, tag): (Kind, Tag)) -> (u8, Shim) {
+    gate.receive(&[shimmed(packet, next, kind, tag)]);
     let frame = gate.take_sent().pop().unwrap();
     let at = 14 + if packet.src.is_ipv4() { Family::V4 } else { Family::V6 }.header_len();
     (outer(&frame).2 >> 2, Shim::read(&frame[at..]).filter(|shim| shim.stamped).unwrap())
@@ -124,7 +133,8 @@ fn repeated_tags_and_those_of_earlier_periods_prove_no_delivery() {
 #[test]
 fn a_solution_counts_once_for_its_own_flow_and_a_recent_seed() {
     let (mut gate, client) = (gate(Enforcement::Never), udp(PAIRS[1]));
-    let mut mark = |packet, tag| pass(&mut gate, packet, Kind::Request, tag).0;
+    assert_eq!(pass(&mut gate, client, Kind::Request, solve(client, 0, 10, 2)).0, 0, "it pays for no data");
+    let mut mark = |packet, tag| request(&mut gate, packet, tag);
     let (fresh, older, stale) = (solve(client, 0, 10, 0), solve(client, 2, 10, 0), solve(client, 3, 10, 0));
     let mut boasting = Solution::decode(&solve(client, 0, 4, 1).0).unwrap();
     boasting.difficulty = 30;
@@ -139,16 +149,26 @@ fn a_solution_counts_once_for_its_own_flow_and_a_recent_seed() {
 fn a_harder_puzzle_goes_before_a_flood_of_easier_ones() {
     let (mut gate, client) = (gate(Enforcement::Never), udp(PAIRS[0]));
     let mut passed = [0; 2];
-    for round in 0..2000 {
-        passed[0] += u32::from(pass(&mut gate, client, Kind::Request, solve(client, 0, 3, round)).0 == 26);
-        if round % 100 == 99 {
+    for round in 0..40_000 {
+        passed[0] += u32::from(request(&mut gate, client, solve(client, 0, 3, round)) == 26);
+        if round % 2000 == 1999 {
             let other = client.nth(1);
-            passed[1] += u32::from(pass(&mut gate, other, Kind::Request, solve(other, 0, 5, round)).0 == 26);
+            passed[1] += u32::from(request(&mut gate, other, solve(other, 0, 5, round)) == 26);
         }
-        gate.wait(1);
+        gate.wait(u32::from(round % 20 == 19));
     }
-    // The request channel has room for 50 a second, and a burst.
-    assert!(passed[1] == 20 && (70..95).contains(&passed[0]), "{passed:?}");
+    // The request channel has room for 1,040 a second, and a burst.
+    assert!(passed[1] == 20 && (1500..2300).contains(&passed[0]), "{passed:?}");
+}
+
+#[test]
+fn an_exempt_sender_cannot_stamp_its_own_shim() {
+    let (mut gate, client) = (gate(Enforcement::Never), udp(PAIRS[0]));
+    let mut plan = (*gate.plan).clone();
+    plan.amend(Amendment::Exempt(None, &["198.18.9.0/24".parse().unwrap()]), &mut || 1);
+    gate.set_plan(plan);
+    let (_, shim) = pass(&mut gate, client, Kind::Privileged, Tag([7; 12]));
+    assert!(shim.kind == Kind::Request && shim.tag.is_opening());
 }
 
 #[test]

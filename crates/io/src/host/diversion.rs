@@ -126,8 +126,12 @@ impl Diversion {
     }
 
     /// `None` if the address is the host's own, or cannot be reached.
-    pub fn way_to(&mut self, address: Address) -> io::Result<Option<Way>> {
+    pub fn way_to(&mut self, address: Address, from: Option<Address>) -> io::Result<Option<Way>> {
         let mut request = RouteMessage::default();
+        if let Some(source) = from {
+            request.header.source_prefix_length = source.family.width();
+            request.attributes.push(RouteAttribute::Source(IpAddr::from(source).into()));
+        }
         request.header.address_family = address_family(address.family);
         request.header.destination_prefix_length = address.family.width();
         let destination = RouteAttribute::Destination(IpAddr::from(address).into());
@@ -156,8 +160,8 @@ impl Diversion {
         let one = 1 << (128 - family.width());
         let (last, inset) =
             (prefix.last() & !(one - 1), if prefix.length() + 1 < family.width() { one } else { 0 });
-        match self.way_to(Address { family, bits: first + inset })? {
-            None => self.way_to(Address { family, bits: last - inset }),
+        match self.way_to(Address { family, bits: first + inset }, None)? {
+            None => self.way_to(Address { family, bits: last - inset }, None),
             found => Ok(found),
         }
     }
