@@ -127,12 +127,10 @@ impl Port {
     /// Gives the port one more address of its link's network.
     pub fn add_address(&self, address: Address) -> Result<()> {
         self.host.run_for_both(|family| {
-            format!(
-                "ip address add {}/{} dev {}",
-                address.ip(family),
-                self.network.prefix_len(family),
-                self.name
-            )
+            // Otherwise an IPv6 address is tentative for a moment, even where the kernel looks for no duplicates.
+            let at_once = if family == crate::Family::V6 { "nodad" } else { "" };
+            let (ip, length) = (address.ip(family), self.network.prefix_len(family));
+            format!("ip address add {ip}/{length} dev {} {at_once}", self.name)
         })
     }
 
