@@ -22,6 +22,7 @@ appliance: $(if $(BINARY),,build)
 	@mkdir -p "$(CARGO_TARGET_DIR)"
 	packaging/appliance/root.sh "$(or $(BINARY),$(CARGO_TARGET_DIR)/release/weir)" "$(CARGO_TARGET_DIR)/appliance"
 	packaging/appliance/pack.sh "$(CARGO_TARGET_DIR)/appliance" "$(CARGO_TARGET_DIR)/appliance/weir.efi"
+	packaging/appliance/pack.sh "$(CARGO_TARGET_DIR)/appliance" "$(CARGO_TARGET_DIR)/appliance/module.efi" module
 
 demo:
 	@scripts/install-deps.sh build lab

@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
 # Turns a folder from root.sh into a unified kernel image. The same folder and stub give the same bytes.
+#
+# With `module`, the image runs an attested sender's module in place of a gate.
 set -euo pipefail
 
-if (($# != 2)) || [[ ! -f $1/vmlinuz ]]; then
-    echo "usage: $0 FOLDER IMAGE" >&2
+if [[ ! -f ${1:-}/vmlinuz || ! $#:${3:-} =~ ^(2:|3:module)$ ]]; then
+    echo "usage: $0 FOLDER IMAGE [module]" >&2
     exit 2
 fi
 folder=$(realpath -- "$1")
@@ -16,7 +18,7 @@ trap 'rm -rf "$work"' EXIT
 # Devices get no access to memory that was not lent to them, and the console takes no commands.
 # All after `--` goes to the first process.
 options=(console=tty0 console=ttyS0 quiet panic=10 lockdown=integrity intel_iommu=on iommu.strict=1
-    sysctl.kernel.sysrq=0 rdinit=/usr/bin/weir -- appliance boot)
+    sysctl.kernel.sysrq=0 rdinit=/usr/bin/weir -- appliance "${3:-boot}")
 printf '%s\0' "${options[*]}" >"$work/cmdline"
 printf 'ID=weir\nNAME="Weir appliance"\n' >"$work/osrel"
 cp "$folder/vmlinuz" "$work/linux"

@@ -15,7 +15,7 @@ mkdir -- "$2"
 binary=$(realpath -- "$1")
 output=$(realpath -- "$2")
 root=$output/root
-read -ra modules <<<"${MODULES:-virtio_pci virtio_net virtio_blk}"
+read -ra modules <<<"${MODULES:-virtio_pci virtio_net virtio_blk virtio_console}"
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

@@ -6,18 +6,18 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use toml::Spanned;
 use weir_io::host::Layout;
-use weir_node::config::{Checked, Number, Shelf, Source, Text, or};
+use weir_node::config::{Checked, Number, Source, Text, is_interface_name, or, read_alone};
 use weir_node::files;
 use weir_police::puzzle::MAX_DIFFICULTY;
 use weir_text::{Diagnostic, quote};
 use weir_wire::Prefix;
 
 use crate::Settings;
+use crate::attested::{self, Tenant};
 use crate::machine::special_prefixes;
 use crate::seeds::{self, Domain};
 
-const VERSION: i64 = 1;
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_PROXIED: usize = 64;
 const MAX_SERVICES: usize = 32;
 const MAX_PREFIXES: usize = 256;
 const MAX_PEERS: i64 = 1 << 20;
@@ -29,6 +29,8 @@ const RESERVED_TABLES: [u32; 3] = [253, 254, 255];
 pub struct Config {
     pub settings: Settings,
     pub services: Vec<Service>,
+    /// Those for which packets are marked.
+    pub tenants: Vec<Tenant>,
     /// The list of senders whose tags are not echoed.
     pub withheld: Option<PathBuf>,
     pub layout: Layout,
@@ -50,6 +52,10 @@ struct File {
     #[serde(default)]
     protected: Vec<Spanned<Protected>>,
     receiver: Option<Receiver>,
+    #[serde(default)]
+    attest: attested::config::Attest,
+    #[serde(default)]
+    tenant: Vec<Spanned<attested::config::Written>>,
     #[serde(default)]
     puzzles: Puzzles,
     #[serde(default)]
@@ -85,19 +91,28 @@ struct Network {
     table: Option<Number>,
     mark_bit: Option<Number>,
     peers: Option<Number>,
+    #[serde(default)]
+    proxy: Vec<Text>,
 }
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, Diagnostic> {
-        let (text, shelf) = (files::read_text(path, MAX_BYTES)?, Shelf::default());
-        let source = &Source::new(path, &text, &shelf);
-        let file: File = source.parse()?;
-        if *file.version.get_ref() != VERSION {
-            return Err(source.error(&file.version, format!("this program reads version {VERSION}")));
+        read_alone(path, Self::read)
+    }
+
+    fn read(source: &Source, file: File) -> Checked<Self> {
+        source.check_version(&file.version)?;
+        if file.protected.is_empty() && file.receiver.is_none() && file.tenant.is_empty() {
+            return Err(
+                source.file_error("the agent would do nothing: add [[protected]], [receiver] or [[tenant]]")
+            );
+        } else if let Some(proxy) =
+            file.network.proxy.first().filter(|_| !file.protected.is_empty() || file.receiver.is_some())
+        {
+            return Err(source.error(proxy, "a proxy only marks, and has no [[protected]] or [receiver]"));
         }
-        if file.protected.is_empty() && file.receiver.is_none() {
-            return Err(source.file_error("the agent would do nothing: add [[protected]] or [receiver]"));
-        }
+        let tenants =
+            attested::config::read(source, &file.attest, &file.tenant, !file.network.proxy.is_empty())?;
         let (services, usual) = (services(source, &file.protected)?, Settings::default());
         let last =
             or(&file.puzzles.last, usual.last_difficulty, |it| source.number(it, 1..=MAX_DIFFICULTY.into()))?;
@@ -113,7 +128,7 @@ impl Config {
         };
         let withheld = file.receiver.and_then(|receiver| receiver.withheld).map(|name| source.path(&name));
         withheld.as_deref().map(read_list).transpose()?;
-        Ok(Self { settings, services, withheld, layout: layout(source, &file.network)? })
+        Ok(Self { settings, services, tenants, withheld, layout: layout(source, &file.network)? })
     }
 }
 
@@ -128,19 +143,7 @@ fn services(source: &Source, tables: &[Spanned<Protected>]) -> Checked<Vec<Servi
     }
     let (mut services, mut seen) = (Vec::new(), Vec::new());
     for Protected { prefixes: written, seeds, resolver } in tables.iter().map(Spanned::get_ref) {
-        let prefixes = prefixes(source, written)?;
-        for (prefix, text) in prefixes.iter().zip(written.get_ref()) {
-            if let Some(special) = special_prefixes().find(|special| special.overlaps(prefix)) {
-                return Err(
-                    source.error(text, format!("{prefix} overlaps {special}, which lies behind no gate"))
-                );
-            } else if seen.contains(prefix) {
-                return Err(source.error(text, format!("{prefix} is given twice")));
-            } else if seen.len() == MAX_PREFIXES {
-                return Err(source.error(text, format!("at most {MAX_PREFIXES} prefixes can be protected")));
-            }
-            seen.push(*prefix);
-        }
+        let prefixes = protectable(source, written, &mut seen)?;
         if let Some(resolver) = resolver.as_ref().filter(|_| seeds.is_none()) {
             return Err(source.error(resolver, "a resolver is of no use without `seeds`"));
         }
@@ -153,12 +156,32 @@ fn services(source: &Source, tables: &[Spanned<Protected>]) -> Checked<Vec<Servi
     Ok(services)
 }
 
-fn parsed<T>(
+/// `seen` holds those of the earlier tables of its kind.
+pub(crate) fn protectable(
+    source: &Source,
+    written: &Spanned<Vec<Text>>,
+    seen: &mut Vec<Prefix>,
+) -> Checked<Vec<Prefix>> {
+    let prefixes = prefixes(source, written)?;
+    for (prefix, text) in prefixes.iter().zip(written.get_ref()) {
+        if let Some(special) = special_prefixes().find(|special| special.overlaps(prefix)) {
+            return Err(source.error(text, format!("{prefix} overlaps {special}, which lies behind no gate")));
+        } else if seen.contains(prefix) {
+            return Err(source.error(text, format!("{prefix} is given twice")));
+        } else if seen.len() == MAX_PREFIXES {
+            return Err(source.error(text, format!("at most {MAX_PREFIXES} prefixes can be protected")));
+        }
+        seen.push(*prefix);
+    }
+    Ok(prefixes)
+}
+
+pub(crate) fn parsed<T>(
     source: &Source,
     text: &Option<Text>,
     read: fn(&str) -> Result<T, String>,
 ) -> Checked<Option<T>> {
-    text.as_ref().map(|text| read(text.get_ref()).map_err(|cause| source.error(text, cause))).transpose()
+    text.as_ref().map(|text| source.parsed(text, read)).transpose()
 }
 
 fn prefixes(source: &Source, list: &Spanned<Vec<Text>>) -> Checked<Vec<Prefix>> {
@@ -184,5 +207,13 @@ fn layout(source: &Source, network: &Network) -> Checked<Layout> {
         table => Ok(table),
     })?;
     let bit: u32 = or(&network.mark_bit, 24, |number| source.number(number, 0..=31))?;
-    Ok(Layout { device, table, mark: 1 << bit })
+    if let Some(extra) = network.proxy.get(MAX_PROXIED) {
+        return Err(source.error(extra, format!("a proxy has at most {MAX_PROXIED} interfaces")));
+    }
+    let interface = |name: &str| match is_interface_name(name) {
+        true => Ok(name.to_owned()),
+        false => Err(format!("{} cannot be an interface's name", quote(name))),
+    };
+    let proxied = network.proxy.iter().map(|text| source.parsed(text, interface)).collect::<Checked<_>>()?;
+    Ok(Layout { device, table, mark: 1 << bit, proxied })
 }

@@ -1,9 +1,10 @@
-//! The end host's part: the shim header, tags, puzzles and their seeds. `docs/agent.md` has the protocol.
+//! The end host's part: the shim header with its tags and puzzles (`docs/agent.md`), and [`attested`] senders' marks.
 //!
 //! An [`Agent`] takes packets and the time, and acts through a [`Host`]. It does no I/O and reads no clock. [`run`]
 //! drives one on a TUN device.
 #![forbid(unsafe_code)]
 
+pub mod attested;
 mod config;
 mod daemon;
 mod machine;

@@ -6,6 +6,7 @@
 
 mod gate;
 mod machine;
+mod module;
 mod settings;
 mod submission;
 
@@ -14,13 +15,14 @@ use std::net::TcpListener;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use weir_attest::channel::{Channel, Endpoint};
 use weir_attest::tpm::Tpm;
 use weir_attest::{Attester, Base64, Key, Role, Source, files};
 
 use gate::Gate;
+pub use module::boot_module;
 pub use settings::Settings;
 pub use submission::{Answer, Submission};
 
@@ -29,7 +31,6 @@ const WATCH_EVERY: Duration = Duration::from_millis(500);
 
 /// Returns only if the machine cannot be set up.
 pub fn boot() -> Result<Infallible> {
-    ensure!(std::process::id() == 1, "this runs only as the first process of the appliance's image");
     machine::start()?;
     let settings = machine::find_settings()?;
     Tpm::open(Path::new(Tpm::DEVICE))?.measure_owner(&settings.owner, Path::new(OWNER_LOG))?;

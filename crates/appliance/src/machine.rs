@@ -16,6 +16,7 @@ use crate::settings::{Settings, Side};
 const DEVICES_WITHIN: Duration = Duration::from_secs(60);
 
 pub(crate) fn start() -> Result<()> {
+    ensure!(std::process::id() == 1, "this runs only as the first process of the appliance's image");
     let flags = MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC;
     for (kind, at) in [
         ("proc", "/proc"),
@@ -86,14 +87,14 @@ fn run<'a>(program: &str, arguments: impl IntoIterator<Item = &'a str>) -> Resul
 }
 
 /// In the order of their names.
-fn entries(folder: &str) -> Vec<PathBuf> {
+pub(crate) fn entries(folder: &str) -> Vec<PathBuf> {
     let mut paths: Vec<_> =
         fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort();
     paths
 }
 
-fn wait_for<T>(look: impl Fn() -> Option<T>) -> Option<T> {
+pub(crate) fn wait_for<T>(look: impl Fn() -> Option<T>) -> Option<T> {
     let began = Instant::now();
     loop {
         match look() {

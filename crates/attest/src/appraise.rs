@@ -19,6 +19,8 @@ pub struct Context {
     pub endorsed: Option<Endorsed>,
     /// An attestation key that is taken on trust. Nothing shows that it is in a TPM, so it yields `simulated`.
     pub pinned_key: Option<Base64>,
+    /// The tenant that a privacy CA's certificate must name.
+    pub tenant: Option<Hex>,
 }
 
 /// What accepted evidence proves.

@@ -93,18 +93,18 @@ impl Deref for Base64 {
     }
 }
 
-pub(crate) struct Reader<'a> {
+pub struct Reader<'a> {
     what: &'static str,
     bytes: &'a [u8],
     at: usize,
 }
 
 impl<'a> Reader<'a> {
-    pub(crate) fn new(what: &'static str, bytes: &'a [u8]) -> Self {
+    pub fn new(what: &'static str, bytes: &'a [u8]) -> Self {
         Self { what, bytes, at: 0 }
     }
 
-    pub(crate) fn take(&mut self, count: usize) -> Result<&'a [u8], Refusal> {
+    pub fn take(&mut self, count: usize) -> Result<&'a [u8], Refusal> {
         let taken = self.rest().get(..count).ok_or_else(|| {
             let (what, length, at) = (self.what, self.bytes.len(), self.at);
             Reason::Truncated
@@ -114,19 +114,19 @@ impl<'a> Reader<'a> {
         Ok(taken)
     }
 
-    pub(crate) fn array<const N: usize>(&mut self) -> Result<[u8; N], Refusal> {
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N], Refusal> {
         self.take(N).map(|bytes| std::array::from_fn(|index| bytes[index]))
     }
 
-    pub(crate) fn byte(&mut self) -> Result<u8, Refusal> {
+    pub fn byte(&mut self) -> Result<u8, Refusal> {
         self.array().map(u8::from_be_bytes)
     }
 
-    pub(crate) fn be16(&mut self) -> Result<u16, Refusal> {
+    pub fn be16(&mut self) -> Result<u16, Refusal> {
         self.array().map(u16::from_be_bytes)
     }
 
-    pub(crate) fn be32(&mut self) -> Result<u32, Refusal> {
+    pub fn be32(&mut self) -> Result<u32, Refusal> {
         self.array().map(u32::from_be_bytes)
     }
 
@@ -139,7 +139,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Bytes after their big-endian 16-bit count: a TPM2B.
-    pub(crate) fn sized(&mut self) -> Result<&'a [u8], Refusal> {
+    pub fn sized(&mut self) -> Result<&'a [u8], Refusal> {
         self.be16().and_then(|count| self.take(count.into()))
     }
 
@@ -152,7 +152,7 @@ impl<'a> Reader<'a> {
         &self.bytes[..self.at]
     }
 
-    pub(crate) fn rest(&self) -> &'a [u8] {
+    pub fn rest(&self) -> &'a [u8] {
         &self.bytes[self.at..]
     }
 
@@ -177,7 +177,7 @@ pub(crate) fn fill_random(bytes: &mut [u8]) {
     SystemRandom::new().fill(bytes).expect("Linux always has random numbers once it has booted");
 }
 
-pub(crate) fn random() -> [u8; 32] {
+pub fn random() -> [u8; 32] {
     let mut bytes = [0; 32];
     fill_random(&mut bytes);
     bytes

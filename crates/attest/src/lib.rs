@@ -23,7 +23,7 @@ mod x509;
 
 pub use appraise::{Appraisal, Context};
 pub use attester::{Attester, Source};
-pub use bytes::{Base64, Hex, sha256};
+pub use bytes::{Base64, Hex, Reader, random, sha256};
 pub use collateral::Collateral;
 pub use error::{Error, Reason, Refusal};
 pub use evidence::{Claim, Evidence, Facts, Nonce, Report};

@@ -30,7 +30,7 @@ pub use refusal::{Reason, Refusal};
 pub use replay::Replay;
 pub use report::{Counts, Ending, InForce, Report};
 pub use session::Session;
-pub use signed::Signed;
+pub use signed::{Document, Signed};
 pub use terms::{Contract, Offer, Path, Scope, Terms};
 pub use written::{Mac, Written};
 

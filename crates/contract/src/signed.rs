@@ -29,12 +29,12 @@ impl Signed {
         Hex(sha256(&[self.text.as_bytes()]).into())
     }
 
-    pub(crate) fn is_by<D: Document>(&self, key: &Base64) -> bool {
+    pub fn is_by<D: Document>(&self, key: &Base64) -> bool {
         weir_attest::is_signed_by(key, &[D::LABEL, self.text.as_bytes()].concat(), &self.signature)
     }
 
     /// Whoever signed it.
-    pub(crate) fn read<D: Document>(&self) -> Result<D, Refusal> {
+    pub fn read<D: Document>(&self) -> Result<D, Refusal> {
         files::document(self.text.as_bytes()).map_err(|refusal| Reason::Malformed.because(refusal.detail))
     }
 }

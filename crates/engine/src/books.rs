@@ -6,7 +6,7 @@ use weir_admit::{Bucket, Pace};
 use weir_table::KeyedHash;
 use weir_wire::{Headers, Time};
 
-use crate::{Counters, Logs, Note, Reason, Target};
+use crate::{ByReason, Counters, Logs, Note, Reason, Target};
 
 /// For each reason. Rare reasons are thus recorded in full, whatever a flood does to the common ones.
 const DROPS_PER_SECOND: f64 = 20.0;
@@ -21,10 +21,10 @@ const MAX_ONE_IN: u64 = 1 << 20;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TenantCounters {
     pub forwarded: Volume,
-    /// By [`Reason`].
-    pub dropped: [Volume; Reason::ALL.len()],
+
+    pub dropped: ByReason<Volume>,
     /// What monitor mode forwarded instead, and which `forwarded` includes.
-    pub pardoned: [Volume; Reason::ALL.len()],
+    pub pardoned: ByReason<Volume>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -196,9 +196,9 @@ impl Volume {
 
 impl std::ops::AddAssign<&Self> for TenantCounters {
     fn add_assign(&mut self, other: &Self) {
-        let volumes = [&mut self.forwarded].into_iter().chain(&mut self.dropped).chain(&mut self.pardoned);
+        let volumes = [&mut self.forwarded].into_iter().chain(&mut *self.dropped).chain(&mut *self.pardoned);
         for (sum, more) in
-            volumes.zip([&other.forwarded].into_iter().chain(&other.dropped).chain(&other.pardoned))
+            volumes.zip([&other.forwarded].into_iter().chain(&*other.dropped).chain(&*other.pardoned))
         {
             sum.packets += more.packets;
             sum.bytes += more.bytes;

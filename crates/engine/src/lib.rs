@@ -26,23 +26,24 @@ mod worker;
 
 pub use batch::Batch;
 pub use books::{Fate, Sample, TenantCounters, Volume};
-pub use gate::{Exit, Explanation, FlowReport, Gate, Governors, SavedFlow};
+pub use gate::{Exit, Explanation, FlowReport, Gate, Governors, MarkCounts, SavedFlow};
 pub use listed::Listed;
 pub use logs::{Logs, Outcomes, RoundLogs, Senders};
 pub use network::{Interface, Neighbour, Network, NextHop, Route, Routes};
 pub use outbound::{Invitation, Outbound};
-pub use outcome::{Counters, DecisionCounts, Reason};
+pub use outcome::{ByReason, Counters, DecisionCounts, Reason};
 pub use outside::{Event, HOST_PORT, Handoff, Outside};
 pub use packet::{Note, Packet};
 pub use plan::{
-    Agreed, Amendment, Cells, Destination, Holder, NeedsRestart, Plan, Rulebook, Target, TenantStatus,
+    Agreed, Amendment, Assaying, Cells, Destination, Holder, NeedsRestart, Plan, Rulebook, Target,
+    TenantStatus,
 };
 pub use policy::{Answer, Policy, Question};
 pub use programs::Programs;
 pub use reassembly::{Case, Reassembly};
 pub use settings::{
-    Capacity, Delivery, Enforcement, PoliceSettings, Proof, Receipts, Residence, Role, Settings,
-    TenantSettings, TunnelSettings, WeightedTunnel,
+    AssaySettings, Capacity, Delivery, Enforcement, PoliceSettings, Proof, Receipts, Residence, Role,
+    Settings, TenantSettings, TunnelSettings, WeightedTunnel,
 };
 pub use weir_admit::{Change, FlowState, FlowTable, MAX_LIFETIME, Shares, Trigger, Trust};
 pub use worker::Worker;

@@ -6,7 +6,7 @@ use weir_audit::{Log, Observer, Page};
 use weir_table::PrefixMap;
 use weir_wire::{Address, Headers, Time};
 
-use crate::{Batch, Map, Note, Reason, Target};
+use crate::{Batch, ByReason, Map, Note, Reason, Target};
 
 /// Both tables are by tenant, and empty while they hold nothing.
 #[derive(Default)]
@@ -36,8 +36,7 @@ pub struct Senders(Map<[u8; 6], u16>);
 pub struct Outcomes {
     pub arrived: u64,
     pub forwarded: u64,
-    /// By [`Reason`].
-    pub dropped: [u64; Reason::ALL.len()],
+    pub dropped: ByReason<u64>,
 }
 
 struct Watch {

@@ -1,7 +1,8 @@
 //! Every packet ends in exactly one counter.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Deref, DerefMut};
 
+use weir_assay::Fault;
 use weir_enforce::Verdict;
 use weir_wire::Decision;
 
@@ -34,6 +35,15 @@ macro_rules! reasons {
 reasons! {
     Malformed "malformed" "parse" "Its headers are cut short or contradict each other",
     Rule "rule" "filter" "A `drop` rule matched",
+    MarkForged "mark_forged" "assay" "No verifier of the tenant's has issued its mark's token",
+    MarkAltered "mark_altered" "assay" "Its mark was not made for this packet",
+    MarkExpired "mark_expired" "assay" "Its mark's token has expired",
+    MarkStale "mark_stale" "assay" "Its mark's time is over two seconds from the gate's",
+    MarkReplayed "mark_replayed" "assay" "Its mark was seen before",
+    MarkRevoked "mark_revoked" "assay" "Its mark's client or verifier is revoked",
+    MarkExcess "mark_excess" "assay" "Its mark shows that its client has exceeded the limit in its token",
+    MarkProbe "mark_probe" "assay" "An agent sent it only to ask the gate about its token, and it is not for the server",
+    Unmarked "unmarked" "assay" "Its tenant requires marks, and it has none that was checked",
     Limit "limit" "admit" "It exceeded a `limit` rule",
     Declined "declined" "admit" "The policy declined its flow",
     OverBudget "over_budget" "admit" "Its flow exceeded the granted rate",
@@ -71,7 +81,7 @@ pub struct Counters {
     pub forwarded: u64,
     /// Control messages between gate and grantor that were accepted.
     pub consumed: u64,
-    dropped: [u64; Reason::ALL.len()],
+    dropped: ByReason<u64>,
     /// What Weir sent of its own: control messages, challenges, ICMP errors, and a packet's second and later fragments.
     pub generated: u64,
     pub decisions: DecisionCounts,
@@ -105,6 +115,20 @@ impl Reason {
     }
 }
 
+impl From<Fault> for Reason {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Forged => Self::MarkForged,
+            Fault::Altered => Self::MarkAltered,
+            Fault::Expired => Self::MarkExpired,
+            Fault::Stale => Self::MarkStale,
+            Fault::Replayed => Self::MarkReplayed,
+            Fault::Revoked => Self::MarkRevoked,
+            Fault::Excess => Self::MarkExcess,
+        }
+    }
+}
+
 impl Counters {
     #[inline]
     pub fn count_drop(&mut self, reason: Reason) {
@@ -113,7 +137,7 @@ impl Counters {
 
     /// The reasons that occurred.
     pub fn dropped(&self) -> impl Iterator<Item = (Reason, u64)> {
-        Reason::ALL.iter().copied().zip(self.dropped).filter(|&(_, count)| count > 0)
+        Reason::ALL.iter().copied().zip(*self.dropped).filter(|&(_, count)| count > 0)
     }
 
     /// Packets that were received and have no outcome yet.
@@ -140,7 +164,7 @@ impl AddAssign<&Self> for Counters {
         self.consumed += other.consumed;
         self.generated += other.generated;
         self.decisions += other.decisions;
-        self.dropped.iter_mut().zip(other.dropped).for_each(|(sum, count)| *sum += count);
+        self.dropped.iter_mut().zip(*other.dropped).for_each(|(sum, count)| *sum += count);
     }
 }
 
@@ -152,5 +176,31 @@ impl AddAssign for DecisionCounts {
         self.solicited += other.solicited;
         self.failed += other.failed;
         self.unenforced += other.unenforced;
+    }
+}
+
+/// A value for each [`Reason`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ByReason<T>([T; Reason::ALL.len()]);
+
+impl<T: Copy + Default> Default for ByReason<T> {
+    fn default() -> Self {
+        Self([T::default(); Reason::ALL.len()])
+    }
+}
+
+impl<T> Deref for ByReason<T> {
+    type Target = [T; Reason::ALL.len()];
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for ByReason<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
     }
 }

@@ -13,7 +13,7 @@ pub trait Outside {
     fn recycle(&mut self, frame: Frame);
     /// A frame for a packet of Weir's own.
     fn spare(&mut self) -> Option<Frame>;
-    /// Comes before the engine reads beyond a packet's headers to send an error or fragments, or to take a
+    /// Comes before the engine reads beyond a packet's headers to find a mark, send an error or fragments, or take a
     /// grantor's message. An enclave may not have copied the rest yet.
     fn complete(&mut self, _frame: &mut Frame) {}
     /// If the other worker cannot take the handoff, gives back the frame in it, if any.

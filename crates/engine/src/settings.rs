@@ -71,6 +71,7 @@ pub struct TenantSettings {
     /// The IPv6 addresses in a prefix of this length, which is at least 32, are one source.
     pub ipv6_source_length: u8,
     pub police: Option<PoliceSettings>,
+    pub assay: Option<AssaySettings>,
     /// For the replies to outbound packets.
     pub solicited: Grant,
     pub delivery: Delivery,
@@ -113,6 +114,19 @@ pub struct PoliceSettings {
     /// The destinations toward which a share belongs to the source. `None` for all.
     pub trusted: Option<Vec<Prefix>>,
     pub puzzle_key: Option<weir_police::puzzle::Key>,
+}
+
+/// How attested senders' marks are taken.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct AssaySettings {
+    /// Unmarked packets are dropped.
+    pub required: bool,
+    /// A gate leaves the marks on, for a grantor or for another gate.
+    pub keeps_marks: bool,
+    /// What the table of duplicates is made for.
+    pub marks_per_second: usize,
+    /// The cores that signatures and failed MACs may take.
+    pub budget: f64,
 }
 
 /// Who returns the police's tags.
@@ -162,6 +176,14 @@ impl TenantSettings {
 impl Residence {
     pub fn reply_bps(self) -> Option<u64> {
         if let Self::Host { reply_bps } = self { reply_bps } else { None }
+    }
+}
+
+impl AssaySettings {
+    /// With room for a link full of 256-byte packets, within bounds.
+    pub fn for_link(link_bps: u64) -> Self {
+        let marks_per_second = (link_bps / 8 / 256).clamp(1 << 14, 1 << 22) as usize;
+        Self { required: false, keeps_marks: false, marks_per_second, budget: 0.25 }
     }
 }
 

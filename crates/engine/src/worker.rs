@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use weir_assay::probe;
 use weir_table::OutOfMemory;
 use weir_wire::tunnel::{Kind, Sealed};
 use weir_wire::{Challenge, Frame, Headers, Link, Time};
@@ -332,6 +333,26 @@ impl<O: Outside> Exit for Turn<'_, O> {
             Some(()) => self.originate(frame.origin as u16, frame),
             None => self.outside.recycle(frame),
         }
+    }
+
+    fn answer_probe(
+        &mut self,
+        mut frame: Frame,
+        headers: &Headers,
+        note: &Note,
+        answer: Option<probe::Answer>,
+    ) {
+        self.enter(&frame, (headers, note), Fate::Dropped(Reason::MarkProbe));
+        self.books.counters.count_drop(Reason::MarkProbe);
+        match answer.and_then(|answer| answer.write(&mut frame, headers)) {
+            Some(()) => self.originate(frame.origin as u16, frame),
+            None => self.outside.recycle(frame),
+        }
+    }
+
+    #[inline]
+    fn complete(&mut self, frame: &mut Frame) {
+        self.outside.complete(frame);
     }
 
     #[inline]

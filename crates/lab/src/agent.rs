@@ -48,13 +48,21 @@ impl Agent {
         Ok(server)
     }
 
+    /// Waits for a new token. Returns the client's id, and the milliseconds that it took to get.
+    pub fn token(&mut self) -> Result<(String, f64)> {
+        self.process.wait_for_line("a token", |_, line| {
+            let mut words = line.split_once("token for client ")?.1.split(' ');
+            Some((words.next()?.to_owned(), words.nth(1)?.parse().ok()?))
+        })
+    }
+
     /// Returns its counters.
     pub fn stop(self) -> Result<BTreeMap<String, u64>> {
         let output = self.process.stop()?;
         serde_json::from_str(&output).with_context(|| format!("cannot read the agent's counters: {output}"))
     }
 
-    fn start(weir: &Path, host: &Host, tables: &str) -> Result<Self> {
+    pub(crate) fn start(weir: &Path, host: &Host, tables: &str) -> Result<Self> {
         host.write("agent.toml", format!("version = 1\n{tables}").as_bytes())?;
         let mut process = Shell { weir, host }.spawn("agent run agent.toml --json")?;
         process.wait_for(&["ready"])?;

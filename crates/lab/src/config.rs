@@ -111,6 +111,7 @@ pub struct Tenant {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub operational: Vec<String>,
     pub police: Option<Police>,
+    pub assay: Option<Assay>,
     #[serde(flatten)]
     pub policy: Policy,
     /// The decision when the policy fails.
@@ -123,6 +124,14 @@ pub struct Tenant {
 pub enum Police {
     Grantor,
     Agent { puzzle_key_file: Option<String> },
+}
+
+/// The tenant takes attested senders' marks.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Assay {
+    pub required: bool,
+    pub keep_marks: bool,
+    pub budget: Option<&'static str>,
 }
 
 /// One of several grantors.
@@ -226,6 +235,7 @@ impl Tenant {
             challenge_rate: None,
             operational: Vec::new(),
             police: None,
+            assay: None,
             policy,
             fallback: None,
         }

@@ -109,6 +109,12 @@ impl Daemon {
         hosts.iter().try_for_each(|host| maker.copy(name, host))
     }
 
+    /// Stops it, and starts it again with the files that it has.
+    pub fn restart(self, weir: &Path) -> Result<Self> {
+        self.process.stop()?;
+        Self::start_as_configured(weir, &self.host)
+    }
+
     pub fn stop(self) -> Result<Counters> {
         let output = self.process.stop()?;
         serde_json::from_str(&output).with_context(|| format!("cannot read the daemon's counters: {output}"))

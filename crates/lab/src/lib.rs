@@ -22,6 +22,7 @@ mod report;
 mod scenario;
 mod shell;
 mod site;
+mod sponsorship;
 #[allow(unsafe_code)]
 mod sys;
 mod trust;
@@ -41,5 +42,6 @@ pub use progress::Progress;
 pub use report::{Phase, Report};
 pub use scenario::{SCENARIOS, Scenario, Settings};
 pub use site::{Defence, Design, Site, Totals};
+pub use sponsorship::{Machine, Sponsorship};
 pub use weir_plot::Plot;
 pub use workload::{Download, Outcome, Upload, WebServer, upload_every_second, upload_in_turn};

@@ -78,7 +78,7 @@ impl Default for Design {
 }
 
 impl Site {
-    /// The protected network. The site uses the numbered networks below 10, a farm's grantors 24 to 31, and
+    /// The protected network. The site uses the numbered networks up to 10, a farm's grantors 24 to 31, and
     /// homes those from 32 on.
     pub const TENANT: Network = Network::numbered(1);
     const TUNNEL_END: Network = Network::numbered(2);
@@ -89,6 +89,7 @@ impl Site {
     const DISTANT: Network = Network::numbered(7);
     const BYSTANDERS: Network = Network::numbered(8);
     const HOME: Network = Network::numbered(9);
+    const SERVICES: Network = Network::numbered(10);
 
     pub fn build(design: Design) -> Result<Self> {
         let (clients, attacker, server) =
@@ -176,6 +177,20 @@ impl Site {
         client.route(Network::ALL, inside.far.address)?;
         router.filter(HOME_ROUTER)?;
         Ok(inside)
+    }
+
+    /// Gives the internet a route to one home's own network, for a router that is not to masquerade.
+    pub fn route_to_home(&self, number: u8) -> Result<()> {
+        self.internet().route(Self::HOME, Network::numbered(FIRST_HOME + number).address(1))
+    }
+
+    /// Adds a host on the internet for what a tenant runs outside its network, at [`Self::services_address`].
+    pub(crate) fn add_services(&self) -> Result<Host> {
+        Ok(self.attach(Self::SERVICES, (&Host::new("services")?, "eth0"), "services")?.near.host)
+    }
+
+    pub(crate) fn services_address() -> Address {
+        Self::SERVICES.address(1)
     }
 
     /// The gate's configuration: no rules, and a policy that offers the web port to everyone alike.

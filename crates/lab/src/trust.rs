@@ -11,8 +11,8 @@ use crate::{Host, Process};
 
 /// The appraisal policy, on each host that has been given it.
 pub(crate) const POLICY: &str = "policy.toml";
-const TPM: &str = "tpm/tpm.sock";
-const EVENTS: &str = "events";
+pub(crate) const TPM: &str = "tpm/tpm.sock";
+pub(crate) const EVENTS: &str = "events";
 const CERTIFICATE: &str = "ak.pem";
 
 pub(crate) struct Trust {
@@ -47,16 +47,22 @@ impl Trust {
     }
 }
 
-/// Starts a simulated TPM on the gate's host, measures the program into it, and has its key certified.
-fn enrol(gate: Shell<'_>, notary: Shell<'_>) -> Result<Process> {
-    let mut tpm = gate.spawn("attest simulate tpm")?;
-    wait_until("the gate's TPM answers", || {
+/// Starts a simulated TPM on the host, and measures the program into it.
+pub(crate) fn boot(shell: Shell<'_>) -> Result<Process> {
+    let mut tpm = shell.spawn("attest simulate tpm")?;
+    wait_until("the TPM answers", || {
         tpm.ensure_running()?;
-        Ok(gate.attempt(&format!("attest identity --tpm {TPM}"))?.status.success())
+        Ok(shell.attempt(&format!("attest identity --tpm {TPM}"))?.status.success())
     })?;
     // The program's own path may hold a space.
-    gate.host.enter(|| Ok(std::os::unix::fs::symlink(gate.weir, gate.host.path("program"))?))?;
-    gate.run(&format!("attest measure program --event-log {EVENTS} --tpm {TPM}"))?;
+    shell.host.enter(|| Ok(std::os::unix::fs::symlink(shell.weir, shell.host.path("program"))?))?;
+    shell.run(&format!("attest measure program --event-log {EVENTS} --tpm {TPM}"))?;
+    Ok(tpm)
+}
+
+/// Also has the TPM's key certified.
+fn enrol(gate: Shell<'_>, notary: Shell<'_>) -> Result<Process> {
+    let tpm = boot(gate)?;
     gate.host.copy(EVENTS, notary.host)?;
     notary.host.write("roots.pem", &gate.host.read("tpm/roots.pem")?)?;
     let steps = [

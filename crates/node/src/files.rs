@@ -43,6 +43,17 @@ pub fn create(path: &Path, mode: u32, text: &str) -> Result<(), Diagnostic> {
     })
 }
 
+/// Replaces a file as a whole or not at all, and returns when it is on the disk. Only its owner can read it.
+pub fn replace(path: &Path, text: &str) -> Result<(), Diagnostic> {
+    let write = || -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(std::path::absolute(path)?.with_file_name(""))?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        Ok(file.persist(path).map(drop)?)
+    };
+    write().map_err(|error| Diagnostic::of_file(path.display(), error))
+}
+
 pub fn read(path: &Path, max_bytes: u64) -> Result<Vec<u8>, String> {
     let too_large = || format!("the file is larger than the limit of {max_bytes} bytes");
     let file = File::open(path).map_err(|error| error.to_string())?;

@@ -19,5 +19,5 @@ mod tally;
 pub mod trial;
 mod watch;
 
-pub use service::renounce_privileges;
+pub use service::{become_nobody, renounce_privileges};
 pub use tally::{Diverted, Tally};

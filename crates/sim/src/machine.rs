@@ -133,6 +133,7 @@ fn tenant(run: &Run, (site, link): (usize, usize), tunnel: usize) -> TenantSetti
         shares: Shares::default(),
         rules: Rules::default(),
         filter_key: [0; 16],
+        assay: None,
         enforcement: run.defence.admission,
         monitors: false,
         operational: Vec::new(),

@@ -4,13 +4,13 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 
 const HUGE_PAGE: usize = 2 << 20;
 
 /// A zeroed array in a mapping of its own, on transparent huge pages where the kernel has them.
 /// A page takes memory only once it is written.
-pub struct HugeArray<T: Pod> {
+pub struct HugeArray<T: Zeroable> {
     items: NonNull<[T]>,
     mapping: NonNull<[u8]>,
 }
@@ -33,7 +33,7 @@ pub fn prefetch<T>(value: &T) {
     let _ = value;
 }
 
-impl<T: Pod> HugeArray<T> {
+impl<T: Zeroable> HugeArray<T> {
     pub fn zeroed(len: usize) -> Result<Self, OutOfMemory> {
         const { assert!(align_of::<T>() <= HUGE_PAGE) };
         let bytes = len.saturating_mul(size_of::<T>());
@@ -58,7 +58,10 @@ impl<T: Pod> HugeArray<T> {
     }
 
     /// Takes all the memory now, so that no page fault comes later, in the middle of an attack.
-    pub fn populate(&mut self) {
+    pub fn populate(&mut self)
+    where
+        T: Pod,
+    {
         for byte in bytemuck::cast_slice_mut::<T, u8>(self).iter_mut().step_by(4096) {
             *byte = std::hint::black_box(*byte);
         }
@@ -73,17 +76,17 @@ impl<T: Pod> HugeArray<T> {
     }
 }
 
-impl<T: Pod> Deref for HugeArray<T> {
+impl<T: Zeroable> Deref for HugeArray<T> {
     type Target = [T];
 
     #[inline(always)]
     fn deref(&self) -> &[T] {
-        // SAFETY: the items are aligned, mapped while `self` lives, and valid with any content (`Pod`).
+        // SAFETY: the items are aligned, mapped while `self` lives, and began as zeros, which are valid (`Zeroable`).
         unsafe { self.items.as_ref() }
     }
 }
 
-impl<T: Pod> DerefMut for HugeArray<T> {
+impl<T: Zeroable> DerefMut for HugeArray<T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: as in `deref`, and `&mut self` makes the reference unique.
@@ -91,7 +94,7 @@ impl<T: Pod> DerefMut for HugeArray<T> {
     }
 }
 
-impl<T: Pod> Drop for HugeArray<T> {
+impl<T: Zeroable> Drop for HugeArray<T> {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `zeroed` made, and no reference into it outlives `self`.
         unsafe { libc::munmap(self.mapping.as_ptr().cast(), self.mapping.len()) };
@@ -99,9 +102,9 @@ impl<T: Pod> Drop for HugeArray<T> {
 }
 
 // SAFETY: the array owns its items as a `Box<[T]>` does.
-unsafe impl<T: Pod + Send> Send for HugeArray<T> {}
+unsafe impl<T: Zeroable + Send> Send for HugeArray<T> {}
 // SAFETY: as above.
-unsafe impl<T: Pod + Sync> Sync for HugeArray<T> {}
+unsafe impl<T: Zeroable + Sync> Sync for HugeArray<T> {}
 
 impl fmt::Display for OutOfMemory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -27,9 +27,12 @@ pub(crate) fn run(config: &Path, json: bool) -> Result<ExitCode> {
 }
 
 pub(crate) fn check(config: &Path, json: bool) -> Result<ExitCode> {
-    let Settings { protected, served, .. } = Config::load(config)?.settings;
-    let (protected, served) = (protected.len(), served.len());
-    let text =
-        format!("{} is valid: prefixes to send to {protected}, to receive at {served}\n", config.display());
-    output::print(&json!({ "protected": protected, "served": served }), &text, json)
+    let Config { settings: Settings { protected, served, .. }, tenants, .. } = Config::load(config)?;
+    let (protected, served, tenants) = (protected.len(), served.len(), tenants.len());
+    let marks = if tenants > 0 { format!("; tenants to mark for {tenants}") } else { String::new() };
+    let text = format!(
+        "{} is valid: prefixes to send to {protected}, to receive at {served}{marks}\n",
+        config.display()
+    );
+    output::print(&json!({ "protected": protected, "served": served, "tenants": tenants }), &text, json)
 }

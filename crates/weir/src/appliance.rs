@@ -38,6 +38,8 @@ pub(crate) enum Args {
     },
     #[command(hide = true)]
     Boot,
+    #[command(hide = true)]
+    Module,
 }
 
 pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
@@ -63,6 +65,7 @@ pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
             output::print(&value, &text, json)
                 .map(|success| if answer.running { success } else { ExitCode::FAILURE })
         }
+        Args::Module => match weir_appliance::boot_module()? {},
         Args::Boot => match weir_appliance::boot()? {},
     }
 }

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Subcommand, ValueEnum, value_parser};
-use weir_node::bench::{self, GateOptions, Proof, Receipts};
+use weir_node::bench::{self, AssayOptions, GateOptions, Proof, Receipts, Scheme};
 
 use crate::output;
 
@@ -71,6 +71,16 @@ pub(crate) enum Args {
         #[arg(long)]
         agent: bool,
     },
+    /// The assay stage: parsing, checking a mark, looking for its copies, and taking it off
+    Assay(Assay),
+    /// A verifier's two answers to each client, with the appraisal and the token
+    Verifier {
+        /// Sign tokens
+        #[arg(long)]
+        asymmetric: bool,
+        #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(1..=1_000_000))]
+        attestations: u32,
+    },
     /// A Lua policy that looks each source up in a prefix table, with its process on the same core
     Policy {
         #[arg(long, default_value_t = 500_000, value_parser = value_parser!(u32).range(1..=5_000_000))]
@@ -97,6 +107,22 @@ pub(crate) enum Args {
         #[arg(long, value_name = "FILE")]
         trace: PathBuf,
     },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Assay {
+    /// Sign tokens and packets
+    #[arg(long)]
+    asymmetric: bool,
+    /// They take turns at random [default: 100,000, or 100 with --asymmetric]
+    #[arg(long, value_parser = value_parser!(u32).range(1..=10_000_000))]
+    clients: Option<u32>,
+    /// The bytes of each IP packet, with its mark
+    #[arg(long, default_value_t = 512, value_parser = value_parser!(u16).range(80..=1500))]
+    size: u16,
+    /// The number of timed packets [default: 2^24, or 2^15 with --asymmetric]
+    #[arg(long, value_parser = value_parser!(u32).range(1..=1 << 30))]
+    packets: Option<u32>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -149,6 +175,11 @@ pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
                 bench::police(flows as usize, packets.unwrap_or(flows.max(1 << 24)) as usize, receipts)?;
             output::print(&report, &report, json)
         }
+        Args::Assay(args) => assay(args, json),
+        Args::Verifier { asymmetric, attestations } => {
+            let report = weir_verifier::bench::run(scheme(asymmetric), attestations as usize)?;
+            output::print(&report, &report, json)
+        }
         Args::Policy { prefixes, decisions } => {
             let report = bench::policy(prefixes as usize, decisions as usize)?;
             output::print(&report, &report, json)
@@ -162,4 +193,19 @@ pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
             output::print(&report, &report, json)
         }
     }
+}
+
+fn assay(Assay { asymmetric, clients, size, packets }: Assay, json: bool) -> Result<ExitCode> {
+    let (usual_clients, usual_packets) = if asymmetric { (100, 1 << 15) } else { (100_000, 1 << 24) };
+    let report = bench::assay(AssayOptions {
+        scheme: scheme(asymmetric),
+        clients: clients.unwrap_or(usual_clients) as usize,
+        size: size.into(),
+        packets: packets.unwrap_or(usual_packets) as usize,
+    })?;
+    output::print(&report, &report, json)
+}
+
+fn scheme(is_asymmetric: bool) -> Scheme {
+    if is_asymmetric { Scheme::Asymmetric } else { Scheme::Symmetric }
 }

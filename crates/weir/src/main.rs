@@ -22,6 +22,7 @@ mod replay;
 mod router;
 mod seeds;
 mod sim;
+mod verifier;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -92,9 +93,18 @@ enum Command {
     },
     /// The part of a gate that runs in an enclave. `weir relay` starts it
     Enclave(enclave::Enclave),
-    /// Give an end host's packets the shim header, or answer it
+    /// Give an end host's packets the shim header or an attested sender's marks
     #[command(subcommand)]
     Agent(agent::Args),
+    /// Attest a tenant's clients, and give them tokens for their marks
+    #[command(subcommand)]
+    Verifier(verifier::Service),
+    /// Give each TPM one identity for each tenant
+    #[command(subcommand)]
+    PrivacyCa(verifier::Service),
+    /// As a tenant, attest verifiers, tell gates whose marks to take, and revoke
+    #[command(subcommand)]
+    Sponsor(verifier::Sponsoring),
     /// Print the DNS record with the current seed of a gate's puzzles, or serve it
     Seeds(seeds::Args),
     /// Ask or change a running gate or grantor
@@ -129,6 +139,8 @@ enum Command {
     Appliance(appliance::Args),
     #[command(name = weir_node::scripts::SUBCOMMAND, hide = true)]
     PolicyProcess,
+    #[command(name = weir_agent::attested::MODULE_SUBCOMMAND, hide = true)]
+    ModuleProcess,
     #[command(name = weir_node::config::GUARDIAN_SUBCOMMAND, hide = true)]
     GuardianProcess(log::Args),
     /// Play a scenario in a lab of network namespaces
@@ -146,15 +158,24 @@ enum Command {
     },
 }
 
+impl Command {
+    fn has_own_log(&self) -> bool {
+        match self {
+            Self::Run { .. }
+            | Self::Relay { .. }
+            | Self::GuardianProcess(_)
+            | Self::Agent(agent::Args::Run { .. }) => true,
+            Self::Verifier(service)
+            | Self::PrivacyCa(service)
+            | Self::Sponsor(verifier::Sponsoring::Service(service)) => service.has_own_log(),
+            _ => false,
+        }
+    }
+}
+
 fn main() -> ExitCode {
     let Cli { command, json } = Cli::parse();
-    if !matches!(
-        command,
-        Command::Run { .. }
-            | Command::Relay { .. }
-            | Command::GuardianProcess(_)
-            | Command::Agent(agent::Args::Run { .. })
-    ) {
+    if !command.has_own_log() {
         log::start_plain();
     }
     let outcome = match command {
@@ -169,6 +190,12 @@ fn main() -> ExitCode {
         Command::Enclave(args) => enclave::run(args, json),
         Command::Agent(agent::Args::Run { config, log }) => with_log(log, |_, _| agent::run(&config, json)),
         Command::Agent(agent::Args::Check { config }) => agent::check(&config, json),
+        Command::Verifier(args) => verifier::verifier(args, json),
+        Command::PrivacyCa(args) => verifier::privacy_ca(args, json),
+        Command::Sponsor(args) => verifier::sponsor(args, json),
+        Command::ModuleProcess => {
+            weir_agent::attested::serve_module().map(|()| ExitCode::SUCCESS).context("the module")
+        }
         Command::Seeds(args) => seeds::run(args, json),
         Command::Ctl(args) => ctl::run(args, json),
         Command::Cluster(args) => cluster::run(args, json),

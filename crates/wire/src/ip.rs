@@ -51,6 +51,22 @@ pub fn set_tos(packet: &mut [u8], family: Family, tos: u8) {
     }
 }
 
+/// `length` is the whole IP packet's.
+#[inline]
+pub fn set_length(packet: &mut [u8], family: Family, length: usize) {
+    match family {
+        Family::V4 => set_v4_word(packet, 2, (length as u16).to_be_bytes()),
+        Family::V6 => packet[4..6].copy_from_slice(&((length - 40) as u16).to_be_bytes()),
+    }
+}
+
+/// No router fragments IPv6 in any case.
+pub fn forbid_fragments(packet: &mut [u8], family: Family) {
+    if family == Family::V4 {
+        set_v4_word(packet, 6, [packet[6] | 0x40, packet[7]]);
+    }
+}
+
 /// The TTL must not be zero.
 #[inline(always)]
 pub fn lower_ttl(packet: &mut [u8], family: Family) {

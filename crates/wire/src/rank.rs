@@ -11,7 +11,8 @@ pub enum Rank {
     Newcomer,
     /// Within its flow's budget.
     Budgeted,
-    Attested,
+    /// With its token's priority, below [`Rank::PRIORITIES`].
+    Attested(u8),
     Operational,
 }
 
@@ -81,6 +82,18 @@ impl Priority {
 }
 
 impl Rank {
+    pub const PRIORITIES: u8 = 4;
+
+    #[inline]
+    pub fn attested(priority: u8) -> Self {
+        Self::Attested(priority.min(Self::PRIORITIES - 1))
+    }
+
+    #[inline]
+    pub fn is_attested(self) -> bool {
+        matches!(self, Self::Attested(_))
+    }
+
     #[inline]
     pub(crate) fn encode(self) -> u8 {
         match self {
@@ -88,7 +101,7 @@ impl Rank {
             Self::BestEffort => 208,
             Self::Newcomer => 216,
             Self::Budgeted => 224,
-            Self::Attested => 240,
+            Self::Attested(priority) => 240 + priority,
             Self::Operational => 255,
         }
     }
@@ -99,7 +112,7 @@ impl Rank {
             192..216 => Self::BestEffort,
             216..224 => Self::Newcomer,
             224..240 => Self::Budgeted,
-            240..255 => Self::Attested,
+            240..255 => Self::attested(byte - 240),
             255 => Self::Operational,
         }
     }
@@ -148,7 +161,7 @@ impl DscpMap {
             _ if label.asks => self.renewal,
             Rank::BestEffort => self.best_effort,
             Rank::Newcomer | Rank::Budgeted => self.budgeted,
-            Rank::Attested => self.attested,
+            Rank::Attested(_) => self.attested,
             Rank::Operational => self.operational,
         }
     }
@@ -200,7 +213,8 @@ mod tests {
             Rank::BestEffort,
             Rank::Newcomer,
             Rank::Budgeted,
-            Rank::Attested,
+            Rank::Attested(0),
+            Rank::Attested(3),
             Rank::Operational,
         ];
         assert!(ranks.is_sorted() && ranks.map(Rank::encode).is_sorted());

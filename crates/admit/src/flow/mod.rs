@@ -142,6 +142,11 @@ mod flag {
     pub(super) const STATEFUL: u8 = 8;
 }
 
+#[inline(always)]
+fn service_of(packet: &Headers) -> u32 {
+    u32::from(packet.proto) << 16 | u32::from(packet.dport)
+}
+
 impl FlowEntry {
     #[inline]
     pub fn new(flow: &Flow, now: Time) -> Self {
@@ -210,6 +215,34 @@ impl FlowEntry {
         self.earn_tenure(now, packet, phase);
         let asks = may_ask && self.asks(now);
         if charge == Charge::Paid { Admission::Budgeted { asks } } else { Admission::Tolerated { asks } }
+    }
+
+    /// The same for a packet that no budget applies to. Returns whether it asks for a decision.
+    pub fn admit_attested(
+        &mut self,
+        now: Time,
+        packet: &Headers,
+        Conditions { enforced, orphaned, .. }: Conditions,
+        program: impl FnOnce(u32) -> Charge,
+    ) -> Result<bool, Admission> {
+        if !(orphaned && self.is_granted()) {
+            self.expire(now);
+        }
+        if self.is_granted() {
+            self.flags |= flag::USED;
+            let runs = enforced && self.flags & flag::PROGRAM != 0;
+            if runs && program(self.burst_or_program) == Charge::Refused {
+                return Err(Admission::Refused);
+            }
+        } else if self.state >= state::DECLINED && enforced {
+            // A forger may have asked for what is not offered, so only that service is closed to the client.
+            if self.state == state::DECLINED || self.detail & !UNCERTAIN == service_of(packet) {
+                return Err(Admission::Declined);
+            }
+        } else {
+            self.detail = service_of(packet);
+        }
+        Ok(self.asks(now))
     }
 
     #[inline]
@@ -321,7 +354,7 @@ impl FlowEntry {
     #[inline(always)]
     fn request(&mut self, now: Time, packet: &Headers, enforced: bool) -> Admission {
         let waited_ns = now.0.saturating_sub(std::mem::replace(&mut self.clock_ns, now.0));
-        let service = u32::from(packet.proto) << 16 | u32::from(packet.dport);
+        let service = service_of(packet);
         if self.state < state::DECLINED {
             self.detail = service;
         }

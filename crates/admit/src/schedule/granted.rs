@@ -10,6 +10,7 @@ use super::backlog::{Backlog, List};
 use super::{FULL_FRAME_BYTES, Queued};
 
 const QUEUES: usize = 64;
+const RANKS: usize = Rank::PRIORITIES as usize + 3;
 /// Destinations that share a queue do so only for this long.
 const RESEED: Duration = Duration::from_secs(10);
 
@@ -33,7 +34,7 @@ pub(super) struct GrantedQueues {
 #[derive(Clone, Copy)]
 struct Queue {
     /// From the highest rank to the lowest.
-    ranks: [List; 4],
+    ranks: [List; RANKS],
     bytes: u64,
     average_bytes: f32,
     deficit_bytes: i64,
@@ -49,7 +50,7 @@ enum Signal {
 impl GrantedQueues {
     pub(super) fn new(bytes_per_second: f64, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
-        let empty = Queue { ranks: [List::EMPTY; 4], bytes: 0, average_bytes: 0.0, deficit_bytes: 0 };
+        let empty = Queue { ranks: [List::EMPTY; RANKS], bytes: 0, average_bytes: 0.0, deficit_bytes: 0 };
         Self {
             occupied: 0,
             serving: 0,
@@ -83,10 +84,11 @@ impl GrantedQueues {
         }
         let index = self.hash.pair(packet.destination(), 0) as usize % QUEUES;
         let rank = match packet.rank() {
-            Rank::Operational | Rank::Attested => 0,
-            Rank::Budgeted => 1,
-            Rank::Newcomer => 2,
-            Rank::BestEffort | Rank::Request(_) => 3,
+            Rank::Operational => 0,
+            Rank::Attested(priority) => (Rank::PRIORITIES - 1).saturating_sub(priority).into(),
+            Rank::Budgeted => RANKS - 3,
+            Rank::Newcomer => RANKS - 2,
+            Rank::BestEffort | Rank::Request(_) => RANKS - 1,
         };
         let signal = self.red(index, packet.cost());
         let lowest = self.queues[index].lowest_rank().filter(|&lowest| lowest > rank);

@@ -109,7 +109,7 @@ fn a_flooded_destination_leaves_others_their_share_even_when_frames_run_short() 
 
 #[test]
 fn within_a_destination_higher_ranks_lose_nothing() {
-    let ranks = [(Rank::BestEffort, 50_000), (Rank::Budgeted, 5000), (Rank::Attested, 2000)];
+    let ranks = [(Rank::BestEffort, 50_000), (Rank::Budgeted, 5000), (Rank::Attested(0), 2000)];
     let [best_effort, budgeted, attested] = run(4096, ranks.map(|(rank, rate)| sender(rank, 1, rate)));
     assert_eq!((budgeted.shed, attested.shed), (0, 0));
     assert!(best_effort.sent > 2400, "{best_effort:?}");

@@ -75,9 +75,11 @@ fn keep_fetching(index: usize, name: &Domain, resolver: Option<SocketAddr>, post
 fn fetch(name: &Domain, resolver: Option<SocketAddr>) -> Result<Seed> {
     let servers =
         resolver.map_or_else(|| seeds::host_resolvers(Path::new(RESOLVERS_FILE)), |it| Ok(vec![it]))?;
-    servers.into_iter().fold(Err(anyhow!("no server")), |outcome, server| {
-        outcome.or_else(|_| {
+    let mut outcome = Err(anyhow!("no server"));
+    for server in servers {
+        outcome = outcome.or_else(|_| {
             seeds::look_up(name, server, DNS_PATIENCE).with_context(|| format!("asking {server}"))
-        })
-    })
+        });
+    }
+    outcome
 }

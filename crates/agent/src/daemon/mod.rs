@@ -14,16 +14,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, SyncSender};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs};
 use serde::Serialize;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use weir_io::host::MAX_PACKET_BYTES;
+use weir_module::Kind;
 use weir_node::keys;
 use weir_police::puzzle::{Seed, Solution};
 use weir_table::PrefixMap;
 use weir_wire::{Flow, Time};
 
+use crate::attested::Counts;
+use crate::machine::too_big;
 use crate::{Agent, Config, Counters};
 use puzzles::Puzzles;
 use stack::Stack;
@@ -37,6 +40,8 @@ const MAX_NEWS: usize = 256;
 pub struct Summary {
     #[serde(flatten)]
     pub counters: Counters,
+    #[serde(flatten)]
+    pub marks: Counts,
     /// Packets that the kernel would not take.
     pub lost: u64,
 }
@@ -69,7 +74,8 @@ pub fn run(config: &Config) -> Result<Summary> {
         .context("another agent runs on this host")?;
     let (puzzles, workshop) = Puzzles::new(&config.services);
     let mut stack = Stack::open(config, puzzles)?;
-    drop_privileges().context("cannot drop capabilities")?;
+    drop_privileges(config).context("cannot drop capabilities")?;
+    stack.markers.start()?;
 
     let (letters, inbox) = mpsc::sync_channel(MAX_NEWS);
     let post = Post { letters, bell: Arc::new(ringer) };
@@ -84,9 +90,10 @@ pub fn run(config: &Config) -> Result<Summary> {
     let (start, mut buffer) = (Instant::now(), vec![0; MAX_PACKET_BYTES]);
     let clock = || Time(0) + start.elapsed();
     while !stop.load(Ordering::Relaxed) {
+        ensure!(stack.markers.are_running(), "a module has ended");
         let now = clock();
         // Usually it has not rung.
-        bell.read(&mut [0; MAX_NEWS]).ok();
+        _ = bell.read(&mut [0; MAX_NEWS]);
         for news in inbox.try_iter().take(MAX_NEWS) {
             match news {
                 News::Seed(service, seed) => stack.puzzles.set_seed(service, seed),
@@ -98,12 +105,14 @@ pub fn run(config: &Config) -> Result<Summary> {
         let due = agent.poll(now, &mut stack).min(stack.tend(now));
         weir_io::host::wait(&stack.tun, &stack.raw, bell.as_fd(), due - clock());
     }
-    Ok(Summary { counters: agent.counters(), lost: stack.lost })
+    let (marks, lost) = stack.markers.counts();
+    Ok(Summary { counters: agent.counters(), marks, lost: stack.lost + lost })
 }
 
 fn move_packets(now: Time, agent: &mut Agent, stack: &mut Stack, buffer: &mut [u8]) -> io::Result<()> {
     for _ in 0..BATCH {
         let Some(packet) = stack.raw.receive(buffer)? else { break };
+        too_big(packet).inspect(|&(to, mtu)| stack.markers.note_too_big(to, mtu));
         agent.receive(now, packet, stack);
     }
     for _ in 0..BATCH {
@@ -117,8 +126,12 @@ fn move_packets(now: Time, agent: &mut Agent, stack: &mut Stack, buffer: &mut [u
 }
 
 /// Routes still change, and the list of withheld senders may belong to another user.
-fn drop_privileges() -> io::Result<()> {
-    let kept = capabilities(None)?.permitted & (CapabilitySet::NET_ADMIN | CapabilitySet::DAC_READ_SEARCH);
+/// So may the TPM. An attributor looks at any user's processes.
+fn drop_privileges(Config { tenants, .. }: &Config) -> io::Result<()> {
+    let mut needed = CapabilitySet::NET_ADMIN | CapabilitySet::DAC_READ_SEARCH;
+    needed.set(CapabilitySet::DAC_OVERRIDE, !tenants.is_empty());
+    needed.set(CapabilitySet::SYS_PTRACE, tenants.iter().any(|tenant| tenant.kind() == Kind::Attributor));
+    let kept = capabilities(None)?.permitted & needed;
     set_capabilities(
         None,
         CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
@@ -131,7 +144,7 @@ impl Post {
     fn tell(&self, news: News) -> bool {
         let is_sent = self.letters.send(news).is_ok();
         // A bell that is full rings already.
-        (&*self.bell).write(&[0]).ok();
+        (&*self.bell).write_all(&[0]).ok();
         is_sent
     }
 
@@ -151,6 +164,8 @@ impl fmt::Display for Summary {
         writeln!(f, "Received  {unwrapped} with a shim, {errors} ICMP errors, {refused} refused")?;
         writeln!(f, "Requests  {requests}, {solved} with a puzzle")?;
         writeln!(f, "Tags      {returned} returned, {echoed} echoed, {withheld} withheld")?;
+        let Counts { marked, unmarked, tokens } = self.marks;
+        writeln!(f, "Marks     {marked} packets with one, {unmarked} without, {tokens} tokens")?;
         writeln!(f, "Peers     {fallbacks} fallbacks, {homeless} packets beyond the table")
     }
 }

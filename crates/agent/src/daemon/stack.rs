@@ -4,10 +4,12 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use weir_assay::Scheme;
 use weir_io::host::{Diversion, Raw, Tun};
 use weir_wire::{Address, Family, Flow, Link, Prefix, Time, icmp, parse, shim};
 
 use super::puzzles::Puzzles;
+use crate::attested::Markers;
 use crate::{Config, Host};
 
 /// How soon the routes follow a change of the host's addresses, interfaces or MTU.
@@ -18,6 +20,7 @@ pub(super) struct Stack {
     pub(super) tun: Tun,
     pub(super) raw: Raw,
     pub(super) puzzles: Puzzles,
+    pub(super) markers: Markers,
     pub(super) lost: u64,
     /// An ICMP error about a packet that its interface could not take.
     pub(super) bounced: Option<Vec<u8>>,
@@ -35,9 +38,16 @@ impl Stack {
             .map_err(|error| explain(&format!("make {}", layout.device), &error))?;
         let raw = Raw::open(shim::PROTO, layout.mark).map_err(|error| explain("open raw sockets", &error))?;
         let families = [Family::V4, Family::V6].into_iter().filter(|&family| raw.has(family)).collect();
-        let mut diversion = Diversion::start(layout, families, shim::LEN as u32)
+        let markers = Markers::open(&config.tenants, &tun, layout.mark)?;
+        let has_shims = !(config.settings.protected.is_empty() && config.settings.served.is_empty());
+        // A longer mark makes the application lower its MTU further, when that shows.
+        let overheads = [(has_shims, shim::LEN), (!config.tenants.is_empty(), Scheme::Symmetric.mark_len())];
+        let overhead_bytes = overheads.iter().filter(|it| it.0).map(|it| it.1 as u32).sum();
+        let marked = config.tenants.iter().flat_map(|tenant| &tenant.prefixes);
+        let protected: Vec<_> = config.settings.protected.iter().chain(marked).copied().collect();
+        let mut diversion = Diversion::start(layout, families, overhead_bytes)
             .map_err(|error| explain("set up routing", &error))?;
-        for &prefix in &config.settings.protected {
+        for &prefix in &protected {
             let is_new = diversion.divert(prefix).with_context(|| format!("cannot divert {prefix}"))?;
             if !is_new {
                 tracing::warn!("there is no route to {prefix} yet");
@@ -51,7 +61,8 @@ impl Stack {
             lost: 0,
             bounced: None,
             diversion,
-            protected: config.settings.protected.clone(),
+            protected,
+            markers,
             refresh_at: Time(0) + REFRESH,
             alert_from: Time(0),
         })
@@ -92,7 +103,9 @@ impl Stack {
 
 impl Host for Stack {
     fn send(&mut self, pair: &Flow, packet: &[u8]) {
-        if let Err(error) = self.raw.send(pair, packet) {
+        if !self.markers.take(pair.destination(), packet)
+            && let Err(error) = self.raw.send(pair, packet)
+        {
             self.lost += 1;
             if Raw::is_too_big(&error) {
                 self.bounced = self.bounce(pair, packet);

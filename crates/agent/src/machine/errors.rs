@@ -1,7 +1,7 @@
 //! ICMP errors that quote a packet with a shim. The kernel finds no socket for them, so they are rewritten.
 
 use weir_wire::shim::{self, Shim};
-use weir_wire::{Family, Flow, Headers, Transport, checksum, icmp, ip, proto};
+use weir_wire::{Address, Family, Flow, Headers, Link, Transport, checksum, icmp, ip, parse, proto};
 
 use super::packet::{join, restate};
 
@@ -45,7 +45,8 @@ impl<'a> Complaint<'a> {
             (Family::V4, 3 | 12) | (Family::V6, 1 | 4) => Meaning::Refused,
             _ => return None,
         };
-        let (pair, header_len, quoted_bytes) = read_quote(quote, family)?;
+        let (pair, _, header_len, quoted_bytes) =
+            read_quote(quote, family).filter(|it| it.1 == shim::PROTO)?;
         let (quoted_header, rest) = quote.split_at_checked(header_len)?;
         let (shim, quoted_rest) = (Shim::read(rest)?, rest.get(shim::LEN..)?);
         let is_whole = !headers.is_fragment() && sum(&headers.flow(), payload) == 0;
@@ -84,8 +85,16 @@ impl<'a> Complaint<'a> {
     }
 }
 
-/// The addresses, the header's length and the packet's, if a shim follows. A quote is cut, so it cannot be parsed.
-fn read_quote(quote: &[u8], family: Family) -> Option<(Flow, usize, usize)> {
+/// The destination and the MTU that an IP packet names, if it is an ICMP "too big" about one of this host's.
+pub(crate) fn too_big(packet: &[u8]) -> Option<(Address, u32)> {
+    let headers = parse(Link::Raw, packet).ok()?.filter(icmp::is_too_big)?;
+    let (&[.., high, low], quote) = headers.payload(packet).split_first_chunk::<ICMP_LEN>()?;
+    let (pair, ..) = read_quote(quote, headers.family).filter(|it| it.0.src == headers.dst)?;
+    Some((pair.destination(), u16::from_be_bytes([high, low]).into()))
+}
+
+/// The addresses, the protocol, the header's length and the packet's. A quote is cut, so it cannot be parsed.
+fn read_quote(quote: &[u8], family: Family) -> Option<(Flow, u8, usize, usize)> {
     let header = quote.get(..family.header_len())?;
     let word = |at: usize| usize::from(u16::from_be_bytes([header[at], header[at + 1]]));
     let (addresses, header_len, length, next) = match family {
@@ -97,7 +106,7 @@ fn read_quote(quote: &[u8], family: Family) -> Option<(Flow, usize, usize)> {
         |bytes: &[u8]| u128::from_be_bytes(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)));
     let (src, dst) = addresses.split_at(addresses.len() / 2);
     let pair = Flow { family, src: bits(src), dst: bits(dst) };
-    (next == shim::PROTO && header_len >= header.len()).then_some((pair, header_len, length))
+    (header_len >= header.len()).then_some((pair, next, header_len, length))
 }
 
 fn sum(flow: &Flow, message: &[u8]) -> u16 {

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::str::FromStr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-pub use lookup::{host_resolvers, look_up};
+pub use lookup::{addresses_of, host_resolvers, look_up};
 use simple_dns::Name;
 use weir_police::puzzle::{Key, Seed};
 use weir_text::quote;
@@ -33,11 +33,7 @@ pub fn current(key: &Key) -> Seed {
 
 /// Reads an address, with or without a port.
 pub fn server_address(text: &str) -> Result<SocketAddr, String> {
-    let text = text.trim();
-    let address = text.parse().or_else(|_| text.parse().map(|ip| SocketAddr::new(ip, PORT))).ok();
-    address.filter(|it| !it.ip().is_unspecified() && !it.ip().is_multicast()).ok_or_else(|| {
-        format!("{} is not one host's address, such as 192.0.2.53 or [2001:db8::53]:53", quote(text))
-    })
+    weir_verifier::client::address(text.trim(), PORT)
 }
 
 impl Domain {

@@ -71,6 +71,7 @@ fn settings(prefixes: Vec<Prefix>) -> Settings {
             puzzle_key: Some(KEY),
             ..Default::default()
         }),
+        assay: None,
         solicited: grant,
         delivery: Delivery::Direct { mark: true },
         grantors: Vec::new(),

@@ -1,6 +1,7 @@
 //! Agents in memory, with the real engine between them.
 
 mod config;
+mod course;
 mod errors;
 mod gate;
 mod hostile;

@@ -47,6 +47,11 @@ impl Allowed {
         !self.boot.is_empty()
     }
 
+    /// A privacy CA names no TPM, so an agent's appliance may run on any that it certifies.
+    pub(super) fn needs_tpm_ids(&self) -> bool {
+        self.is_appliance() && self.role != Some(Role::Agent)
+    }
+
     /// The names and lengths of what an entry can pin. The first names the code, except on a TPM.
     pub(super) fn fields(kind: Kind) -> Vec<(String, usize)> {
         let fields = match kind {
@@ -63,7 +68,7 @@ impl Allowed {
     }
 
     fn check(&self, Appraisal { facts, tpm_id, .. }: &Appraisal, report: &Report) -> Result<(), Refusal> {
-        if self.is_appliance() || !self.tpm_ids.is_empty() {
+        if self.needs_tpm_ids() || !self.tpm_ids.is_empty() {
             let id = tpm_id.as_ref().ok_or_else(|| Reason::UnknownTpm.because("nothing names the TPM"))?;
             Reason::UnknownTpm
                 .unless(self.tpm_ids.contains(id), format_args!("the TPM {id} is not listed"))?;

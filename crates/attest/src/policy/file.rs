@@ -176,7 +176,8 @@ impl Source<'_> {
         let missing = match kind {
             _ if is_appliance && entry.boot.is_empty() => Some("boot"),
             _ if is_appliance => {
-                appliance::FIRMWARE.into_iter().find(lacks).or(entry.tpm_ids.is_empty().then_some("tpm_id"))
+                let lacks_ids = entry.needs_tpm_ids() && entry.tpm_ids.is_empty();
+                appliance::FIRMWARE.into_iter().find(lacks).or(lacks_ids.then_some("tpm_id"))
             }
             Kind::Tpm => entry.measurements.is_empty().then_some("at least one PCR"),
             _ => Some(fields[0].as_str()).filter(lacks),

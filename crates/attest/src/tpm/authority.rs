@@ -1,5 +1,6 @@
 //! Certificates for attestation keys, so that a TPM's evidence can be verified offline and by third parties.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use rcgen::{
@@ -20,6 +21,7 @@ use crate::{Base64, Context, Error, Hex, Key, Policy, Reason, Refusal};
 const IN_HARDWARE: &str = "Weir attestation key in a hardware TPM";
 const IN_SOFTWARE: &str = "Weir attestation key in a simulated TPM";
 const TPM_NAME: &str = "urn:weir:tpm:";
+const TENANT_NAME: &str = "urn:weir:tenant:";
 const USAGE: [u64; 5] = [2, 23, 133, 8, 3];
 const ENCODED_USAGE: KeyUsage = KeyUsage::required(&[0x67, 0x81, 0x05, 0x08, 0x03]);
 const CLOCK_SKEW: u64 = 3600;
@@ -48,27 +50,46 @@ impl Authority {
     }
 
     pub fn certify(&self, endorsed: &Endorsed, now: u64, lifetime: Duration) -> Result<Enrolment, Refusal> {
-        let secret = random();
-        let mut fields = named(if endorsed.is_hardware { IN_HARDWARE } else { IN_SOFTWARE });
-        let id = endorsed.tpm_id();
-        Reason::UnknownTpm
-            .unless(endorsed.is_listed != Some(false), format_args!("the TPM {id} is not listed"))?;
-        if endorsed.is_listed.is_some() {
-            fields
-                .subject_alt_names
-                .push(SanType::URI(format!("{TPM_NAME}{id}").try_into().map_err(cannot_sign)?));
+        endorsed.check_listed()?;
+        let name = endorsed.is_listed.map(|_| format!("{TPM_NAME}{}", endorsed.tpm_id()));
+        let validity = now..now.saturating_add(lifetime.as_secs());
+        let (secret, signed) = (random(), self.sign(&endorsed.key, endorsed.is_hardware, name, validity)?);
+        let certificate = cipher::hide(&secret, &signed);
+        Ok(Enrolment { version: Version, credential: endorsed.wrap(&secret)?, certificate })
+    }
+
+    /// A certificate in DER that holds only for one tenant, and names no TPM. The caller has seen the key's TPM
+    /// open a credential.
+    pub fn certify_for(
+        &self,
+        tenant: &Hex,
+        (key, is_hardware): (&Base64, bool),
+        validity: Range<u64>,
+    ) -> Result<Base64, Refusal> {
+        self.sign(&PublicKey::parse(key)?, is_hardware, Some(format!("{TENANT_NAME}{tenant}")), validity)
+    }
+
+    fn sign(
+        &self,
+        key: &PublicKey,
+        is_hardware: bool,
+        name: Option<String>,
+        validity: Range<u64>,
+    ) -> Result<Base64, Refusal> {
+        let mut fields = named(if is_hardware { IN_HARDWARE } else { IN_SOFTWARE });
+        if let Some(name) = name {
+            fields.subject_alt_names.push(SanType::URI(name.try_into().map_err(cannot_sign)?));
         }
         let time = |seconds: u64| {
             rcgen::date_time_ymd(1970, 1, 1) + Duration::from_secs(seconds.min(x509::END_OF_9999))
         };
-        fields.not_before = time(now.saturating_sub(CLOCK_SKEW));
-        fields.not_after = time(now.saturating_add(lifetime.as_secs()));
+        fields.not_before = time(validity.start.saturating_sub(CLOCK_SKEW));
+        fields.not_after = time(validity.end);
         fields.serial_number = Some(random()[..16].to_vec().into());
         fields.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         fields.extended_key_usages = vec![ExtendedKeyUsagePurpose::Other(USAGE.into())];
-        let signed = fields.signed_by(&endorsed.key.encoded(), &Issuer::new(self.own(), &self.0.0));
-        let certificate = cipher::hide(&secret, signed.map_err(cannot_sign)?.der());
-        Ok(Enrolment { version: Version, credential: endorsed.wrap(&secret)?, certificate })
+        let signed = fields.signed_by(&key.encoded(), &Issuer::new(self.own(), &self.0.0));
+        Ok(Base64(signed.map_err(cannot_sign)?.der().to_vec()))
     }
 
     fn own(&self) -> CertificateParams {
@@ -104,21 +125,20 @@ pub(super) fn vouched(
     };
     let is_for_key = |certificate: &&Certificate| certificate.public_key().is_ok_and(|found| found == *key);
     let verdicts = context.collateral.certificates.iter().filter(is_for_key).map(|certificate| {
-        certificate
-            .verify("the attestation key's certificate", &trust)
-            .map(|()| (certificate.subject == IN_HARDWARE, tpm_named_in(certificate)))
+        certificate.verify("the attestation key's certificate", &trust)?;
+        let is_for_tenant = named_in(certificate, TENANT_NAME) == context.tenant;
+        Reason::WrongCollateral
+            .unless(is_for_tenant, "the attestation key's certificate is not for this tenant")?;
+        Ok((certificate.subject == IN_HARDWARE, named_in(certificate, TPM_NAME)))
     });
     verdicts.reduce(Result::or)
 }
 
-fn tpm_named_in(certificate: &Certificate) -> Option<Hex> {
+fn named_in(certificate: &Certificate, scheme: &str) -> Option<Hex> {
     let names = crate::asn1::der(certificate.extension(ALTERNATIVE_NAME)?, |names| {
         names.collect_sequence_of(|name| name.read_tagged_der())
     });
-    names
-        .ok()?
-        .iter()
-        .find_map(|name| str::from_utf8(name.value()).ok()?.strip_prefix(TPM_NAME)?.parse().ok())
+    names.ok()?.iter().find_map(|name| str::from_utf8(name.value()).ok()?.strip_prefix(scheme)?.parse().ok())
 }
 
 fn named(name: &str) -> CertificateParams {

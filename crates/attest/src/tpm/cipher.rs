@@ -5,7 +5,7 @@ use ring::error::Unspecified;
 
 use crate::{Base64, Reason, Refusal};
 
-pub(super) fn hide(key: &[u8; 32], plain: &[u8]) -> Base64 {
+pub fn hide(key: &[u8; 32], plain: &[u8]) -> Base64 {
     let mut bytes = plain.to_vec();
     let sealed =
         cipher(key).and_then(|(key, nonce)| key.seal_in_place_append_tag(nonce, Aad::empty(), &mut bytes));
@@ -13,7 +13,7 @@ pub(super) fn hide(key: &[u8; 32], plain: &[u8]) -> Base64 {
     Base64(bytes)
 }
 
-pub(super) fn reveal(key: &[u8], hidden: &[u8]) -> Result<Vec<u8>, Refusal> {
+pub fn reveal(key: &[u8], hidden: &[u8]) -> Result<Vec<u8>, Refusal> {
     let mut bytes = hidden.to_vec();
     let plain = cipher(key).and_then(|(key, nonce)| key.open_in_place(nonce, Aad::empty(), &mut bytes));
     plain

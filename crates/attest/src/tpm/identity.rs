@@ -83,6 +83,17 @@ impl Endorsed {
         id_of(&self.endorsement)
     }
 
+    /// A DER SubjectPublicKeyInfo.
+    pub fn attestation_key(&self) -> Base64 {
+        Base64(self.key.info())
+    }
+
+    /// Refuses a TPM that the policy leaves out, if that names any.
+    pub fn check_listed(&self) -> Result<(), Refusal> {
+        Reason::UnknownTpm
+            .unless(self.is_listed != Some(false), format_args!("the TPM {} is not listed", self.tpm_id()))
+    }
+
     pub fn wrap(&self, secret: &[u8; 32]) -> Result<Credential, Refusal> {
         Credential::make(&self.endorsement, &self.name, secret)
     }

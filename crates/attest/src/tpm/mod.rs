@@ -6,7 +6,7 @@
 
 pub(crate) mod appliance;
 mod authority;
-mod cipher;
+pub mod cipher;
 mod credential;
 mod device;
 mod identity;

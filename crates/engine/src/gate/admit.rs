@@ -62,7 +62,10 @@ impl Gate {
         for (first, run) in runs.filter(|(_, run)| !run.within(new).is_empty()) {
             let siege = Siege::of(plan, batch.notes[first].target, now, &self.dead);
             let scales = Scales::new(plan, siege.target);
-            for index in run.within(new).filter(|_| siege.strained) {
+            for index in run
+                .within(new)
+                .filter(|&index| siege.strained && !batch.notes[index].label.rank.is_attested())
+            {
                 let headers = &batch.headers[index];
                 if self.examiner.can_stay_a_stranger(&siege, headers)
                     && (siege.is_always_pressed() || scales.gauge(headers.destination()).engaged.is_some())
@@ -94,11 +97,15 @@ impl Gate {
                     let gauge = scales.gauge(headers.destination());
                     let conditions =
                         if gauge.engaged.is_some() { siege.conditions(gauge.engaged) } else { unengaged };
-                    let admitted =
-                        flows.admit(&siege, conditions, &mut probes[index], (frame, headers, note));
+                    let (probe, is_attested) = (&mut probes[index], note.label.rank.is_attested());
+                    let admitted = match is_attested {
+                        false => flows.admit(&siege, conditions, probe, (frame, headers, note)),
+                        true => flows.admit_attested(&siege, conditions, probe, (frame, headers, note)),
+                    };
                     let is_request = admitted.is_ok() && note.label.is_request();
                     scales.requested_bytes += if is_request { note.cost } else { 0 };
                     if matches!(conditions.phase, Phase::Pressed { .. })
+                        && !is_attested
                         && is_in_doubt(&siege, headers, admitted, is_request)
                     {
                         doubts[index] = (gauge, admitted.err());

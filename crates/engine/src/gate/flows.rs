@@ -102,6 +102,30 @@ impl Flows {
         })
     }
 
+    /// A marked packet is held to its flow's decision, but neither pays into its budget nor suffers from its debt:
+    /// anyone can send in the flow's name, and only the client can mark. Without a decision it asks, and goes on.
+    #[inline(never)]
+    pub(super) fn admit_attested(
+        &mut self,
+        &Siege { now, tenant, .. }: &Siege,
+        conditions: Conditions,
+        probe: &mut Probe,
+        (frame, headers, note): (&mut Frame, &mut Headers, &mut Note),
+    ) -> Result<Trust, Reason> {
+        self.table.with(probe, &tenant.flow(headers.flow()), now, |flow, slot| {
+            let mut refusal = Reason::OverBudget;
+            note.label.asks = flow
+                .admit_attested(now, headers, conditions, |number| {
+                    let (program, mut state) = (self.programs.get(number), self.states[slot]);
+                    run_program(program, now, (headers, frame.bytes()), &mut state, &mut refusal)
+                })
+                .map_err(
+                    |admission| if admission == Admission::Declined { Reason::Declined } else { refusal },
+                )?;
+            Ok(flow.trust())
+        })
+    }
+
     /// A tenant without a tunnel has its grantor right here, behind the channels. So has one that is `orphaned`,
     /// whose grants then stay as they are.
     #[inline(always)]

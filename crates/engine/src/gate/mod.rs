@@ -1,6 +1,7 @@
-//! Filter, admit, police and schedule: everything between a parsed packet and its verdict.
+//! Filter, assay, admit, police and schedule: everything between a parsed packet and its verdict.
 
 mod admit;
+mod assay;
 mod flows;
 mod governors;
 mod inspect;
@@ -13,6 +14,8 @@ mod siege;
 
 use std::sync::Arc;
 
+use assay::Assay;
+pub use assay::MarkCounts;
 use flows::Flows;
 pub use governors::Governors;
 pub use inspect::{Explanation, FlowReport, SavedFlow};
@@ -22,9 +25,10 @@ use police::Police;
 use proof::Examiner;
 use siege::is_orphaned;
 use weir_admit::{Channels, FlowTable, Probe};
+use weir_assay::probe;
 use weir_filter::{Outcome, Verdict};
 use weir_table::OutOfMemory;
-use weir_wire::{Challenge, Decision, Flow, Frame, Headers, Label, Rank, Time, icmp};
+use weir_wire::{Challenge, Decision, Flow, Frame, Headers, Label, Link, Rank, Time, icmp};
 
 use crate::batch::{Runs, Slots};
 use crate::courier::TunnelState;
@@ -40,6 +44,7 @@ pub struct Gate {
     worker: usize,
     flows: Flows,
     links: Links,
+    assay: Assay,
     examiner: Examiner,
     police: Police,
 
@@ -59,6 +64,14 @@ pub trait Exit {
     fn pardon(&mut self, frame: &Frame, headers: &Headers, note: &Note, reason: Reason);
     /// Drops a packet as [`Reason::Challenged`], and sends the challenge back the way that it came.
     fn challenge(&mut self, frame: Frame, headers: &Headers, note: &Note, challenge: Challenge);
+    /// Drops a packet as [`Reason::MarkProbe`], and sends any answer back the way that it came.
+    fn answer_probe(&mut self, frame: Frame, headers: &Headers, note: &Note, _answer: Option<probe::Answer>) {
+        self.drop(frame, headers, note, Reason::MarkProbe);
+    }
+
+    /// As [`crate::Outside::complete`].
+    fn complete(&mut self, _frame: &mut Frame) {}
+
     /// Never called in a plan with one worker.
     fn hand_over(&mut self, worker: usize, packet: Packet);
     /// As [`crate::Outside::ask`].
@@ -80,6 +93,7 @@ impl Gate {
             links: Links::new(&plan, random),
             examiner: Examiner::new(&plan, random)?,
             police: Police::new(&plan, random)?,
+            assay: Assay::new(&plan, random),
             tunnels: Vec::with_capacity(plan.tunnels.len()),
 
             dead: Vec::new(),
@@ -94,6 +108,9 @@ impl Gate {
     pub fn receive(&mut self, now: Time, batch: &mut Batch, exit: &mut impl Exit) {
         let runs = batch.runs();
         self.filter(now, batch, runs, exit);
+        if self.plan.assays {
+            self.assay(now, batch, runs, exit);
+        }
         self.admit(now, batch, runs, exit);
     }
 
@@ -118,6 +135,7 @@ impl Gate {
     pub(crate) fn set_plan(&mut self, plan: Arc<Plan>) {
         self.links.follow(&self.plan.bottlenecks, &plan);
         self.flows.table.set_shared(plan.shares_flows());
+        self.assay.follow(&plan);
         self.police.follow(&plan);
         self.plan = plan;
     }
@@ -153,6 +171,22 @@ impl Gate {
 
     pub(crate) fn abandon(&mut self) -> impl Iterator<Item = Packet> {
         self.links.abandon()
+    }
+
+    /// Fills an empty batch with those of the Ethernet frames that are for tenants, for one stage alone.
+    #[inline(always)]
+    fn load(&self, frames: &mut impl Iterator<Item = Frame>, batch: &mut Batch, exit: &mut impl Exit) {
+        batch.load(frames);
+        for index in batch.live() {
+            let Some((frame, headers, note)) = batch.get(index) else { continue };
+            let is_ip = weir_wire::parse_into(Link::Ethernet, frame.bytes(), headers) == Ok(true);
+            match self.plan.destination(headers.destination()) {
+                Destination::Tenant(target) if is_ip => {
+                    *note = Note { target, cost: headers.length, ..Note::default() }
+                }
+                _ => batch.take_frame(index).into_iter().for_each(|frame| exit.recycle(frame)),
+            }
+        }
     }
 
     #[inline(never)]

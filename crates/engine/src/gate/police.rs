@@ -6,7 +6,7 @@ use weir_police::puzzle::Checker;
 use weir_police::{Beat, Probe, ShareTable, Standing, Tag, Tally, Verdict};
 use weir_table::OutOfMemory;
 use weir_wire::tunnel::Receipt;
-use weir_wire::{Family, Flow, Frame, Headers, Link, Rank, Time, fragment};
+use weir_wire::{Family, Flow, Frame, Headers, Rank, Time, fragment};
 
 use super::links::Links;
 use super::shims::{Counter, Sender};
@@ -14,7 +14,7 @@ use super::siege::is_orphaned;
 use super::{Exit, Gate, refuse};
 use crate::batch::{Runs, Slots};
 use crate::plan::{Policing, Tenant};
-use crate::{Batch, Destination, Holder, Note, Plan, Reason, Receipts, Target};
+use crate::{Batch, Holder, Note, Plan, Reason, Receipts, Target};
 
 const REPORT_PERIOD: Duration = Duration::from_millis(10);
 
@@ -51,17 +51,7 @@ impl Gate {
         batch: &mut Batch,
         exit: &mut impl Exit,
     ) {
-        batch.load(frames);
-        for index in batch.live() {
-            let Some((frame, headers, note)) = batch.get(index) else { continue };
-            let is_ip = weir_wire::parse_into(Link::Ethernet, frame.bytes(), headers) == Ok(true);
-            match self.plan.destination(headers.destination()) {
-                Destination::Tenant(target) if is_ip => {
-                    *note = Note { target, cost: headers.length, ..Note::default() }
-                }
-                _ => batch.take_frame(index).into_iter().for_each(|frame| exit.recycle(frame)),
-            }
-        }
+        self.load(frames, batch, exit);
         self.police_held(now, batch, (batch.runs(), batch.open()), exit);
         self.police.poll(now, &self.plan);
     }
@@ -218,7 +208,7 @@ impl Police {
     fn sort(&mut self, patrol: &Patrol, batch: &mut Batch, mut run: Slots, exit: &mut impl Exit) -> Slots {
         for index in run {
             let Some((frame, headers, note)) = batch.get(index) else { continue };
-            if note.exempt || note.label.rank == Rank::Operational {
+            if note.exempt || note.label.rank > Rank::Budgeted {
                 run.remove(index);
                 if headers.shimmed && patrol.policing.receipts == Receipts::Agent {
                     Counter::open(patrol, frame, headers);

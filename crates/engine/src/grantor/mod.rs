@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sessions::{Session, Sessions};
+use weir_assay::mark::{self, Marked};
 use weir_wire::tunnel::{
     self, Decisions, Epochs, Header, Hello, Kind, Receipt, Receipts, Sealed, SessionId, Welcome,
 };
@@ -99,6 +100,12 @@ impl Grantor {
                 (*headers, *note) =
                     (inner, Note { target, label, mark, link_len: outer.l3, ..Note::default() });
                 turn.books.logs.observe(turn.now, gate, (headers, note), inner.ip(frame.bytes()));
+                if self.plan.tenant(target).assaying.is_some()
+                    && let Some(Marked { scheme, .. }) =
+                        Marked::find(headers, frame.bytes()).filter(|it| !it.is_probe)
+                {
+                    mark::strip(frame.bytes_mut(), headers, scheme);
+                }
                 match ecn::decapsulate(inner.tos, outer.tos) {
                     None => Err(Reason::Congested),
                     Some(tos) => {

@@ -3,6 +3,7 @@
 //! A plan never changes. Its successor is built beside it, shares what has stayed the same, and keeps every
 //! tenant and bottleneck at its index, so that a packet's [`Target`] holds in every later plan.
 
+mod assaying;
 mod bottleneck;
 mod cells;
 mod grantors;
@@ -15,6 +16,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+pub use assaying::Assaying;
 pub(crate) use bottleneck::Bottleneck;
 pub use cells::Cells;
 pub use policing::Holder;
@@ -55,11 +57,13 @@ pub struct Plan {
     pub(crate) spread: KeyedHash,
     pub(crate) cookies: Cookies,
     pub(crate) tag_key: TagKey,
-    /// Of the puzzles, for this plan and all that follow from it.
-    seed_number: Arc<AtomicU32>,
+    /// In seconds since 1970, for this plan and all that follow from it.
+    date: Arc<AtomicU32>,
     /// Each source's challenges and ranked requests, and each destination's replies.
     pub(crate) allowances: Arc<KeyedBuckets>,
     pub(crate) allowance_hash: KeyedHash,
+    /// Whether any tenant takes marks.
+    pub(crate) assays: bool,
     /// What was added at run time for all tenants.
     added: Layer,
     /// Keys its fractional rules.
@@ -126,10 +130,11 @@ impl Plan {
             allowances: Arc::new(KeyedBuckets::new(ALLOWANCE_CELLS)),
             allowance_hash: KeyedHash::new(&mut *random),
             owner: KeyedHash::new(&mut *random),
+            assays: false,
             added: Layer::default(),
             filter_key: (u128::from(random()) << 64 | u128::from(random())).to_be_bytes(),
             tag_key: TagKey::new(&mut *random),
-            seed_number: Arc::default(),
+            date: Arc::default(),
             destinations: Arc::default(),
         };
         plan.settle_tenants(settings.tenants, random);
@@ -175,9 +180,13 @@ impl Plan {
         all
     }
 
-    /// The engine has no calendar, and puzzles' seeds change with the date.
+    /// The engine has no calendar, and needs one for puzzles' seeds and for marks.
     pub fn set_date(&self, unix_seconds: u64) {
-        self.seed_number.store(Seed::number_at(unix_seconds), Relaxed);
+        self.date.store(unix_seconds as u32, Relaxed);
+    }
+
+    pub fn assaying(&self, tenant: usize) -> Option<&Assaying> {
+        self.tenants[tenant].assaying.as_deref()
     }
 
     /// The rules that were added for a tenant, or for all.
@@ -209,7 +218,12 @@ impl Plan {
     }
 
     pub(crate) fn seed_number(&self) -> u32 {
-        self.seed_number.load(Relaxed)
+        Seed::number_at(self.date().into())
+    }
+
+    #[inline]
+    pub(crate) fn date(&self) -> u32 {
+        self.date.load(Relaxed)
     }
 
     /// In the order in which they apply.

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use weir_assay::Roster;
 use weir_filter::Rules;
 use weir_place::Cell;
 use weir_table::PrefixMap;
@@ -30,6 +31,8 @@ pub enum Amendment<'a> {
     Cells(usize, Option<(&'a [Cell], &'a Rules)>),
     /// The part of the tenant's link that this gate may fill.
     LinkShare(usize, f64),
+    /// For a tenant that takes marks.
+    Roster(usize, Roster),
 }
 
 pub struct Agreed<'a> {
@@ -102,6 +105,11 @@ impl Plan {
                     Arc::new(Cells::new(cells, book, self.workers))
                 });
             }
+            Amendment::Roster(tenant, roster) => {
+                if let Some(assaying) = &mut self.tenants[tenant].assaying {
+                    Arc::make_mut(assaying).roster = Arc::new(roster);
+                }
+            }
             Amendment::LinkShare(tenant, share) => {
                 self.tenants[tenant].link_share = share;
                 let links = self
@@ -166,6 +174,7 @@ impl Plan {
             );
             put(&mut self.tenants, tenant, settled);
         }
+        self.assays = self.tenants.iter().any(|tenant| tenant.is_present && tenant.assaying.is_some());
         self.follow_contracts();
         self.destinations = Arc::new(PrefixMap::new(destinations.into_iter().chain(ends)));
     }

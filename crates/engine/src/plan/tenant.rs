@@ -7,7 +7,7 @@ use weir_wire::{Flow, Grant};
 
 use super::grantors::Grantors;
 use super::rules::{Layer, Rulebook};
-use super::{Cells, Holder, Policing};
+use super::{Assaying, Cells, Holder, Policing};
 use crate::{Delivery, Enforcement, Policy, Residence, TenantSettings, TunnelSettings};
 
 const CHALLENGE_BURST: Duration = Duration::from_millis(100);
@@ -32,6 +32,7 @@ pub(crate) struct Tenant {
     pub(crate) monitors: bool,
     pub(crate) operational: Arc<[Match]>,
     pub(crate) policy: Arc<Policy>,
+    pub(crate) assaying: Option<Arc<Assaying>>,
     pub(crate) proves: bool,
     /// `None` if there are to be no challenges.
     pub(crate) challenges: Option<Arc<Bucket>>,
@@ -79,6 +80,13 @@ impl Tenant {
         let added = earlier.map(|earlier| earlier.layers[0].clone()).unwrap_or_default();
         Self {
             policing: Policing::new(&settings, earlier.and_then(|earlier| earlier.policing.as_deref())),
+            assaying: settings.assay.map(|assay| {
+                Arc::new(Assaying::new(
+                    assay,
+                    earlier.and_then(|earlier| earlier.assaying.as_deref()),
+                    random,
+                ))
+            }),
             name: settings.name.into(),
             is_present: true,
             overhead_bytes: settings.overhead_bytes,
@@ -114,9 +122,13 @@ impl Tenant {
 
     #[inline(always)]
     pub(crate) fn policing(&self) -> Option<&Policing> {
-        self.policing
-            .as_deref()
-            .filter(|_| self.contract.as_ref().is_none_or(|contract| !contract.is_stateless))
+        self.policing.as_deref().filter(|_| !self.is_stateless())
+    }
+
+    /// Whether a contract lets nothing run but the filter.
+    #[inline(always)]
+    pub(crate) fn is_stateless(&self) -> bool {
+        self.contract.as_ref().is_some_and(|contract| contract.is_stateless)
     }
 
     #[inline(always)]

@@ -49,7 +49,7 @@ pub(crate) fn turn_gate(gate: &mut Node, round: u64, tunnels: usize) -> (Vec<Ske
         outlets.iter_mut().zip(had.outlets).for_each(|(sum, (_, log))| sum.merge(&log.finish()));
         for (sum, more) in sums.iter_mut().zip([had.outcomes, outcomes]) {
             (sum.arrived, sum.forwarded) = (sum.arrived + more.arrived, sum.forwarded + more.forwarded);
-            sum.dropped = std::array::from_fn(|reason| sum.dropped[reason] + more.dropped[reason]);
+            *sum.dropped = std::array::from_fn(|reason| sum.dropped[reason] + more.dropped[reason]);
         }
     }
     (outlets, inlet, sums)

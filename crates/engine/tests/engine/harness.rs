@@ -90,6 +90,7 @@ pub(crate) fn tenant(n: u8, enforcement: Enforcement) -> TenantSettings {
         proof: Some(Proof::default()),
         ipv6_source_length: 64,
         police: None,
+        assay: None,
         solicited: Grant::new(8_000_000, 100_000, 20_000),
         delivery: Delivery::Direct { mark: false },
         grantors: Vec::new(),

@@ -9,6 +9,7 @@ mod forgery;
 mod harness;
 mod hostile;
 mod lent;
+mod marks;
 mod operation;
 mod packets;
 mod placement;

@@ -23,6 +23,8 @@ use crate::netlink::links;
 use crate::netlink::routes::{self, PROTOCOL};
 
 const RULE_PRIORITY: u32 = 5253;
+/// "From `lo`" stands for the host's own packets, as against those that it forwards.
+const OWN: &str = "lo";
 const DEVICE_MTU: u32 = 65_000;
 const QUEUED_PACKETS: u32 = 1000;
 const LEAST_IPV6_MTU: u32 = 1280;
@@ -36,6 +38,8 @@ pub struct Layout {
     pub table: u32,
     /// One bit. Packets that have it are not diverted.
     pub mark: u32,
+    /// The interfaces whose forwarded packets are diverted too.
+    pub proxied: Vec<String>,
 }
 
 /// Dropping it removes the rules.
@@ -82,7 +86,9 @@ impl Diversion {
             Self { connection, layout, device, overhead_bytes, families, diverted: BTreeMap::new() };
         diversion.remove_rules();
         for family in diversion.families.clone() {
-            diversion.connection.change(NewRule(diversion.rule(family)), NLM_F_CREATE)?;
+            for from in [OWN.to_owned()].into_iter().chain(diversion.layout.proxied.clone()) {
+                diversion.connection.change(NewRule(diversion.rule(family, from)), NLM_F_CREATE)?;
+            }
         }
         Ok(diversion)
     }
@@ -121,8 +127,8 @@ impl Diversion {
 
     /// Makes open IPv6 sockets take new routes. They notice a change of rules, but not a route in another table.
     pub fn alert_sockets(&mut self) -> io::Result<()> {
-        self.connection.change(NewRule(self.rule(Family::V6)), NLM_F_CREATE)?;
-        self.connection.change(DelRule(self.rule(Family::V6)), 0)
+        self.connection.change(NewRule(self.rule(Family::V6, OWN.into())), NLM_F_CREATE)?;
+        self.connection.change(DelRule(self.rule(Family::V6, OWN.into())), 0)
     }
 
     /// `None` if the address is the host's own, or cannot be reached.
@@ -175,12 +181,11 @@ impl Diversion {
         route
     }
 
-    /// "From `lo`" stands for the host's own packets, as against those that it forwards.
-    fn rule(&self, family: Family) -> RuleMessage {
+    fn rule(&self, family: Family, from: String) -> RuleMessage {
         let mut rule = any_rule(family);
         rule.header.action = RuleAction::ToTable;
         rule.attributes.extend([
-            RuleAttribute::Iifname("lo".into()),
+            RuleAttribute::Iifname(from),
             RuleAttribute::FwMark(0),
             RuleAttribute::FwMask(self.layout.mark),
             RuleAttribute::Table(self.layout.table),

@@ -8,6 +8,7 @@
 
 mod diversion;
 mod lodging;
+mod owner;
 mod raw;
 
 use std::fs::{File, OpenOptions};
@@ -18,7 +19,8 @@ use std::time::Duration;
 
 pub use diversion::{Diversion, Layout, Way};
 pub use lodging::{Lent, Lodging};
-pub use raw::Raw;
+pub use owner::{Owner, Owners};
+pub use raw::{Raw, path_mtu, undiverted_udp};
 
 use crate::sys;
 
@@ -35,6 +37,10 @@ impl Tun {
             OpenOptions::new().read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun")?;
         sys::make_tun(file.as_fd(), name)?;
         Ok(Self(file))
+    }
+
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
     }
 
     /// The next packet that the host sends, if one is waiting.

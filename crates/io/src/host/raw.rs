@@ -1,13 +1,13 @@
 //! Raw sockets: whole packets out, and packets of one protocol in, with the ICMP errors.
 
 use std::io::{self, IoSlice, IoSliceMut};
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::sys::socket::{
     ControlMessage, ControlMessageOwned, MsgFlags, SockaddrIn6, SockaddrStorage, recv, recvmsg, sendmsg,
 };
-use weir_wire::{Family, Flow, ip, proto};
+use weir_wire::{Address, Family, Flow, ip, proto};
 
 use super::unless_empty;
 use crate::sys::{self, Buffer};
@@ -34,8 +34,18 @@ struct Inlet {
 
 impl Raw {
     pub fn open(protocol: u8, mark: u32) -> io::Result<Self> {
-        let mut raw = Self { outlets: [None, None], inlets: Vec::new(), turn: 0 };
+        let mut raw = Self::for_sending(mark)?;
         for (family, icmp) in [(Family::V4, proto::ICMP), (Family::V6, proto::ICMPV6)] {
+            if raw.has(family) {
+                raw.inlets.extend([Inlet::open(family, protocol, mark)?, Inlet::open(family, icmp, mark)?]);
+            }
+        }
+        Ok(raw)
+    }
+
+    pub fn for_sending(mark: u32) -> io::Result<Self> {
+        let mut raw = Self { outlets: [None, None], inlets: Vec::new(), turn: 0 };
+        for family in [Family::V4, Family::V6] {
             let outlet = match socket(family, libc::IPPROTO_RAW as u8) {
                 Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => continue,
                 other => other?,
@@ -47,7 +57,6 @@ impl Raw {
                 sys::set_option(outlet.as_fd(), libc::SOL_IPV6, libc::IPV6_FREEBIND, &1)?;
             }
             raw.outlets[family as usize] = Some(outlet);
-            raw.inlets.extend([Inlet::open(family, protocol, mark)?, Inlet::open(family, icmp, mark)?]);
         }
         Ok(raw)
     }
@@ -150,6 +159,23 @@ impl Inlet {
         buffer[7] = hops;
         Ok(len)
     }
+}
+
+/// A socket on any port, whose datagrams pass a [`super::Diversion`] with this mark by.
+pub fn undiverted_udp(family: Family, mark: u32) -> io::Result<UdpSocket> {
+    let socket = UdpSocket::bind((IpAddr::from(Address { family, bits: 0 }), 0))?;
+    sys::set_option(socket.as_fd(), libc::SOL_SOCKET, libc::SO_MARK, &mark)?;
+    Ok(socket)
+}
+
+/// What the kernel knows of the undiverted way to an address. Nothing is sent.
+pub fn path_mtu(to: Address, mark: u32) -> io::Result<u32> {
+    let socket = undiverted_udp(to.family, mark)?;
+    socket.connect((IpAddr::from(to), 9))?;
+    Ok(match to.family {
+        Family::V4 => rustix::net::sockopt::ip_mtu(&socket)?,
+        Family::V6 => rustix::net::sockopt::ipv6_mtu(&socket)?,
+    })
 }
 
 fn socket(family: Family, proto: u8) -> io::Result<OwnedFd> {

@@ -1,6 +1,7 @@
 //! The stories that `weir demo` tells. Each is one file, and one entry in [`SCENARIOS`].
 
 mod amplification;
+mod attested;
 mod audit;
 mod bulk;
 mod cluster;
@@ -9,6 +10,7 @@ mod flood;
 mod game;
 mod hosting;
 mod locate;
+mod marking;
 mod multi_vector;
 mod policies;
 mod restart;
@@ -42,6 +44,8 @@ pub const SCENARIOS: &[Scenario] = &[
     cluster::SCENARIO,
     locate::SCENARIO,
     congestion::SCENARIO,
+    attested::SCENARIO,
+    marking::SCENARIO,
 ];
 
 /// A flood aims this far above the link's rate, to reach ten times on a busy machine too.

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::udp::Service;
 use super::{Caller, Outcome};
-use crate::Host;
+use crate::{Host, Site};
 
 pub(crate) const PORT: u16 = 53;
 
@@ -23,6 +23,18 @@ pub(crate) fn serve(host: &Host) -> Result<Service> {
     Service::start(host, PORT, answer)
 }
 
+/// Gives every name the addresses of a site's services.
+pub(crate) fn name_services(host: &Host) -> Result<Service> {
+    Service::start(host, PORT, |query| {
+        let address = Site::services_address();
+        let (kind, data) = match query.ends_with(b"\0\x1c\0\x01") {
+            true => (28, address.v6().octets().to_vec()),
+            false => (1, address.v4().octets().to_vec()),
+        };
+        respond(query, &[&[0xc0, 0x0c, 0, kind, 0, 1, 0, 0, 0, 60, 0, data.len() as u8], &data[..]].concat())
+    })
+}
+
 /// Asks once, from a new port.
 pub(crate) fn query(caller: &Caller, id: u16) -> Result<Outcome> {
     let (call, query) = (caller.call(PORT)?, [&id.to_be_bytes(), QUERY].concat());
@@ -32,6 +44,10 @@ pub(crate) fn query(caller: &Caller, id: u16) -> Result<Outcome> {
 }
 
 fn answer(query: &[u8]) -> Vec<u8> {
+    respond(query, RECORD)
+}
+
+fn respond(query: &[u8], record: &[u8]) -> Vec<u8> {
     let (id, rest) = (query.get(..2), query.get(2 + RESPONSE.len()..));
-    [id.unwrap_or_default(), RESPONSE, rest.unwrap_or_default(), RECORD].concat()
+    [id.unwrap_or_default(), RESPONSE, rest.unwrap_or_default(), record].concat()
 }

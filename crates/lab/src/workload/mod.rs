@@ -3,6 +3,7 @@
 mod curl;
 pub(crate) mod dns;
 pub(crate) mod game;
+mod ping;
 mod session;
 mod stream;
 mod udp;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 pub use curl::{Download, Upload, upload_every_second, upload_in_turn};
+pub(crate) use ping::ping;
 pub(crate) use session::Session;
 pub(crate) use stream::Stream;
 pub(crate) use udp::{Call, Caller, Service};

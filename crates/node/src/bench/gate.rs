@@ -228,6 +228,7 @@ pub(super) fn settings(
         proof: options.and_then(|options| options.proof),
         ipv6_source_length: 64,
         police: None,
+        assay: None,
         solicited: grant,
         delivery: Delivery::Tunnel,
         residence: Default::default(),

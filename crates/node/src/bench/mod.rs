@@ -1,5 +1,6 @@
 //! Times the production code in memory, on one core. `docs/performance.md` gives the method.
 
+mod assay;
 mod classify;
 mod enclave;
 mod gate;
@@ -8,9 +9,11 @@ mod policy;
 mod rig;
 mod traffic;
 
+pub use assay::{AssayOptions, AssayReport, assay};
 pub use classify::{ClassifyReport, classify};
 pub use enclave::{EnclaveReport, enclave};
 pub use gate::{GateOptions, GateReport, Traffic, gate};
 pub use police::{PoliceReport, police};
 pub use policy::{PolicyReport, policy};
+pub use weir_assay::Scheme;
 pub use weir_engine::{Proof, Receipts};

@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use serde::Serialize;
-use weir_engine::{Batch, Enforcement, Exit, Gate, Note, Packet, Plan, PoliceSettings};
-use weir_engine::{Question, Reason, Receipts, Role, Settings};
+use weir_engine::{Batch, Enforcement, Gate, Packet, Plan, PoliceSettings};
+use weir_engine::{Receipts, Role, Settings};
 use weir_filter::Rules;
 use weir_police::{Counts, ShareTable};
 use weir_wire::shim::{self, Kind, Shim};
 use weir_wire::tunnel::{self, Context, Epochs, Header, Key, Receipt, Sealed, SessionId};
-use weir_wire::{Address, Challenge, Flow, Frame, Headers, Link, Time, ip, proto};
+use weir_wire::{Address, Flow, Link, Time, ip, proto};
 
 use super::gate::{self, LINE_RATE_GAP_PS, SERVERS};
-use super::rig::{Nic, RING_FRAMES};
+use super::rig::{Bin, Nic, RING_FRAMES};
 use super::traffic::FRAME_LEN;
 use crate::daemon;
 
@@ -43,6 +43,7 @@ struct Rig {
     gate: Gate,
     nic: Nic,
     batch: Box<Batch>,
+    bin: Bin,
     now_ps: u64,
     key: (Key, Context),
     /// The grantor's receipts for the last ring of frames.
@@ -50,9 +51,6 @@ struct Rig {
     /// With agents, the last tag of each flow.
     tags: Vec<shim::Tag>,
 }
-
-/// The police drops no packet of this benchmark.
-struct Nowhere;
 
 pub fn police(flows: usize, packets: usize, receipts: Receipts) -> Result<PoliceReport> {
     let mut settings = gate::settings(Role::Gate, None, &[SERVERS.parse()?], &Rules::default());
@@ -68,6 +66,7 @@ pub fn police(flows: usize, packets: usize, receipts: Receipts) -> Result<Police
         plan,
         nic: Nic::new(RING_FRAMES)?,
         batch: Box::default(),
+        bin: Bin::default(),
         now_ps: 0,
         key: (key.clone(), key.context(Epochs::default())),
         owed: Vec::new(),
@@ -107,7 +106,7 @@ impl Rig {
             for numbers in numbers.chunks(Batch::CAPACITY) {
                 self.now_ps += LINE_RATE_GAP_PS * numbers.len() as u64;
                 let start = Instant::now();
-                self.gate.police(Time(self.now_ps / 1000), &mut frames, &mut self.batch, &mut Nowhere);
+                self.gate.police(Time(self.now_ps / 1000), &mut frames, &mut self.batch, &mut self.bin);
                 elapsed += start.elapsed();
                 for (Packet { frame, headers, note }, &number) in self.batch.drain().zip(numbers) {
                     self.owed.extend(note.tag().map(|tag| Receipt {
@@ -158,7 +157,7 @@ impl Rig {
     fn counts(&mut self) -> Counts {
         self.now_ps += 20_000_000_000;
         let now = Time(self.now_ps / 1000);
-        self.gate.poll(now, &mut self.batch, &mut Nowhere);
+        self.gate.poll(now, &mut self.batch, &mut self.bin);
         self.plan.tenants(now)[0].police.unwrap_or_default().counts
     }
 }
@@ -178,22 +177,6 @@ fn frame(number: usize, tag: Option<&shim::Tag>) -> ([u8; FRAME_LEN + shim::LEN]
         frame[34..][..shim::LEN].copy_from_slice(&shim.encode());
     }
     (bytes, FRAME_LEN + shim_len)
-}
-
-impl Exit for Nowhere {
-    fn drop(&mut self, _: Frame, _: &Headers, _: &Note, _: Reason) {}
-    fn pardon(&mut self, _: &Frame, _: &Headers, _: &Note, _: Reason) {}
-    fn challenge(&mut self, _: Frame, _: &Headers, _: &Note, _: Challenge) {}
-    fn hand_over(&mut self, _: usize, _: Packet) {}
-    fn recycle(&mut self, _: Frame) {}
-
-    fn ask(&mut self, question: Question) -> Option<Question> {
-        Some(question)
-    }
-
-    fn copy(&mut self, _: &[u8]) -> Option<Frame> {
-        None
-    }
 }
 
 impl fmt::Display for PoliceReport {

@@ -7,9 +7,9 @@ use anyhow::Result;
 use weir_engine::{
     Batch, Event, Governors, Handoff, Interface, Neighbour, Network, NextHop, Outside, Plan, Route,
 };
-use weir_engine::{Question, Role, Routes, Settings, Worker};
+use weir_engine::{Counters, Exit, Note, Packet, Question, Reason, Role, Routes, Settings, Worker};
 use weir_table::HugeArray;
-use weir_wire::{Address, DscpMap, Family, Frame, Link, Prefix, Time};
+use weir_wire::{Address, Challenge, DscpMap, Family, Frame, Headers, Link, Prefix, Time};
 
 use super::traffic::Bytes;
 
@@ -35,6 +35,13 @@ pub(super) struct Rig {
 pub(super) struct Nic {
     free: Vec<Frame>,
     sent: Vec<Frame>,
+}
+
+/// Takes what one stage alone drops.
+#[derive(Default)]
+pub(super) struct Bin {
+    pub(super) frames: Vec<Frame>,
+    pub(super) counters: Counters,
 }
 
 impl Rig {
@@ -183,4 +190,33 @@ impl Outside for Nic {
     }
 
     fn notify(&mut self, _: Event) {}
+}
+
+impl Exit for Bin {
+    fn drop(&mut self, frame: Frame, _: &Headers, _: &Note, reason: Reason) {
+        self.counters.count_drop(reason);
+        self.frames.push(frame);
+    }
+
+    fn pardon(&mut self, _: &Frame, _: &Headers, _: &Note, _: Reason) {}
+
+    fn challenge(&mut self, frame: Frame, headers: &Headers, note: &Note, _: Challenge) {
+        self.drop(frame, headers, note, Reason::Challenged);
+    }
+
+    fn hand_over(&mut self, _: usize, packet: Packet) {
+        self.frames.push(packet.frame);
+    }
+
+    fn recycle(&mut self, frame: Frame) {
+        self.frames.push(frame);
+    }
+
+    fn ask(&mut self, question: Question) -> Option<Question> {
+        Some(question)
+    }
+
+    fn copy(&mut self, _: &[u8]) -> Option<Frame> {
+        None
+    }
 }

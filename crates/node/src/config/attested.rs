@@ -1,4 +1,4 @@
-//! The `[control.attested]` table.
+//! The `[control.attested]` table, which is also a verifier's `[attested]`.
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use weir_control::Shown;
 use super::schema::Text;
 use super::source::{Checked, Source};
 
-pub(crate) struct Attested {
+pub struct Attested {
     listen: SocketAddr,
     /// Where others reach it, if that is known.
     pub advertised: Option<SocketAddr>,
@@ -24,7 +24,7 @@ pub(crate) struct Attested {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Written {
+pub struct Written {
     listen: Text,
     advertise: Option<Text>,
     tpm: Option<Text>,
@@ -39,17 +39,18 @@ pub(super) struct Written {
 
 impl Attested {
     /// Makes evidence once, so that a source that does not work stops the start.
-    pub(crate) fn open(self, role: Role) -> Result<(TcpListener, Shown)> {
+    pub fn open(self, role: Role) -> Result<(TcpListener, Shown)> {
+        let table = if role == Role::Verifier { "[attested]" } else { "[control.attested]" };
         let source = self.source.or_else(weir_attest::Source::detect);
-        let mut source =
-            source.context("[control.attested] needs Gramine, configfs-tsm or a TPM, and finds none")?;
+        let mut source = source
+            .with_context(|| format!("{table} needs Gramine, configfs-tsm or a TPM, and finds none"))?;
         if let weir_attest::Source::Tpm { event_logs, .. } = &mut source {
             event_logs.extend(self.event_logs);
         }
         let attester = Attester { source, collateral: self.collateral };
         let key = Key::generate();
         let trial = Claim { role, nonce: Nonce::fresh(), key: key.public() };
-        attester.attest(trial).context("[control.attested] cannot make evidence")?;
+        attester.attest(trial).with_context(|| format!("{table} cannot make evidence"))?;
         let listener =
             TcpListener::bind(self.listen).with_context(|| format!("cannot listen on {}", self.listen))?;
         tracing::info!("attested control API on {}", listener.local_addr()?);
@@ -57,7 +58,7 @@ impl Attested {
     }
 }
 
-pub(super) fn read(source: &Source, written: &Written) -> Checked<Attested> {
+pub fn read(source: &Source, written: &Written) -> Checked<Attested> {
     type Kind = fn(&Path) -> weir_attest::Source;
     let kinds: [(_, Kind); 3] = [
         (&written.tpm, weir_attest::Source::tpm),

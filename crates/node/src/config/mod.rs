@@ -1,6 +1,7 @@
 //! Reads and checks a configuration. `docs/configuration.md` is the reference.
 
-mod attested;
+mod assay;
+pub mod attested;
 mod bgp;
 mod cluster;
 mod contracts;
@@ -31,7 +32,7 @@ use policy::Policies;
 pub use schema::{Number, Text};
 pub(crate) use shelf::Kind;
 pub use shelf::{Shelf, Stamp};
-pub use source::{Checked, Source, or};
+pub use source::{Checked, Source, or, read_alone};
 pub(crate) use tenant::ETHERNET_HEADER_BYTES;
 use tunnels::Tunnels;
 use weir_engine::{FlowTable, Role, Settings};
@@ -189,7 +190,7 @@ impl Config {
 
     /// What the configuration needs of the network, where no check can see it.
     pub fn notes(&self) -> Vec<String> {
-        [police::notes(&self.settings), lent::notes(&self.settings)].concat()
+        [assay::notes(&self.settings), police::notes(&self.settings), lent::notes(&self.settings)].concat()
     }
 
     /// What would keep this machine from running the configuration well. Changes nothing.
@@ -311,7 +312,7 @@ fn interface<'a>(source: &Source, place: &'a schema::Text) -> Checked<&'a str> {
     Ok(name)
 }
 
-pub(crate) fn is_interface_name(name: &str) -> bool {
+pub fn is_interface_name(name: &str) -> bool {
     (1..16).contains(&name.len()) && name.chars().all(|c| c != '/' && c.is_ascii_graphic())
 }
 

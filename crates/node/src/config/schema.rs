@@ -117,6 +117,7 @@ pub(super) struct Tenant {
     pub(super) lent: Option<Spanned<bool>>,
     pub(super) replies: Option<Text>,
     pub(super) reply_rate: Option<Text>,
+    pub(super) assay: Option<super::assay::Written>,
     pub(super) police: Option<Spanned<super::police::Written>>,
     #[serde(default)]
     pub(super) capacity: Vec<Capacity>,

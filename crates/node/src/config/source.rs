@@ -39,6 +39,20 @@ impl<'a> Source<'a> {
         Self { path, text, line_starts, warnings, files, shelf, shared: None }
     }
 
+    /// For a file of its own, which must state its version.
+    pub fn check_version(&self, version: &Number) -> Checked<()> {
+        if *version.get_ref() == 1 {
+            Ok(())
+        } else {
+            Err(self.error(version, "this program reads version 1"))
+        }
+    }
+
+    /// Reads any value that has a written form.
+    pub fn parsed<T, E: Display>(&self, text: &Text, read: impl FnOnce(&str) -> Result<T, E>) -> Checked<T> {
+        read(text.get_ref().trim()).map_err(|cause| self.error(text, cause))
+    }
+
     pub fn parse<T: DeserializeOwned>(&self) -> Checked<T> {
         self.parse_text(self.text)
     }
@@ -110,11 +124,7 @@ impl<'a> Source<'a> {
     }
 
     /// Reads a key, a certificate or the like.
-    pub(super) fn file<T, E: Display>(
-        &self,
-        name: &Text,
-        parse: impl FnOnce(&[u8]) -> Result<T, E>,
-    ) -> Checked<T> {
+    pub fn file<T, E: Display>(&self, name: &Text, parse: impl FnOnce(&[u8]) -> Result<T, E>) -> Checked<T> {
         let path = self.path(name);
         let read = self.read(&path, weir_attest::files::MAX_BYTES as u64);
         let parsed = read.and_then(|bytes| parse(&bytes).map_err(|cause| cause.to_string()));
@@ -134,7 +144,7 @@ impl<'a> Source<'a> {
         files::lists_beside(file, |path| self.shelf.read(path, Kind::List, files::MAX_LARGE_BYTES))
     }
 
-    pub(super) fn word<T: Copy>(&self, text: &Text, choices: &[(&str, T)]) -> Checked<T> {
+    pub fn word<T: Copy>(&self, text: &Text, choices: &[(&str, T)]) -> Checked<T> {
         document::word(text, choices).map_err(|fault| self.explain(fault))
     }
 
@@ -151,7 +161,7 @@ impl<'a> Source<'a> {
     }
 
     /// The bounds are written as a user would write them.
-    pub(super) fn quantity<T: PartialOrd>(
+    pub fn quantity<T: PartialOrd>(
         &self,
         text: &Text,
         read: fn(&str) -> Result<T, UnitError>,
@@ -200,6 +210,16 @@ impl<'a> Source<'a> {
             None => self.file_error(cause),
         }
     }
+}
+
+/// Reads a small file that stands alone.
+pub fn read_alone<F: DeserializeOwned, T>(
+    path: &Path,
+    read: impl FnOnce(&Source, F) -> Checked<T>,
+) -> Checked<T> {
+    let (text, shelf) = (files::read_text(path, 1 << 20)?, Shelf::default());
+    let source = Source::new(path, &text, &shelf);
+    read(&source, source.parse()?)
 }
 
 /// Reads a value that may be left out.

@@ -8,7 +8,7 @@ use weir_wire::Prefix;
 use super::policy::Policies;
 use super::source::{Checked, Source, or};
 use super::tunnels::{Tunnels, Way, read_key};
-use super::{Purpose, lent, police, schema};
+use super::{Purpose, assay, lent, police, schema};
 use crate::{files, keys};
 
 const MAX_NAME_LEN: usize = 63;
@@ -57,6 +57,7 @@ pub(super) fn read(
     Ok(TenantSettings {
         name,
         police,
+        assay: assay::read(source, tenant, link_bps, tunnels.purpose)?,
         residence: lent::read(source, tenant, (&prefixes, link_bps), tunnels)?,
         link_bps,
         overhead_bytes: (ETHERNET_HEADER_BYTES + framing) as u32 + tunnel_bytes,

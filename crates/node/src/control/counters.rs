@@ -47,7 +47,8 @@ pub(super) fn read<'a>(
             by_worker.iter().for_each(|all| sum += &all[place]);
             let by_reason =
                 |fate: fn(Reason) -> Fate, volumes| Reason::ALL.iter().copied().map(fate).zip(volumes);
-            let others = by_reason(Fate::Dropped, sum.dropped).chain(by_reason(Fate::Pardoned, sum.pardoned));
+            let others =
+                by_reason(Fate::Dropped, *sum.dropped).chain(by_reason(Fate::Pardoned, *sum.pardoned));
             let fates = [(Fate::Forwarded, sum.forwarded)]
                 .into_iter()
                 .chain(others.filter(|(_, volume)| volume.packets > 0));

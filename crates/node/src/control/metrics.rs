@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, HashMap};
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use weir_control::api::{Nothing, Text};
 use weir_control::{Call, Refusal};
-use weir_engine::{Counters, DecisionCounts, Reason};
+use weir_engine::{Counters, DecisionCounts, Reason, Role};
 use weir_io::ports::Diverted;
 use weir_police::Report;
 
 use super::tenants::{Tenant, is_engaged};
-use super::{Control, admin, counters, rules};
+use super::{Control, admin, counters, rosters, rules};
 use crate::watch;
 
 /// Of each owner's added rules, and of each rules file, only the busiest are shown.
@@ -37,6 +37,7 @@ pub(super) fn metrics(control: &Control, call: Call<Nothing, Nothing>) -> Result
     rule_hits(control, &mut page, tenants.or_all(own), own.is_none());
     if answers {
         fates(control, &mut page, tenants.or_all(own))?;
+        marks(control, &mut page, tenants.or_all(own))?;
     }
     let families: Vec<_> = page.0.into_values().filter(|family| !family.get_metric().is_empty()).collect();
     prometheus::TextEncoder::new().encode_to_string(&families).map(Text).map_err(Refusal::unavailable)
@@ -216,6 +217,21 @@ fn fates(control: &Control, page: &mut Page, tenants: &[Tenant]) -> Result<(), R
         );
         page.of("weir_tenant_packets_total", "A tenant's packets by their fate").add(&labels, volume.packets);
         page.of("weir_tenant_bytes_total", "The bytes of those IP packets").add(&labels, volume.bytes);
+    }
+    Ok(())
+}
+
+fn marks(control: &Control, page: &mut Page, tenants: &[Tenant]) -> Result<(), Refusal> {
+    let checked = if control.node.tenants().role == Role::Gate { tenants } else { &[] };
+    for roster in rosters::describe(control, checked)?.rosters {
+        let name = ("tenant", roster.tenant.as_str());
+        for (kind, packets) in [("attested", roster.attested), ("unchecked", roster.unchecked)] {
+            page.of("weir_marks_total", "Marks that were not refused").add(&[name, ("kind", kind)], packets);
+        }
+        page.of("weir_verifiers", "Verifiers that have an authority")
+            .add(&[name], roster.verifiers.len() as u64);
+        page.of("weir_offenders", "Clients that were caught over their limit, and are not revoked yet")
+            .add(&[name], roster.offenders.len() as u64);
     }
     Ok(())
 }

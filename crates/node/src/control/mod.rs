@@ -23,6 +23,7 @@ mod metrics;
 mod network;
 mod placement;
 mod reload;
+mod rosters;
 mod rules;
 mod tenants;
 mod traffic;
@@ -54,6 +55,7 @@ pub use items::{read_items, read_prefixes, read_rules};
 use keeper::Keeper;
 use placement::{Door, Placing};
 pub(crate) use reload::Start;
+use rosters::Rosters;
 pub(crate) use tenants::Tenants;
 
 const PERIOD: Duration = Duration::from_millis(100);
@@ -70,6 +72,7 @@ pub(crate) struct Claim {
     feeds: Keeper,
     changes: Changes,
     contracts: Contracts,
+    rosters: Rosters,
     door: Option<Door>,
     server: Server,
 }
@@ -93,6 +96,7 @@ pub(crate) struct Control {
     feeds: Keeper,
     changes: Changes,
     contracts: Contracts,
+    rosters: Rosters,
     audits: Audits,
     door: Option<Door>,
     placing: Placing,
@@ -139,13 +143,15 @@ impl Claim {
         let (whole, hosts) = changes.load(whole)?;
         let (tokens, feeds) =
             (Tokens::restore(&records).into(), Keeper::restore(&Tenants::new(&whole), &records));
-        let drained = drain::restore(&records);
-        Ok((Self { drained, store, tokens, feeds, changes, contracts, door, server }, whole, hosts))
+        let (drained, rosters) = (drain::restore(&records), Rosters::restore(&records));
+        Ok((Self { drained, store, tokens, feeds, changes, contracts, rosters, door, server }, whole, hosts))
     }
 
-    /// The plan with the stored rules, exemptions and monitor modes.
+    /// The plan with the stored rules, exemptions, monitor modes and rosters.
     pub(crate) fn amended(&self, mut plan: Plan, tenants: &Tenants) -> Plan {
         self.changes.amend(&mut plan, tenants);
+        self.rosters.amend(&mut plan, tenants);
+        plan.set_date(weir_control::store::now_ms() / 1000);
         plan
     }
 
@@ -158,11 +164,23 @@ impl Claim {
     }
 
     pub(crate) fn attach(self, node: Node) -> (Arc<Control>, Server) {
-        let Self { store, tokens, feeds, changes, contracts, door, server, .. } = self;
+        let Self { store, tokens, feeds, changes, contracts, rosters, door, server, .. } = self;
         let (audits, placing, follower) = Default::default();
         (
-            Control { node, store, tokens, feeds, changes, contracts, audits, door, placing, follower }
-                .into(),
+            Control {
+                node,
+                store,
+                tokens,
+                feeds,
+                changes,
+                contracts,
+                rosters,
+                audits,
+                door,
+                placing,
+                follower,
+            }
+            .into(),
             server,
         )
     }
@@ -232,6 +250,8 @@ impl Control {
             .with(&api::LIST_CONTRACTS, contracts::list)
             .with(&api::END_CONTRACT, contracts::end)
             .with(&api::LIST_FINDINGS, audits::list)
+            .with(&api::READ_ROSTERS, rosters::list)
+            .with(&api::SET_ROSTER, rosters::set)
             .with(&api::PLACEMENT, placement::show)
             .with_parties(contracts::serve)
             .with(&api::LIST_ROUTES, network::routes)

@@ -6,8 +6,8 @@ mod privileges;
 use std::fs;
 
 pub(crate) use manager::Manager;
-pub use privileges::renounce_privileges;
 pub(crate) use privileges::{Needs, names};
+pub use privileges::{become_nobody, renounce_privileges};
 
 /// The major and minor version.
 pub(crate) fn kernel_version() -> Option<(u32, u32)> {

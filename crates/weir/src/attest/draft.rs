@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use weir_attest::tpm::{Image, Pcrs};
-use weir_attest::{Allowed, Facts, Hex, Kind, Level, Policy, Roots, files, read_public_key};
+use weir_attest::{Allowed, Facts, Hex, Kind, Level, Policy, Role, Roots, files, read_public_key};
 
 use super::submitted::Submitted;
 use crate::output;
@@ -17,7 +17,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     evidence: Option<PathBuf>,
     /// Allow only this unified kernel image, on the firmware that the evidence shows
-    #[arg(long, value_name = "FILE", requires_all = ["evidence", "tpm_id"])]
+    #[arg(long, value_name = "FILE", requires = "evidence")]
     image: Option<PathBuf>,
     /// Allow only an appliance whose owner has this key
     #[arg(long, value_name = "FILE", requires = "image")]
@@ -25,6 +25,9 @@ pub(crate) struct Args {
     /// Allow only this TPM, as `connect` and `certify` name it; can be repeated
     #[arg(long, value_name = "HEX", requires = "evidence")]
     tpm_id: Vec<Hex>,
+    /// The entry's role, in place of the evidence's. An image needs --tpm-id unless this is agent
+    #[arg(long, requires = "evidence")]
+    role: Option<Role>,
     /// What results call the entry
     #[arg(long, default_value = "first")]
     name: String,
@@ -92,9 +95,12 @@ impl Args {
             // An entry that pins what is not quoted matches nothing.
             facts.measurements.retain(|name, _| Pcrs::USUAL.iter().any(|pcr| *name == format!("pcr{pcr}")));
         }
+        let role = self.role.or(submitted.role());
+        let is_placed = self.image.is_none() || !self.tpm_id.is_empty() || role == Some(Role::Agent);
+        ensure!(is_placed, "--image needs --tpm-id, unless the role is agent");
         let entry = match &self.image {
-            Some(image) => Allowed::appliance(&self.name, submitted.role(), &facts, measure(image)?.boot()),
-            None => Allowed::exactly(&self.name, submitted.role(), &facts),
+            Some(image) => Allowed::appliance(&self.name, role, &facts, measure(image)?.boot()),
+            None => Allowed::exactly(&self.name, role, &facts),
         };
         let owner = self.owner.as_ref().map(|file| files::read_as(file, read_public_key)).transpose()?;
         let entry = owner.iter().fold(entry, Allowed::owned_by);

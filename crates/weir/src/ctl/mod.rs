@@ -170,6 +170,12 @@ enum Command {
     Bgp(bgp::Command),
     #[command(flatten)]
     Contracts(contract::Command),
+    /// Show whose marks each tenant accepts, and who has exceeded a limit
+    Rosters {
+        /// Only this tenant's
+        #[arg(long)]
+        tenant: Option<String>,
+    },
     /// Show which gates of a cluster take which traffic
     Placement {
         /// Only this site's
@@ -273,6 +279,9 @@ pub(crate) fn run(Args { command, connection }: Args, json: bool) -> Result<Exit
             show::neighbours,
             json,
         ),
+        Command::Rosters { tenant } => {
+            print(&client.call(&api::READ_ROSTERS, "", &Owner { tenant }, NOTHING)?, show::rosters, json)
+        }
         Command::Placement { site } => steer::show(&client, site, json),
         Command::Contracts(command) => contract::run(&client, command, json),
         Command::Bgp(command) => bgp::run(&client, command, json),

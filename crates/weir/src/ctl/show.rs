@@ -120,3 +120,19 @@ pub(super) fn neighbours(list: &NeighbourList) -> String {
     });
     table(Some(["ADDRESS", "INTERFACE", "MAC", "STATE"]), rows)
 }
+
+pub(super) fn rosters(all: &weir_control::api::RosterList) -> String {
+    let list = |items: Vec<String>| if items.is_empty() { "-".into() } else { items.join(",") };
+    let rows = all.rosters.iter().map(|it| {
+        [
+            it.tenant.clone(),
+            if it.required { "required" } else { "optional" }.into(),
+            list(it.verifiers.iter().map(u16::to_string).collect()),
+            (it.revoked_clients + it.revoked_verifiers.len()).to_string(),
+            it.attested.to_string(),
+            it.unchecked.to_string(),
+            list(it.offenders.clone()),
+        ]
+    });
+    table(Some(["TENANT", "MARKS", "VERIFIERS", "REVOKED", "ATTESTED", "UNCHECKED", "OFFENDERS"]), rows)
+}

@@ -3,6 +3,7 @@
 mod admission;
 mod agent;
 mod attest;
+mod attested;
 mod bench;
 mod bird;
 mod capture;

@@ -123,7 +123,7 @@ impl Kind {
             Rank::Request(_) => Lane::Request,
             _ if label.asks => Lane::Renewal,
             Rank::BestEffort => Lane::BestEffort,
-            Rank::Newcomer | Rank::Budgeted | Rank::Attested => Lane::Granted,
+            Rank::Newcomer | Rank::Budgeted | Rank::Attested(_) => Lane::Granted,
             Rank::Operational => Lane::Operational,
         }
     }

@@ -91,7 +91,8 @@ impl Chain {
 
 pub(super) fn counts(outcomes: &Outcomes) -> Counts {
     let mut counts = Counts { arrived: outcomes.arrived, forwarded: outcomes.forwarded, ..Counts::default() };
-    for (reason, &packets) in Reason::ALL.iter().zip(&outcomes.dropped).filter(|(_, packets)| **packets > 0) {
+    for (reason, &packets) in Reason::ALL.iter().zip(&*outcomes.dropped).filter(|(_, packets)| **packets > 0)
+    {
         match reason.stage() {
             "filter" => counts.filter_drops += packets,
             "admit" | "police" | "schedule" => {

@@ -278,3 +278,12 @@ fn real_senders_outlast_a_flood_at_a_bottleneck_that_the_gate_does_not_know() {
     }
     assert!(demo.figure("puzzles_honoured") > 0.0 && demo.figure("attack_shimmed") > 0.5);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn an_attested_client_outlasts_bots_that_look_like_clients() {
+    let demo = Demo::run(Command::new(WEIR), "attested");
+    assert_eq!([demo.uploads("quiet"), demo.uploads("defended")], [(3, 3); 2]);
+    assert!(demo.uploads("unattested").0 < 3 && demo.figure("flood_mbps") > 3.0 * demo.figure("link_mbps"));
+    assert_eq!([demo.figure("defended_tokens"), demo.figure("tampered_tokens")], [1.0, 0.0]);
+}

@@ -1,4 +1,5 @@
 mod agent;
+mod attested;
 mod audit;
 mod cleanup;
 mod cloud;

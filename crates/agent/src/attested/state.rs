@@ -1,0 +1,47 @@
+//! What an agent keeps for one tenant from start to start. None of it is of use without the TPM.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use weir_attest::files::{self, Version};
+use weir_module::{Saved, Spent};
+use weir_verifier::ca::Certificate;
+
+pub(super) struct State {
+    path: PathBuf,
+    stored: Mutex<Stored>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Stored {
+    version: Version,
+    pub(super) module: Option<Saved>,
+    pub(super) spent: Option<Spent>,
+    pub(super) certificate: Option<Certificate>,
+}
+
+impl State {
+    /// A file that cannot be read is an error, since numbers that are used again get the client revoked.
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let folder = std::path::absolute(path)?.with_file_name("");
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        made.with_context(|| format!("cannot make {}", folder.display()))?;
+        let stored = if path.exists() { files::read_as(path, files::document)? } else { Stored::default() };
+        Ok(Self { path: path.into(), stored: stored.into() })
+    }
+
+    pub(super) fn read(&self) -> Stored {
+        self.stored.lock().clone()
+    }
+
+    /// The change holds in memory even if the disk refuses it.
+    pub(super) fn change(&self, change: impl FnOnce(&mut Stored)) -> Result<()> {
+        let mut stored = self.stored.lock();
+        change(&mut stored);
+        Ok(weir_node::files::replace(&self.path, &serde_json::to_string(&*stored)?)?)
+    }
+}

@@ -1,0 +1,220 @@
+//! What all workers remember of one tenant's marks: which they have seen, and who has exceeded a limit.
+//!
+//! A copy can come with any source, and so on any queue. These tables are therefore shared, and take no lock.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use weir_table::{HugeArray, KeyedHash, OutOfMemory, prefetch};
+
+use crate::mark::Marked;
+use crate::token::field;
+use crate::{ClientId, Token};
+
+/// A mark counts for this many seconds before and after its own.
+pub(crate) const TOLERANCE: u32 = 2;
+/// One for each second that counts, and one for workers that differ on the time.
+const TABLES: u32 = 2 * TOLERANCE + 2;
+/// With 24-bit fingerprints, even a full bucket gives under one false hit in a million.
+const SLOTS: usize = 16;
+/// At the stated rate, under one mark in 4,000 finds its bucket full.
+const MEAN_LOAD: usize = 6;
+const WITNESSES: usize = 1 << 16;
+/// Of the marks under a limit for each second, one in this many is witnessed.
+const WITNESS_ONE_IN: u64 = 16;
+const OFFENDERS: usize = 256;
+
+pub struct Ledger {
+    /// A slot holds a fingerprint, and the turn of its table in which that was written.
+    seen: HugeArray<[AtomicU32; SLOTS]>,
+    buckets: usize,
+    /// For some marks: who used which number in which window, and for what.
+    witnesses: Box<[AtomicU64]>,
+    offenders: Box<[AtomicU64; OFFENDERS]>,
+    seen_hash: KeyedHash,
+    witness_hash: KeyedHash,
+}
+
+/// Where one mark is, or will be.
+#[derive(Clone, Copy, Default)]
+pub struct Place {
+    bucket: usize,
+    slot: u32,
+}
+
+#[derive(PartialEq)]
+pub(crate) enum Entry {
+    New,
+    Seen,
+    /// It cannot be remembered, so its copies could not be told.
+    Full,
+}
+
+pub(crate) struct Witness<'a> {
+    cell: &'a AtomicU64,
+    /// 48 bits for the client, window and number, and 16 for the seal.
+    word: u64,
+}
+
+impl Ledger {
+    /// `random` yields secret random numbers. The tables take memory only as marks come.
+    pub fn new(marks_per_second: usize, random: &mut impl FnMut() -> u64) -> Result<Self, OutOfMemory> {
+        let buckets = marks_per_second.div_ceil(MEAN_LOAD).max(1);
+        Ok(Self {
+            seen: HugeArray::zeroed(buckets * TABLES as usize)?,
+            buckets,
+            witnesses: bytemuck::zeroed_slice_box(WITNESSES),
+            offenders: bytemuck::zeroed_box(),
+            seen_hash: KeyedHash::new(&mut *random),
+            witness_hash: KeyedHash::new(random),
+        })
+    }
+
+    pub fn bytes_for(marks_per_second: usize) -> usize {
+        marks_per_second.div_ceil(MEAN_LOAD) * TABLES as usize * size_of::<[u32; SLOTS]>()
+    }
+
+    /// The clients that have been caught over their limit. Their marks count as revoked.
+    pub fn offenders(&self) -> impl Iterator<Item = ClientId> {
+        self.offenders.iter().map(|cell| ClientId(cell.load(Relaxed))).filter(|client| client.0 != 0)
+    }
+
+    /// For a client that the tenant has dealt with.
+    pub fn release(&self, client: ClientId) {
+        self.cell_of(client).compare_exchange(client.0, 0, Relaxed, Relaxed).ok();
+    }
+
+    /// The table is chosen by the mark's own time, so all workers look for its copies in one place.
+    #[inline(always)]
+    pub fn locate(&self, mark: &Marked) -> Place {
+        self.place(&mark.token(), (mark.second(), mark.number()))
+    }
+
+    #[inline(always)]
+    fn place(&self, token: &Token, (second, number): (u32, u32)) -> Place {
+        let hash = self.seen_hash.pair(name(token, second), number.into());
+        let within = (((hash >> 32) * self.buckets as u64) >> 32) as usize;
+        Place {
+            bucket: (second % TABLES) as usize * self.buckets + within,
+            slot: (hash as u32) << 8 | (1 + second / TABLES % 255),
+        }
+    }
+
+    #[inline(always)]
+    pub fn fetch(&self, place: &Place) {
+        prefetch(&self.seen[place.bucket]);
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_seen(&self, place: &Place) -> bool {
+        let slots = self.seen[place.bucket].iter().map(|slot| slot.load(Relaxed));
+        slots.take_while(|&slot| slot as u8 == place.slot as u8).any(|slot| slot == place.slot)
+    }
+
+    /// A bucket fills from its start, so two workers with one mark contend for the same slot.
+    #[inline(always)]
+    pub(crate) fn enter(&self, place: &Place) -> Entry {
+        for slot in &self.seen[place.bucket] {
+            let mut held = slot.load(Relaxed);
+            if held as u8 != place.slot as u8 {
+                match slot.compare_exchange(held, place.slot, Relaxed, Relaxed) {
+                    Ok(_) => return Entry::New,
+                    Err(other) => held = other,
+                }
+            }
+            if held == place.slot {
+                return Entry::Seen;
+            }
+        }
+        Entry::Full
+    }
+
+    /// The sample is keyed, so a client cannot choose the numbers that it may use twice.
+    #[inline(always)]
+    pub(crate) fn witness(&self, token: &Token, mark: &Marked) -> Option<Witness<'_>> {
+        let name = name(token, token.limit.window_at(mark.second()));
+        let sample = self.seen_hash.pair(name, 1 << 64 | u128::from(mark.number()));
+        if token.limit.seconds <= 1 && !sample.is_multiple_of(WITNESS_ONE_IN) {
+            return None;
+        }
+        let hash = self.witness_hash.pair(name, mark.number().into());
+        let sealed = u16::from_be_bytes(field(mark.seal(), 0));
+        Some(Witness {
+            cell: &self.witnesses[(sample >> 32) as usize % WITNESSES],
+            word: hash << 16 | u64::from(sealed),
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_caught(&self, client: ClientId) -> bool {
+        self.cell_of(client).load(Relaxed) == client.0 && client.0 != 0
+    }
+
+    #[cold]
+    pub(crate) fn catch(&self, client: ClientId) {
+        self.cell_of(client).store(client.0, Relaxed);
+    }
+
+    #[inline(always)]
+    fn cell_of(&self, client: ClientId) -> &AtomicU64 {
+        &self.offenders[client.0 as usize % OFFENDERS]
+    }
+}
+
+impl Witness<'_> {
+    /// Whether the number was used for another seal.
+    #[inline(always)]
+    pub(crate) fn objects(&self) -> bool {
+        (1..=u16::MAX.into()).contains(&(self.cell.load(Relaxed) ^ self.word))
+    }
+
+    #[inline(always)]
+    pub(crate) fn record(&self) {
+        self.cell.store(self.word, Relaxed);
+    }
+}
+
+/// By client and not by token, so that tokens from several verifiers do not add up.
+#[inline(always)]
+fn name(token: &Token, second: u32) -> u128 {
+    u128::from(token.client.0) << 64 | u128::from(token.limit.seconds) << 32 | u128::from(second)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn place(ledger: &Ledger, (client, second, number): (u64, u32, u32)) -> Place {
+        let limit = crate::Limit { packets: u32::MAX, seconds: 1 };
+        let token =
+            Token { verifier: 0, serial: 0, priority: 0, client: ClientId(client), expires: 0, limit };
+        ledger.place(&token, (second, number))
+    }
+
+    fn ledger(marks_per_second: usize) -> Ledger {
+        let mut random = fastrand::Rng::with_seed(1);
+        Ledger::new(marks_per_second, &mut || random.u64(..)).unwrap()
+    }
+
+    #[test]
+    fn at_its_capacity_under_one_new_mark_in_a_million_is_taken_for_a_copy() {
+        let (ledger, mut counts) = (ledger(50_000), [0; 3]);
+        for (second, mark) in (0..400).flat_map(|second| (0..50_000).map(move |mark| (second, mark))) {
+            counts[ledger.enter(&place(&ledger, (mark % 1000, second, mark as u32 / 1000))) as usize] += 1;
+        }
+        let [_, false_hits, full] = counts;
+        assert!(false_hits < 20 && full < 20_000_000 / 4000, "{counts:?}");
+    }
+
+    #[test]
+    fn of_copies_that_race_on_several_workers_exactly_one_is_new() {
+        let ledger = ledger(400_000);
+        let count = || {
+            (0..100_000).filter(|&number| ledger.enter(&place(&ledger, (1, 5, number))) == Entry::New).count()
+        };
+        let new: usize = std::thread::scope(|scope| {
+            [(); 4].map(|()| scope.spawn(count)).map(|it| it.join().unwrap()).iter().sum()
+        });
+        assert_eq!(new, 100_000);
+    }
+}

@@ -1,0 +1,153 @@
+//! The assay stage: checks marks, gives their packets a rank, answers probes, and takes the marks off.
+
+use weir_assay::mark::{self, Marked};
+use weir_assay::probe::Answer;
+use weir_assay::{Checker, Desk, Finding, Place};
+use weir_wire::{Frame, Label, Rank, Time};
+
+use super::links::Links;
+use super::{Exit, Gate, looks_operational, refuse};
+use crate::batch::{Runs, Slots};
+use crate::plan::{Assaying, Tenant};
+use crate::{Batch, Plan, Reason};
+
+/// The marks that were not refused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MarkCounts {
+    pub attested: u64,
+    /// They counted as no mark, for lack of budget or of room.
+    pub unchecked: u64,
+}
+
+pub(super) struct Assay {
+    checker: Checker,
+    /// By tenant.
+    counts: Vec<MarkCounts>,
+    places: [Place; Batch::CAPACITY],
+}
+
+impl Gate {
+    /// Fills an empty batch with Ethernet frames, and runs no other stage on it than the assay.
+    pub fn assay_alone(
+        &mut self,
+        now: Time,
+        frames: &mut impl Iterator<Item = Frame>,
+        batch: &mut Batch,
+        exit: &mut impl Exit,
+    ) {
+        self.load(frames, batch, exit);
+        self.assay(now, batch, batch.runs(), exit);
+    }
+
+    pub fn marks(&self, tenant: usize) -> MarkCounts {
+        self.assay.counts.get(tenant).copied().unwrap_or_default()
+    }
+
+    #[inline(never)]
+    pub(super) fn assay(&mut self, now: Time, batch: &mut Batch, runs: Runs, exit: &mut impl Exit) {
+        let Self { plan, assay, .. } = self;
+        let second = plan.date();
+        for (first, run) in runs {
+            let (target, run) = (batch.notes[first].target, run.within(batch.live()));
+            let tenant = plan.tenant(target);
+            let Some(assaying @ Assaying { settings, roster, budget, .. }) = tenant.assaying.as_deref()
+            else {
+                continue;
+            };
+            let ledger = assaying.ledger().filter(|_| !tenant.is_stateless());
+            let desk = ledger.map(|ledger| Desk { roster, ledger, budget, now, second });
+            let wants_marks = settings.required || Links::passage(plan, target).iter().any(Option::is_some);
+            let marked = assay.find(desk.as_ref(), batch, run, exit);
+            for index in marked {
+                assay.judge((tenant, desk.as_ref()), (wants_marks, settings.keeps_marks), batch, index, exit);
+            }
+            if settings.required && desk.is_some() {
+                require(tenant, batch, run, exit);
+            }
+        }
+    }
+}
+
+impl Assay {
+    pub(super) fn new(plan: &Plan, random: &mut impl FnMut() -> u64) -> Self {
+        let places = [Place::default(); Batch::CAPACITY];
+        let mut assay = Self { checker: Checker::new(random), counts: Vec::new(), places };
+        assay.follow(plan);
+        assay
+    }
+
+    pub(super) fn follow(&mut self, plan: &Plan) {
+        if plan.assays {
+            self.checker.prepare();
+            self.counts.resize(plan.tenants.len(), MarkCounts::default());
+        }
+    }
+
+    /// Returns the marked packets, and starts to load their places in the ledger.
+    #[inline(always)]
+    fn find(&mut self, desk: Option<&Desk>, batch: &mut Batch, run: Slots, exit: &mut impl Exit) -> Slots {
+        let mut marked = Slots::default();
+        for (_, frame, ..) in batch.span(run) {
+            exit.complete(frame);
+            frame.bytes().last().inspect(|end| weir_table::prefetch(*end));
+        }
+        for (index, frame, headers, _) in batch.span(run) {
+            if let Some(mark) = Marked::find(headers, frame.bytes()) {
+                self.places[index] = desk.map(|desk| desk.ledger.locate(&mark)).unwrap_or_default();
+                marked.insert(index);
+            }
+        }
+        desk.inspect(|desk| marked.for_each(|index| desk.ledger.fetch(&self.places[index])));
+        marked
+    }
+
+    #[inline(always)]
+    fn judge(
+        &mut self,
+        (tenant, desk): (&Tenant, Option<&Desk>),
+        (wants_marks, keeps_marks): (bool, bool),
+        batch: &mut Batch,
+        index: usize,
+        exit: &mut impl Exit,
+    ) {
+        let is_open = batch.open().contains(index);
+        let Some((frame, headers, note)) = batch.get(index) else { return };
+        let Some(mark) = Marked::find(headers, frame.bytes()) else { return };
+        if mark.is_probe {
+            let Some(desk) = desk else { return };
+            let fault = self.checker.probe(desk, &mark);
+            let answer = fault.map(|fault| Answer::to(&mark, fault, wants_marks, desk.second));
+            if let Some(frame) = batch.take_frame(index) {
+                exit.answer_probe(frame, &batch.headers[index], &batch.notes[index], answer);
+            }
+            return;
+        }
+        let desk = desk.filter(|_| is_open && !note.exempt);
+        let finding = desk.map(|desk| self.checker.check(desk, (&mark, headers), &self.places[index]));
+        // What is dropped stays as it came, for the samples.
+        if !keeps_marks && (tenant.monitors || !matches!(finding, Some(Finding::Refused(_)))) {
+            let scheme = mark.scheme;
+            mark::strip(frame.bytes_mut(), headers, scheme);
+        }
+        let counts = &mut self.counts[note.target.tenant()];
+        match finding {
+            Some(Finding::Attested { priority }) => {
+                note.label = Label::plain(Rank::attested(priority));
+                counts.attested += 1;
+            }
+            Some(Finding::Unchecked) => counts.unchecked += 1,
+            Some(Finding::Refused(fault)) => refuse(tenant, batch, index, fault.into(), exit),
+            None => {}
+        }
+    }
+}
+
+/// Routers and name servers have no agent, so what is operational needs no mark.
+fn require(tenant: &Tenant, batch: &mut Batch, run: Slots, exit: &mut impl Exit) {
+    for index in run.within(batch.open()) {
+        let (headers, note) = (&batch.headers[index], &batch.notes[index]);
+        if !(note.label.rank.is_attested() || note.exempt || looks_operational(tenant, headers)) {
+            refuse(tenant, batch, index, Reason::Unmarked, exit);
+        }
+    }
+}
