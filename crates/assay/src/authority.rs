@@ -44,6 +44,7 @@ pub(crate) struct Deriver(Aes128Enc);
 pub(crate) struct Derived {
     /// Travels with the token, and tells a forged token from an altered packet at little cost.
     pub(crate) check: [u8; CHECK_LEN],
+    /// Padded to the length of an Ed25519 key.
     pub(crate) key: [u8; 32],
 }
 
@@ -140,11 +141,11 @@ impl Deriver {
         self.0.encrypt_block(&mut first);
         let rest = u128::from_be_bytes(field(token, Token::LEN - 16)) << 80;
         let chained = u128::from_be_bytes(first.into()) ^ rest;
-        let mut blocks = [0, 1, 2].map(|purpose| Block::from((chained ^ purpose).to_be_bytes()));
+        let mut blocks = [0, 1].map(|purpose| Block::from((chained ^ purpose).to_be_bytes()));
         self.0.encrypt_blocks(&mut blocks);
         let mut key = [0; 32];
         key[..16].copy_from_slice(&blocks[1]);
-        key[16..].copy_from_slice(&blocks[2]);
+
         Derived { check: field(&blocks[0], 0), key }
     }
 }

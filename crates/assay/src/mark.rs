@@ -7,10 +7,7 @@
 //! The balance keeps the transport's checksum as it was. A NAT thus sees a valid packet, and taking the mark off
 //! changes only the IP header.
 
-use aes::cipher::{BlockCipherEncrypt, KeyInit};
-use aes::{Aes128Enc, Block};
-use polyval::Polyval;
-use polyval::universal_hash::UniversalHash;
+use aegis::aegis128l::Aegis128L;
 use weir_wire::{Family, Headers, checksum, ip, proto};
 
 use crate::token::field;
@@ -120,16 +117,12 @@ impl Cover {
         Self(bytes)
     }
 
-    /// POLYVAL and then AES, as AES-GCM-SIV makes its tag (RFC 8452), cut to 64 bits. The cover holds the length.
+    /// The tag of AEGIS-128L, cut to 64 bits. Its nonce is the cover's second half, its message the destination, and
+    /// its associated data the payload. It needs no key schedule, which counts when each packet has another key.
     #[inline(always)]
     pub(crate) fn mac(&self, key: &[u8; 32], data: &[u8]) -> [u8; 8] {
-        let cipher = Aes128Enc::new(&field::<16>(key, 16).into());
-        let mut hash = Polyval::new(&field::<16>(key, 0).into());
-        hash.update_padded(&self.0);
-        hash.update_padded(data);
-        let mut block: Block = hash.finalize();
-        cipher.encrypt_block(&mut block);
-        field(&block, 0)
+        let (mut destination, nonce) = (field::<16>(&self.0, 0), field(&self.0, 16));
+        field(&Aegis128L::<16>::new(&field(key, 0), &nonce).encrypt_in_place(&mut destination, data), 0)
     }
 
     /// What the asymmetric scheme signs.

@@ -12,11 +12,12 @@ use weir_assay::{Badge, Fault};
 use weir_io::host::{Raw, Tun, path_mtu, undiverted_udp};
 use weir_module::{Kind, Line, Seal, Spent};
 use weir_verifier::now_seconds;
-use weir_wire::{Address, Family, Headers, Link, Time, icmp, parse};
+use weir_wire::{Address, Family, Headers, Link, Time, parse};
 
 use super::course::{Advice, Course, Paths};
 use super::origins::Origins;
 use super::{Event, Shared};
+use crate::machine::own_too_big;
 
 const BATCH: usize = 64;
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -138,7 +139,7 @@ impl Marking {
                     asking.push((leaving.len(), self.origins.as_mut().and_then(|all| all.of(now, &headers))))
                 }
                 Advice::TooBig { mtu } => {
-                    bounce(&self.tun, mtu, &headers, &packet);
+                    self.tun.deliver(&own_too_big(mtu, &headers, &packet)).ok();
                     continue;
                 }
             }
@@ -219,11 +220,4 @@ impl Paths for Prober<'_> {
             tracing::warn!("{}: no gate answers before {to}: sending unmarked", self.shared.tenant.name());
         }
     }
-}
-
-/// The kernel takes nothing from a device in its own name, so the error comes in the destination's.
-fn bounce(tun: &Tun, mtu: u16, about: &Headers, packet: &[u8]) {
-    let mut error = vec![0; icmp::error_len(about)];
-    icmp::write(&mut error, icmp::Error::TooBig { mtu }, about.destination(), about, packet);
-    tun.deliver(&error).ok();
 }

@@ -85,12 +85,25 @@ impl<'a> Complaint<'a> {
     }
 }
 
-/// The destination and the MTU that an IP packet names, if it is an ICMP "too big" about one of this host's.
+/// Tells an application to leave room for a mark. The kernel takes nothing from a device in its own name, so the error
+/// comes in the destination's. The agent hears it too, and knows it by that and by a TTL that no router has lowered.
+pub(crate) fn own_too_big(mtu: u16, about: &Headers, packet: &[u8]) -> Vec<u8> {
+    let mut error = vec![0; icmp::error_len(about)];
+    icmp::write(&mut error, icmp::Error::TooBig { mtu }, about.destination(), about, packet);
+    let (family, length) = (about.family, error.len());
+    let (ttl_at, protocol) = if family == Family::V6 { (7, proto::ICMPV6) } else { (8, proto::ICMP) };
+    error[ttl_at] = u8::MAX;
+    restate(&mut error[..family.header_len()], family, protocol, length);
+    error
+}
+
+/// The destination and the MTU that an IP packet names, if it is the path's "too big" about one of this host's.
 pub(crate) fn too_big(packet: &[u8]) -> Option<(Address, u32)> {
     let headers = parse(Link::Raw, packet).ok()?.filter(icmp::is_too_big)?;
     let (&[.., high, low], quote) = headers.payload(packet).split_first_chunk::<ICMP_LEN>()?;
     let (pair, ..) = read_quote(quote, headers.family).filter(|it| it.0.src == headers.dst)?;
-    Some((pair.destination(), u16::from_be_bytes([high, low]).into()))
+    let is_own = (headers.src, headers.ttl) == (pair.dst, u8::MAX);
+    (!is_own).then_some((pair.destination(), u16::from_be_bytes([high, low]).into()))
 }
 
 /// The addresses, the protocol, the header's length and the packet's. A quote is cut, so it cannot be parsed.

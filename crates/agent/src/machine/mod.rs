@@ -14,8 +14,8 @@ use weir_table::PrefixMap;
 use weir_wire::shim::{self, Kind, Shim, Tag};
 use weir_wire::{Address, Flow, Headers, Link, Prefix, Time, Transport, parse};
 
-pub(crate) use errors::too_big;
 use errors::{Complaint, Meaning};
+pub(crate) use errors::{own_too_big, too_big};
 pub(crate) use packet::special_prefixes;
 use peers::{Line, Peers, is_secret};
 use receiver::Client;

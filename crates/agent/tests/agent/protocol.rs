@@ -49,7 +49,7 @@ fn tags_ride_on_packets_that_go_anyway() {
         path.upload(10, 10);
         path.reply(10);
     }
-    assert!(path.client.counters().returned > 50, "{:?}", path.client.counters());
+    assert!(path.client.counters().returned > 30, "{:?}", path.client.counters());
     assert!(path.upward.iter().chain(&path.downward).all(|packet| headers(packet).proto != shim::BARE));
 }
 

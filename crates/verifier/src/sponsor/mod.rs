@@ -40,7 +40,7 @@ pub struct Sponsor {
     period_seconds: u32,
     verifier_policy: Policy,
     revokes_offenders: bool,
-    ca: ca::Remote,
+    pub ca: ca::Remote,
     verifiers: Vec<(u16, SocketAddr)>,
     gates: Vec<Gate>,
 }

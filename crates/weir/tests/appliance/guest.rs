@@ -62,7 +62,9 @@ impl<'a> Guest<'a> {
              -drive if=virtio,format=raw,readonly=on,file=settings.img \
              -netdev user,id=manage,restrict=on,ipv6=off,net=198.18.9.0/24,\
              hostfwd=tcp:{address}-198.18.9.15:7444,hostfwd=tcp:{api}-198.18.9.15:7445 \
-             -device virtio-net-pci,netdev=manage,mac=52:54:00:00:00:09,romfile= {} {}",
+             -device virtio-net-pci,netdev=manage,mac=52:54:00:00:00:09,romfile= \
+             -chardev socket,id=agent,path=module.sock,server=on,wait=off \
+             -device virtio-serial-pci -device virtserialport,chardev=agent {} {}",
             port(0),
             port(1)
         ));

@@ -3,6 +3,7 @@
 //! The guest's ports are Unix sockets, and its management interface leads only to two ports on loopback.
 
 mod guest;
+mod module;
 mod workshop;
 
 use std::fs;
