@@ -5,7 +5,7 @@ use aes::{Aes128Enc, Block};
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 
 use crate::token::field;
-use crate::{Badge, Token};
+use crate::{BATCH, Badge, Token};
 
 const TOKEN_LABEL: &[u8] = b"weir-token-1\0";
 pub(crate) const CHECK_LEN: usize = 4;
@@ -41,11 +41,11 @@ enum Signer {
 #[derive(Clone)]
 pub(crate) struct Deriver(Aes128Enc);
 
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Derived {
     /// Travels with the token, and tells a forged token from an altered packet at little cost.
     pub(crate) check: [u8; CHECK_LEN],
-    /// Padded to the length of an Ed25519 key.
-    pub(crate) key: [u8; 32],
+    pub(crate) key: [u8; 16],
 }
 
 impl Scheme {
@@ -93,13 +93,15 @@ impl Authority {
         }
     }
 
-    /// Returns the client's badge and its secret key. `random` yields secret random bytes.
+    /// Returns the client's badge and its secret key, which if symmetric is there twice.
+/// `random` yields secret random bytes.
     pub fn issue(&self, token: &Token, random: impl FnOnce() -> [u8; 32]) -> (Badge, [u8; 32]) {
         let token = token.encode();
         match &self.signer {
             Signer::Symmetric(deriver) => {
-                let Derived { check, key } = deriver.derive(&token);
-                (Badge::of(Scheme::Symmetric, &[&token, &check]), key)
+                let blocks = &mut [Block::default(); 3 * BATCH];
+                let Derived { check, key } = deriver.derive([&token].into_iter(), blocks).next().unwrap_or_default();
+                (Badge::of(Scheme::Symmetric, &[&token, &check]), std::array::from_fn(|at| key[at % key.len()]))
             }
             Signer::Asymmetric(pair) => {
                 let key = random();
@@ -135,18 +137,22 @@ impl Deriver {
         Self(Aes128Enc::new(key.into()))
     }
 
-    #[inline(always)]
-    pub(crate) fn derive(&self, token: &[u8; Token::LEN]) -> Derived {
-        let mut first = Block::from(field::<16>(token, 0));
-        self.0.encrypt_block(&mut first);
-        let rest = u128::from_be_bytes(field(token, Token::LEN - 16)) << 80;
-        let chained = u128::from_be_bytes(first.into()) ^ rest;
-        let mut blocks = [0, 1].map(|purpose| Block::from((chained ^ purpose).to_be_bytes()));
-        self.0.encrypt_blocks(&mut blocks);
-        let mut key = [0; 32];
-        key[..16].copy_from_slice(&blocks[1]);
-
-        Derived { check: field(&blocks[0], 0), key }
+    /// Takes at most [`BATCH`] tokens. One call into the cipher costs as much as ten blocks.
+    #[inline]
+    pub(crate) fn derive<'a>(
+        &self,
+        tokens: impl Iterator<Item = &'a [u8; Token::LEN]> + Clone,
+        blocks: &'a mut [Block; 3 * BATCH],
+    ) -> impl Iterator<Item = Derived> {
+        let (firsts, seconds) = blocks.split_at_mut(BATCH);
+        let count = firsts.iter_mut().zip(tokens.clone()).map(|(block, token)| *block = field::<16>(token, 0).into()).count();
+        self.0.encrypt_blocks(&mut firsts[..count]);
+        for ((pair, first), token) in seconds.as_chunks_mut().0.iter_mut().zip(&*firsts).zip(tokens) {
+            let chained = u128::from_le_bytes((*first).into()) ^ u128::from_le_bytes(field(token, Token::LEN - 16)) >> 80;
+            *pair = [0, 1 << 120].map(|purpose| Block::from((chained ^ purpose).to_le_bytes()));
+        }
+        self.0.encrypt_blocks(&mut seconds[..2 * count]);
+        seconds[..2 * count].as_chunks().0.iter().map(|[check, key]| Derived { check: field(check, 0), key: (*key).into() })
     }
 }
 

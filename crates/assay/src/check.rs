@@ -1,5 +1,6 @@
 //! The paper's Algorithm 1, with the cheap tests first and a budget for the dear ones.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use ring::signature::{ED25519, UnparsedPublicKey};
@@ -8,11 +9,12 @@ use weir_table::KeyedHash;
 use weir_wire::{Headers, Time};
 
 use crate::authority::{PUBLIC_KEY_LEN, is_vouched};
+use crate::leads::Leads;
 use crate::ledger::{Entry, TOLERANCE};
 use crate::mark::Marked;
 use crate::roster::IssuerKey;
 use crate::token::field;
-use crate::{ClientId, Ledger, Place, Roster, Scheme, Token};
+use crate::{ClientId, Ledger, Roster, Scheme, Token};
 
 /// What checks are taken to cost, in nanoseconds.
 const SIGNATURE_NS: u32 = 50_000;
@@ -22,9 +24,10 @@ const BURST: Duration = Duration::from_millis(20);
 const LEAST_BURST_NS: u32 = 20 * SIGNATURE_NS;
 /// Failed checks under one token may use this part of the budget.
 const CLIENT_SHARE: f64 = 1.0 / 16.0;
+const WARINESS: Duration = Duration::from_secs(1);
 const CLIENT_CELLS: usize = 1 << 12;
 const KNOWN_TOKENS: usize = 1 << 12;
-const ANSWERS_PER_CLIENT: f64 = 500.0;
+const ANSWERS_PER_CLIENT: f64 = 5000.0;
 const ANSWERS_TO_STRANGERS: f64 = 1000.0;
 
 /// Why a mark is refused. Probes' answers carry these numbers.
@@ -58,7 +61,8 @@ pub struct Budget {
     all: Bucket,
     client: Pace,
     clients: KeyedBuckets,
-    answers: KeyedBuckets,
+    /// While no seal has failed lately, nobody's cells need to be read.
+ wary_until: AtomicU64, answers: KeyedBuckets,
     strangers: Bucket,
     hash: KeyedHash,
 }
@@ -75,7 +79,7 @@ pub struct Desk<'a> {
 }
 
 /// One worker's part.
-pub struct Checker {
+pub struct Checker { leads: Leads,
     /// Asymmetric tokens whose signature has been verified, each with its verifier's key.
     known: Vec<Known>,
     hash: KeyedHash,
@@ -105,10 +109,20 @@ impl Budget {
             all: Bucket::new(pace(1.0)),
             client: pace(CLIENT_SHARE),
             clients: KeyedBuckets::new(CLIENT_CELLS),
-            answers: KeyedBuckets::new(CLIENT_CELLS),
+            wary_until: AtomicU64::new(0), answers: KeyedBuckets::new(CLIENT_CELLS),
             strangers: Bucket::new(Pace::new(ANSWERS_TO_STRANGERS, Duration::from_millis(100), 1)),
             hash: KeyedHash::new(random),
         }
+    }
+
+    #[inline(always)]
+    fn trusts(&self, client: ClientId, now: Time) -> bool {
+        now.0 >= self.wary_until.load(Relaxed) || self.clients.has_tokens(self.key(client), &self.client, now)
+    }
+
+    fn blame(&self, client: ClientId, now: Time, cost_ns: u32) {
+        self.clients.take(self.key(client), &self.client, now, cost_ns);
+        self.wary_until.store((now + WARINESS).0, Relaxed);
     }
 
     #[inline(always)]
@@ -119,7 +133,7 @@ impl Budget {
 
 impl Checker {
     pub fn new(random: impl FnMut() -> u64) -> Self {
-        Self { known: Vec::new(), hash: KeyedHash::new(random), scratch: Vec::new() }
+        Self { leads: Leads::default(), known: Vec::new(), hash: KeyedHash::new(random), scratch: Vec::new() }
     }
 
     /// Makes room for the asymmetric scheme, so that no packet has to.
@@ -128,35 +142,45 @@ impl Checker {
         self.scratch.reserve(usize::from(u16::MAX));
     }
 
-    /// `place` is what [`Ledger::locate`] gave for the mark, which is no probe.
+    /// Notes a mark for the place that it has in a batch.
     #[inline(always)]
-    pub fn check(&mut self, desk: &Desk, (mark, headers): (&Marked, &Headers), place: &Place) -> Finding {
+    pub fn expect(&mut self, desk: &Desk, index: usize, mark: &Marked) {
+        self.leads.note(desk, index, mark);
+    }
+
+    /// Comes between noting a batch's marks and checking them.
+    #[inline(always)]
+    pub fn look_up(&mut self, desk: &Desk) {
+        self.leads.follow(desk);
+    }
+
+    /// For a mark that is no probe.
+    #[inline(always)]
+    pub fn check(&mut self, desk: &Desk, index: usize, (mark, headers): (&Marked, &Headers)) -> Finding {
+        let place = &self.leads.places[index].clone();
         let (Desk { ledger, budget, now, .. }, token) = (*desk, mark.token());
-        let key = match self.key_of(desk, mark, TOLERANCE) {
-            Ok(key) => key,
-            Err(finding) => return finding,
-        };
-        let witness = ledger.witness(&token, mark);
+        if let Err(finding) = self.check_token(desk, index, mark, TOLERANCE) { return finding; }
+        let witness = ledger.witness(&token, mark, place);
         let is_reused = witness.as_ref().is_some_and(|witness| witness.objects());
         if !is_reused && ledger.has_seen(place) {
             return Finding::Refused(Fault::Replayed);
         }
         // Anyone who has seen a token can send it with wrong seals, and must cost only that client its checks.
-        let own = budget.key(token.client);
+        
         let is_symmetric = mark.scheme == Scheme::Symmetric;
-        let is_paid = budget.clients.has_tokens(own, &budget.client, now)
+        let is_paid = budget.trusts(token.client, now)
             && if is_symmetric { budget.all.has_tokens(now) } else { budget.all.take(now, SIGNATURE_NS) };
         if !is_paid {
             return Finding::Unchecked;
         }
-        if !self.is_sealed(&key, mark, headers) {
+        if !self.is_sealed(index, mark, headers) {
             let cost = if is_symmetric { MAC_NS + headers.length / MAC_BYTES_PER_NS } else { SIGNATURE_NS };
-            budget.clients.take(own, &budget.client, now, cost);
+            budget.blame(token.client, now, cost);
             budget.all.take(now, if is_symmetric { cost } else { 0 });
             return Finding::Refused(Fault::Altered);
         }
         if is_reused || mark.number() >= token.limit.packets {
-            ledger.catch(token.client);
+            ledger.catch(token.client, desk.second);
             return Finding::Refused(Fault::Excess);
         }
         witness.inspect(|witness| witness.record());
@@ -169,11 +193,10 @@ impl Checker {
 
     /// What to tell the sender of a probe, unless it is to get no answer. Its clock must be better than a mark needs.
     #[inline(never)]
-    pub fn probe(&mut self, desk: &Desk, probe: &Marked) -> Option<Option<Fault>> {
+    pub fn probe(&mut self, desk: &Desk, index: usize, probe: &Marked) -> Option<Option<Fault>> {
         let Desk { budget, now, .. } = *desk;
-        match self.key_of(desk, probe, TOLERANCE - 1) {
-            Ok(_) => {
-                let pace = Pace::new(ANSWERS_PER_CLIENT, BURST, 10);
+        match self.check_token(desk, index, probe, TOLERANCE - 1) { Ok(()) => {
+                let pace = Pace::new(ANSWERS_PER_CLIENT, Duration::from_secs(1), 1);
                 budget.answers.take(budget.key(probe.token().client), &pace, now, 1).then_some(None)
             }
             Err(Finding::Refused(fault)) => budget.strangers.take(now, 1).then_some(Some(fault)),
@@ -181,30 +204,25 @@ impl Checker {
         }
     }
 
-    /// The client's key, if its token is good now.
+    
     #[inline(always)]
-    fn key_of(&mut self, desk: &Desk, mark: &Marked, tolerance: u32) -> Result<[u8; 32], Finding> {
+    fn check_token(&mut self, desk: &Desk, index: usize, mark: &Marked, tolerance: u32) -> Result<(), Finding> {
         let (token, refuse) = (mark.token(), |fault| Err(Finding::Refused(fault)));
-        let issuer = desk.roster.issuer(&token);
-        if desk.roster.has_revoked(&token) || desk.ledger.has_caught(token.client) {
+        let issuer = self.leads.issuers[index].and_then(|issuer| desk.roster.issuers.get(issuer));
+        if desk.roster.has_revoked(&token) || desk.ledger.has_caught(token.client, desk.second) {
             return refuse(Fault::Revoked);
         } else if token.expires <= desk.second || issuer.is_some_and(|it| it.expires <= desk.second) {
             return refuse(Fault::Expired);
         }
-        let key = match (issuer.map(|issuer| &issuer.key), mark.scheme) {
-            (Some(IssuerKey::Symmetric(deriver)), Scheme::Symmetric) => {
-                let derived = deriver.derive(&mark.token_bytes());
-                (derived.check == field(mark.pass(), Token::LEN)).then_some(derived.key)
-            }
-            (Some(IssuerKey::Asymmetric(verifier)), Scheme::Asymmetric) => {
-                self.is_known(desk, verifier, mark.pass())?.then(|| field(mark.pass(), Token::LEN))
-            }
-            _ => None,
+        let is_genuine = match (issuer.map(|issuer| &issuer.key), mark.scheme) {
+            (Some(IssuerKey::Symmetric(_)), Scheme::Symmetric) => self.leads.derived[index].check == field(mark.pass(), Token::LEN),
+            (Some(IssuerKey::Asymmetric(verifier)), Scheme::Asymmetric) => self.is_known(desk, verifier, mark.pass())?,
+            _ => false,
         };
-        match key {
-            None => refuse(Fault::Forged),
-            Some(_) if mark.second().abs_diff(desk.second) > tolerance => refuse(Fault::Stale),
-            Some(key) => Ok(key),
+        match is_genuine {
+            false => refuse(Fault::Forged),
+            true if mark.second().abs_diff(desk.second) > tolerance => refuse(Fault::Stale),
+            true => Ok(()),
         }
     }
 
@@ -233,15 +251,15 @@ impl Checker {
     }
 
     #[inline(always)]
-    fn is_sealed(&mut self, key: &[u8; 32], mark: &Marked, headers: &Headers) -> bool {
+    fn is_sealed(&mut self, index: usize, mark: &Marked, headers: &Headers) -> bool {
         let (cover, data) = mark.covered(headers);
         match mark.scheme {
             // Whole words compare in constant time.
             Scheme::Symmetric => {
-                u64::from_ne_bytes(cover.mac(key, data)) == u64::from_ne_bytes(field(mark.seal(), 0))
+                u64::from_ne_bytes(cover.mac(&self.leads.derived[index].key, data)) == u64::from_ne_bytes(field(mark.seal(), 0))
             }
             Scheme::Asymmetric => {
-                let message = cover.message(data, &mut self.scratch);
+                let key = &mark.pass()[Token::LEN..][..PUBLIC_KEY_LEN]; let message = cover.message(data, &mut self.scratch);
                 UnparsedPublicKey::new(&ED25519, key).verify(message, mark.seal()).is_ok()
             }
         }

@@ -21,8 +21,9 @@ const SLOTS: usize = 16;
 const MEAN_LOAD: usize = 6;
 const WITNESSES: usize = 1 << 16;
 /// Of the marks under a limit for each second, one in this many is witnessed.
-const WITNESS_ONE_IN: u64 = 16;
+const WITNESS_ONE_IN: u32 = 16;
 const OFFENDERS: usize = 256;
+const CUSTODY_SECONDS: u32 = 600;
 
 pub struct Ledger {
     /// A slot holds a fingerprint, and the turn of its table in which that was written.
@@ -30,14 +31,15 @@ pub struct Ledger {
     buckets: usize,
     /// For some marks: who used which number in which window, and for what.
     witnesses: Box<[AtomicU64]>,
-    offenders: Box<[AtomicU64; OFFENDERS]>,
+    /// Each with the second at which it is let go, unless the tenant has revoked it by then.
+    offenders: Box<[(AtomicU64, AtomicU32); OFFENDERS]>,
     seen_hash: KeyedHash,
     witness_hash: KeyedHash,
 }
 
 /// Where one mark is, or will be.
 #[derive(Clone, Copy, Default)]
-pub struct Place {
+pub(crate) struct Place {
     bucket: usize,
     slot: u32,
 }
@@ -75,23 +77,21 @@ impl Ledger {
     }
 
     /// The clients that have been caught over their limit. Their marks count as revoked.
-    pub fn offenders(&self) -> impl Iterator<Item = ClientId> {
-        self.offenders.iter().map(|cell| ClientId(cell.load(Relaxed))).filter(|client| client.0 != 0)
+    pub fn offenders(&self, second: u32) -> impl Iterator<Item = ClientId> {
+        let held = self.offenders.iter().filter(move |(_, until)| second < until.load(Relaxed));
+        held.map(|(client, _)| ClientId(client.load(Relaxed)))
     }
 
     /// For a client that the tenant has dealt with.
     pub fn release(&self, client: ClientId) {
-        self.cell_of(client).compare_exchange(client.0, 0, Relaxed, Relaxed).ok();
+        if self.has_caught(client, 0) {
+            self.cell_of(client).1.store(0, Relaxed);
+        }
     }
 
     /// The table is chosen by the mark's own time, so all workers look for its copies in one place.
     #[inline(always)]
-    pub fn locate(&self, mark: &Marked) -> Place {
-        self.place(&mark.token(), (mark.second(), mark.number()))
-    }
-
-    #[inline(always)]
-    fn place(&self, token: &Token, (second, number): (u32, u32)) -> Place {
+    pub(crate) fn place(&self, token: &Token, (second, number): (u32, u32)) -> Place {
         let hash = self.seen_hash.pair(name(token, second), number.into());
         let within = (((hash >> 32) * self.buckets as u64) >> 32) as usize;
         Place {
@@ -100,12 +100,11 @@ impl Ledger {
         }
     }
 
-    #[inline(always)]
-    pub fn fetch(&self, place: &Place) {
-        prefetch(&self.seen[place.bucket]);
-    }
+    
 
-    #[inline(always)]
+    #[inline(always)] pub(crate) fn fetch(&self, place: &Place) { prefetch(&self.seen[place.bucket]); }
+
+#[inline(always)]
     pub(crate) fn has_seen(&self, place: &Place) -> bool {
         let slots = self.seen[place.bucket].iter().map(|slot| slot.load(Relaxed));
         slots.take_while(|&slot| slot as u8 == place.slot as u8).any(|slot| slot == place.slot)
@@ -131,12 +130,11 @@ impl Ledger {
 
     /// The sample is keyed, so a client cannot choose the numbers that it may use twice.
     #[inline(always)]
-    pub(crate) fn witness(&self, token: &Token, mark: &Marked) -> Option<Witness<'_>> {
+    pub(crate) fn witness(&self, token: &Token, mark: &Marked, place: &Place) -> Option<Witness<'_>> {
+ if token.limit.seconds <= 1 && !(place.slot >> 8).is_multiple_of(WITNESS_ONE_IN) { return None; }
         let name = name(token, token.limit.window_at(mark.second()));
         let sample = self.seen_hash.pair(name, 1 << 64 | u128::from(mark.number()));
-        if token.limit.seconds <= 1 && !sample.is_multiple_of(WITNESS_ONE_IN) {
-            return None;
-        }
+        
         let hash = self.witness_hash.pair(name, mark.number().into());
         let sealed = u16::from_be_bytes(field(mark.seal(), 0));
         Some(Witness {
@@ -146,22 +144,28 @@ impl Ledger {
     }
 
     #[inline(always)]
-    pub(crate) fn has_caught(&self, client: ClientId) -> bool {
-        self.cell_of(client).load(Relaxed) == client.0 && client.0 != 0
+    pub(crate) fn has_caught(&self, client: ClientId, second: u32) -> bool {
+        let (held, until) = self.cell_of(client);
+        held.load(Relaxed) == client.0 && second < until.load(Relaxed)
     }
 
     #[cold]
-    pub(crate) fn catch(&self, client: ClientId) {
-        self.cell_of(client).store(client.0, Relaxed);
+    pub(crate) fn catch(&self, client: ClientId, second: u32) {
+        let (held, until) = self.cell_of(client);
+        held.store(client.0, Relaxed);
+        until.store(second.saturating_add(CUSTODY_SECONDS), Relaxed);
     }
 
     #[inline(always)]
-    fn cell_of(&self, client: ClientId) -> &AtomicU64 {
+    fn cell_of(&self, client: ClientId) -> &(AtomicU64, AtomicU32) {
         &self.offenders[client.0 as usize % OFFENDERS]
     }
 }
 
 impl Witness<'_> {
+ #[inline(always)] pub(crate) fn fetch(&self) { prefetch(self.cell); }
+
+
     /// Whether the number was used for another seal.
     #[inline(always)]
     pub(crate) fn objects(&self) -> bool {

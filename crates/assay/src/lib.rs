@@ -6,6 +6,7 @@
 
 mod authority;
 mod check;
+mod leads;
 mod ledger;
 pub mod mark;
 mod marker;
@@ -15,7 +16,10 @@ mod token;
 
 pub use authority::{Authority, Public, Scheme};
 pub use check::{Budget, Checker, Desk, Fault, Finding};
-pub use ledger::{Ledger, Place};
+pub use ledger::Ledger;
 pub use marker::{Badge, Marker};
 pub use roster::Roster;
 pub use token::{ClientId, Limit, Token};
+
+/// The marks that a [`Checker`] takes at a time.
+pub const BATCH: usize = 64;

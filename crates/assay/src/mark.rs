@@ -120,9 +120,9 @@ impl Cover {
     /// The tag of AEGIS-128L, cut to 64 bits. Its nonce is the cover's second half, its message the destination, and
     /// its associated data the payload. It needs no key schedule, which counts when each packet has another key.
     #[inline(always)]
-    pub(crate) fn mac(&self, key: &[u8; 32], data: &[u8]) -> [u8; 8] {
+    pub(crate) fn mac(&self, key: &[u8; 16], data: &[u8]) -> [u8; 8] {
         let (mut destination, nonce) = (field::<16>(&self.0, 0), field(&self.0, 16));
-        field(&Aegis128L::<16>::new(&field(key, 0), &nonce).encrypt_in_place(&mut destination, data), 0)
+        field(&Aegis128L::<16>::new(key, &nonce).encrypt_in_place(&mut destination, data), 0)
     }
 
     /// What the asymmetric scheme signs.

@@ -21,7 +21,7 @@ pub struct Marker {
 }
 
 enum Key {
-    Symmetric([u8; 32]),
+    Symmetric([u8; 16]),
     Asymmetric(Ed25519KeyPair),
 }
 
@@ -66,7 +66,7 @@ impl Badge {
 impl Marker {
     pub fn new(scheme: Scheme, key: &[u8; 32]) -> Self {
         let key = match scheme {
-            Scheme::Symmetric => Key::Symmetric(*key),
+            Scheme::Symmetric => Key::Symmetric(field(key, 0)),
             Scheme::Asymmetric => Key::Asymmetric(signing_key(key)),
         };
         Self { key, scratch: Vec::new() }

@@ -6,11 +6,10 @@ use crate::{ClientId, Public, Token};
 #[derive(Default)]
 pub struct Roster {
     /// Ascending by verifier and serial.
-    names: Vec<(u16, u8)>,
-    issuers: Vec<Issuer>,
+    names: Vec<u32>, pub(crate) issuers: Vec<Issuer>,
     revoked_clients: Vec<ClientId>,
     revoked_verifiers: Vec<u16>,
-    /// A bit for each revoked client, so that most others need no search.
+    /// Two bits for each revoked client, so that most others need no search.
     suspects: Vec<u64>,
 }
 
@@ -41,7 +40,7 @@ impl Roster {
                 Public::Symmetric(key) => IssuerKey::Symmetric(Deriver::new(&key).into()),
                 Public::Asymmetric(key) => IssuerKey::Asymmetric(key),
             };
-            (name, Issuer { key, expires })
+            (name_of(name), Issuer { key, expires })
         };
         let (names, issuers) = authorities.into_iter().map(compile).unzip();
         revoked_clients.sort_unstable();
@@ -59,8 +58,13 @@ impl Roster {
     }
 
     #[inline(always)]
-    pub(crate) fn issuer(&self, token: &Token) -> Option<&Issuer> {
-        self.names.binary_search(&(token.verifier, token.serial)).ok().map(|index| &self.issuers[index])
+    pub(crate) fn find(&self, token: &Token) -> Option<usize> {
+        self.names.binary_search(&name_of((token.verifier, token.serial))).ok()
+    }
+
+    #[inline(always)]
+    pub(crate) fn fetch(&self, client: ClientId) {
+        self.suspects.get(place(client, self.suspects.len()).0).inspect(|word| weir_table::prefetch(*word));
     }
 
     #[inline(always)]
@@ -71,7 +75,7 @@ impl Roster {
     #[inline(always)]
     pub fn has_revoked_client(&self, client: ClientId) -> bool {
         let (word, bit) = place(client, self.suspects.len());
-        self.suspects.get(word).is_some_and(|word| word & bit != 0)
+        self.suspects.get(word).is_some_and(|word| word & bit == bit)
             && self.revoked_clients.binary_search(&client).is_ok()
     }
 }
@@ -79,5 +83,10 @@ impl Roster {
 /// An id is a hash already.
 #[inline(always)]
 fn place(client: ClientId, words: usize) -> (usize, u64) {
-    ((client.0 >> 6) as usize & words.wrapping_sub(1), 1 << (client.0 & 63))
+    ((client.0 >> 6) as usize & words.wrapping_sub(1), 1 << (client.0 & 63) | 1 << (client.0 >> 58))
+}
+
+#[inline(always)]
+fn name_of((verifier, serial): (u16, u8)) -> u32 {
+ u32::from(verifier) << 8 | u32::from(serial)
 }

@@ -38,16 +38,17 @@ pub(crate) struct Monitor {
     windows: BTreeMap<u16, Spent>,
     hosts: (KeyedBuckets, KeyedHash),
     first_second: u32,
+    /// What the hosts' buckets count from.
+    epoch: Option<u32>,
 }
 
 impl Monitor {
     /// It marks nothing in its first second, which an earlier process may have used.
     pub(crate) fn new(kind: Kind, first_second: u32, spent: Option<Spent>) -> Self {
-        let first = Spent { seconds: 1, window: first_second, numbers: u32::MAX };
-        let windows = spent.into_iter().chain([first]).map(|spent| (spent.seconds, spent)).collect();
+        let windows = spent.into_iter().map(|spent| (spent.seconds, spent)).collect();
         let hash = KeyedHash::new(|| u64::from_ne_bytes(random().as_chunks().0[0]));
         let hosts = KeyedBuckets::new(if kind == Kind::Proxy { HOST_CELLS } else { 1 });
-        Self { kind, held: None, windows, hosts: (hosts, hash), first_second }
+        Self { kind, held: None, windows, hosts: (hosts, hash), first_second, epoch: None }
     }
 
     pub(crate) fn install(&mut self, grant: &Grant) -> Result<(), Refusal> {
@@ -64,14 +65,15 @@ impl Monitor {
     pub(crate) fn mark(&mut self, second: u32, origin: Option<&Origin>, packet: &[u8]) -> Option<Seal> {
         let headers = weir_wire::parse(Link::Raw, packet).ok()??;
         let token = self.held.as_ref()?.0.token();
-        if second >= token.expires || !self.approves(second, origin, &headers) {
+        if second == self.first_second || second >= token.expires || !self.approves(second, origin, &headers)
+        {
             return None;
         }
         let number = self.take_number(token.limit, second)?;
         Some(Seal { number, bytes: self.held.as_mut()?.1.seal((&headers, packet), (second, number))? })
     }
 
-    fn approves(&self, second: u32, origin: Option<&Origin>, headers: &Headers) -> bool {
+    fn approves(&mut self, second: u32, origin: Option<&Origin>, headers: &Headers) -> bool {
         let Some((.., rules)) = &self.held else { return false };
         match self.kind {
             Kind::Limiter => true,
@@ -81,7 +83,8 @@ impl Monitor {
             }),
             Kind::Proxy => rules.host_packets_per_second.is_none_or(|rate| {
                 let (buckets, hash) = &self.hosts;
-                let now = Time(0) + Duration::from_secs(second.saturating_sub(self.first_second).into());
+                let now = Time(0)
+                    + Duration::from_secs(second.saturating_sub(*self.epoch.get_or_insert(second)).into());
                 let pace = Pace::new(rate.into(), Duration::from_secs(1), 1);
                 buckets.take(hash.pair(headers.src >> 64, headers.family as u128), &pace, now, 1)
             }),

@@ -63,14 +63,19 @@ fn grant(line: &mut Line, rules: Rules, limit: Limit) -> std::io::Result<()> {
     line.install(&grant.seal(&proof.key).unwrap())
 }
 
-/// The numbers that so many packets from one host get.
-fn numbers(line: &mut Line, (later, host): (u32, u8), origin: Option<&Origin>, count: usize) -> Vec<u32> {
+fn packet(host: u8) -> Vec<u8> {
     let mut packet = Vec::new();
     PacketBuilder::ipv4([198, 18, 0, host], [198, 18, 1, 1], 64)
         .udp(1, 2)
         .write(&mut packet, b"data")
         .unwrap();
-    let seals = line.mark(START + later, std::iter::repeat_n((origin, &packet[..]), count)).unwrap();
+    packet
+}
+
+/// The numbers that so many packets from one host get.
+fn numbers(line: &mut Line, (later, host): (u32, u8), origin: Option<&Origin>, count: usize) -> Vec<u32> {
+ let packet = packet(host);
+let seals = line.mark(START + later, std::iter::repeat_n((origin, &packet[..]), count)).unwrap();
     assert_eq!(seals.len(), count);
     seals.into_iter().flatten().map(|seal| seal.number).collect()
 }
@@ -93,6 +98,14 @@ fn a_limiter_uses_no_number_twice_whatever_its_host_says_of_the_time() {
         [1, 3599, 3600].map(|later| numbers(&mut count, (later, 1), None, 2)),
         [&[2, 3][..], &[4], &[0, 1]]
     );
+}
+
+#[test]
+fn a_clock_that_was_ahead_at_the_start_costs_nothing_once_it_is_right() {
+    let host = Host::new();
+    let mut line = host.granted(rules(Kind::Limiter), (3, 1), None);
+    let seals = line.mark(START - 30_000, [(None, &packet(1)[..])].into_iter()).unwrap();
+    assert!(seals[0].is_some());
 }
 
 #[test]

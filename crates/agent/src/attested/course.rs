@@ -1,14 +1,19 @@
 //! Whether a packet should get a mark, by what is known of the way to its destination. This does no I/O.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use weir_assay::Fault;
+use weir_assay::mark::Marked;
 use weir_assay::probe::Answer;
 use weir_wire::{Address, Family, Headers, Time, Transport, fragment, proto};
 
 const MAX_DESTINATIONS: usize = 4096;
+/// Of those, for each of a proxy's hosts.
+const MAX_FOR_A_HOST: usize = 128;
+const RECENT_PACKETS: usize = 4096;
 const TICK: Duration = Duration::from_millis(125);
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 /// A gate's answer holds for this long, and a new way is given as long to answer.
@@ -25,6 +30,10 @@ pub struct Course {
     ways: HashMap<Address, Way>,
     /// A hash of each recent TCP connection, and where its data has ended.
     connections: Vec<(u64, u32)>,
+    /// A hash of each recently marked packet's start, which a true ICMP error quotes.
+    recent: Vec<u64>,
+    /// For a proxy: how many of the ways each host has begun.
+    hosts: Option<HashMap<u128, usize>>,
     hash: RandomState,
     tick_at: Time,
 }
@@ -49,6 +58,8 @@ pub trait Paths {
 
 struct Way {
     cookie: [u8; 8],
+    /// The IPv4 address or IPv6 /64 that first sent this way.
+    host: u128,
     used_at: Time,
     probe_at: Time,
     /// When the first probe went that has no answer, and whether that has been reported.
@@ -61,12 +72,14 @@ struct Way {
 }
 
 impl Course {
-    pub fn new(marks_always: bool) -> Self {
+    pub fn new(marks_always: bool, is_proxy: bool) -> Self {
         let connections = vec![(0, 0); CONNECTIONS];
         Self {
             marks_always,
             ways: HashMap::new(),
             connections,
+            recent: vec![0; RECENT_PACKETS],
+            hosts: is_proxy.then(HashMap::new),
             hash: RandomState::new(),
             tick_at: Time::NEVER,
         }
@@ -81,11 +94,23 @@ impl Course {
         paths: &mut impl Paths,
     ) -> Advice {
         let (to, is_repeated) = (headers.destination(), self.is_repeated(headers, packet));
-        if self.ways.len() == MAX_DESTINATIONS && !self.ways.contains_key(&to) {
+        // A gate takes off only one mark, and a proxy's host may have an agent of its own.
+        if Marked::find(headers, packet).is_some() {
             return Advice::Plain;
         }
-        let way =
-            self.ways.entry(to).or_insert_with(|| Way::new(self.hash.hash_one((to, now.0)).to_ne_bytes()));
+        let is_full = self.ways.len() == MAX_DESTINATIONS;
+        let way = match self.ways.entry(to) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(_) if is_full => return Advice::Plain,
+            Entry::Vacant(place) => {
+                let host = headers.src >> 64;
+                match self.hosts.as_mut().map(|hosts| hosts.entry(host).or_default()) {
+                    Some(&mut MAX_FOR_A_HOST) => return Advice::Plain,
+                    begun => begun.into_iter().for_each(|count| *count += 1),
+                }
+                place.insert(Way::new(self.hash.hash_one((to, now.0)).to_ne_bytes(), host))
+            }
+        };
         if now - std::mem::replace(&mut way.used_at, now) > INTEREST {
             way.asked = way.asked.filter(|&(_, is_reported)| is_reported);
         }
@@ -110,8 +135,15 @@ impl Course {
             Family::V6 => room >= least_mtu(Family::V6),
         };
         match headers.length <= room {
-            true => Advice::Mark,
-            false if can_shrink && !headers.shimmed => Advice::TooBig { mtu: room as u16 },
+            true => {
+                let (cell, note) = self.recall(
+                    to,
+                    packet.get(headers.shim_at().unwrap_or(headers.l4.into())..).unwrap_or_default(),
+                );
+                self.recent[cell] = note;
+                Advice::Mark
+            }
+            false if can_shrink => Advice::TooBig { mtu: room as u16 },
             false => Advice::Plain,
         }
     }
@@ -134,20 +166,29 @@ impl Course {
         }
     }
 
-    /// `None` if the host's own interface has refused a packet.
-    pub fn note_mtu(&mut self, now: Time, to: Address, mtu: Option<u32>) {
-        match (self.ways.get_mut(&to), mtu.map(|mtu| mtu.max(least_mtu(to.family)))) {
-            (Some(way), Some(mtu)) if mtu < way.mtu => (way.mtu, way.mtu_until) = (mtu, now + MEMORY),
-            (Some(way), None) => way.mtu_until = now,
-            _ => {}
+    /// Takes an ICMP "too big", with what it quotes from behind the IP header.
+    pub fn note_too_big(&mut self, now: Time, (to, quoted): (Address, &[u8]), mtu: u32) {
+        let ((cell, note), mtu) = (self.recall(to, quoted), mtu.max(least_mtu(to.family)));
+        if let Some(way) = self.ways.get_mut(&to).filter(|way| mtu < way.mtu && self.recent[cell] == note) {
+            (way.mtu, way.mtu_until) = (mtu, now + MEMORY);
         }
+    }
+
+    /// For when the host's own interface has refused a packet.
+    pub fn forget_mtu(&mut self, to: Address) {
+        self.ways.entry(to).and_modify(|way| way.mtu_until = Time(0));
     }
 
     /// Sends the probes that are due, and returns when to call again.
     pub fn poll(&mut self, now: Time, paths: &mut impl Paths) -> Time {
         if now >= self.tick_at {
-            let limit = if self.ways.len() == MAX_DESTINATIONS { INTEREST } else { MEMORY };
+            let limit =
+                if self.ways.len() == MAX_DESTINATIONS || self.hosts.is_some() { INTEREST } else { MEMORY };
             self.ways.retain(|_, way| now - way.used_at <= limit);
+            if let Some(hosts) = &mut self.hosts {
+                hosts.clear();
+                self.ways.values().for_each(|way| *hosts.entry(way.host).or_default() += 1);
+            }
             self.tick_at = if self.ways.is_empty() { Time::NEVER } else { now + INTEREST };
             for (&to, way) in self.ways.iter_mut().filter(|(_, way)| now - way.used_at <= INTEREST) {
                 way.tend(now, to, paths);
@@ -155,6 +196,12 @@ impl Course {
             }
         }
         self.tick_at
+    }
+
+    /// By the eight bytes that every ICMP error quotes: in TCP the ports and the sequence number.
+    fn recall(&self, to: Address, start: &[u8]) -> (usize, u64) {
+        let note = self.hash.hash_one((to, start.first_chunk::<8>()));
+        (note as usize % RECENT_PACKETS, note)
     }
 
     /// TCP sends again what it takes for lost, which shows congestion that no gate may know of.
@@ -178,10 +225,11 @@ impl Course {
 }
 
 impl Way {
-    fn new(cookie: [u8; 8]) -> Self {
+    fn new(cookie: [u8; 8], host: u128) -> Self {
         let past = Time(0);
         Self {
             cookie,
+            host,
             used_at: past,
             probe_at: past,
             asked: None,

@@ -17,9 +17,11 @@ use weir_wire::{Address, Family, Headers, Link, Time, parse};
 use super::course::{Advice, Course, Paths};
 use super::origins::Origins;
 use super::{Event, Shared};
-use crate::machine::own_too_big;
+use crate::machine::{TooBig, own_too_big};
 
 const BATCH: usize = 64;
+/// A VM's line is busy while its TPM works. After this, packets go unmarked until it is free.
+const LINE_PATIENCE: Duration = Duration::from_millis(100);
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 /// Under a count, the agent notes this part of it ahead as spent, so that it seldom waits for the disk.
 const RESERVED_PART: u32 = 64;
@@ -47,7 +49,7 @@ impl Marking {
         let (tenant, raw) = (&shared.tenant, Raw::for_sending(shared.mark)?);
         let open = |family| raw.has(family).then(|| undiverted_udp(family, shared.mark)).transpose();
         Ok(Self {
-            course: Course::new(tenant.marks_always),
+            course: Course::new(tenant.marks_always, tenant.kind() == Kind::Proxy),
             origins: (tenant.kind() == Kind::Attributor).then(Origins::open).transpose()?,
             probes: [open(Family::V4)?, open(Family::V6)?],
             raw,
@@ -79,23 +81,27 @@ impl Marking {
     /// Returns if the module's process has ended, which only a new agent can start again.
     pub(super) fn run(mut self, events: &Receiver<Event>) {
         let (start, shared, mut due) = (Instant::now(), self.shared.clone(), Time::NEVER);
-        let clock = || Time(0) + start.elapsed();
+        let (clock, mut patience) = (|| Time(0) + start.elapsed(), LINE_PATIENCE);
         loop {
             let first = match events.recv_timeout((due - clock()).min(LONGEST_SLEEP)) {
                 Err(RecvTimeoutError::Disconnected) => return,
                 received => received.ok(),
             };
-            let (mut line, now, mut packets) = (shared.line.lock(), clock(), Vec::new());
+            let mut line = shared.line.try_lock_for(patience);
+            patience = if line.is_some() { LINE_PATIENCE } else { Duration::ZERO };
+            let (now, mut packets) = (clock(), Vec::new());
             for event in first.into_iter().chain(events.try_iter()).take(BATCH) {
                 match event {
                     Event::Packet(packet) => packets.push(packet),
                     Event::Answer(from, answer) => self.hear(now, from, &answer),
-                    Event::TooBig(to, mtu) => self.course.note_mtu(now, to, Some(mtu)),
+                    Event::TooBig(TooBig { to, quoted, mtu }) => {
+                        self.course.note_too_big(now, (to, &quoted), mtu)
+                    }
                     Event::Token => self.course.note_new_token(),
                 }
             }
-            due = self.pass(now, line.as_mut(), packets);
-            if line.take_if(|line| line.is_broken()).is_some() {
+            due = self.pass(now, line.as_mut().and_then(|line| line.as_mut()), packets);
+            if line.is_some_and(|mut line| line.take_if(|line| line.is_broken()).is_some()) {
                 tracing::error!("{}: the module has gone", shared.tenant.name());
                 if shared.tenant.vm.is_none() {
                     return;
@@ -162,15 +168,15 @@ impl Marking {
         }
         self.shared.counters.marked.fetch_add(marked, Relaxed);
         self.shared.counters.unmarked.fetch_add(leaving.len() as u64 - marked, Relaxed);
-        leaving.iter().for_each(|(headers, packet)| self.send(now, headers, packet));
+        leaving.iter().for_each(|(headers, packet)| self.send(headers, packet));
         due
     }
 
-    fn send(&mut self, now: Time, headers: &Headers, packet: &[u8]) {
+    fn send(&mut self, headers: &Headers, packet: &[u8]) {
         let Err(error) = self.raw.send(&headers.flow(), packet) else { return };
         self.shared.counters.lost.fetch_add(1, Relaxed);
         if Raw::is_too_big(&error) {
-            self.course.note_mtu(now, headers.destination(), None);
+            self.course.forget_mtu(headers.destination());
         }
     }
 

@@ -29,6 +29,8 @@ use weir_module::{Home, Line};
 use weir_table::PrefixMap;
 use weir_wire::Address;
 
+use crate::machine::TooBig;
+
 /// The hidden command that makes this program call [`serve_module`].
 pub const MODULE_SUBCOMMAND: &str = "module-process";
 /// For each tenant. A packet beyond these is lost.
@@ -72,7 +74,7 @@ struct Counters {
 enum Event {
     Packet(Vec<u8>),
     Answer(Address, Answer),
-    TooBig(Address, u32),
+    TooBig(TooBig),
     Token,
 }
 
@@ -143,8 +145,8 @@ impl Markers {
     }
 
     /// Takes the news of an ICMP error.
-    pub(crate) fn note_too_big(&self, to: Address, mtu: u32) {
-        self.owner(to).map(|shared| shared.events.try_send(Event::TooBig(to, mtu)));
+    pub(crate) fn note_too_big(&self, error: TooBig) {
+        self.owner(error.to).map(|shared| shared.events.try_send(Event::TooBig(error)));
     }
 
     /// Also returns the packets that were lost.

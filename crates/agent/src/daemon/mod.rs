@@ -26,7 +26,7 @@ use weir_table::PrefixMap;
 use weir_wire::{Flow, Time};
 
 use crate::attested::Counts;
-use crate::machine::too_big;
+use crate::machine::TooBig;
 use crate::{Agent, Config, Counters};
 use puzzles::Puzzles;
 use stack::Stack;
@@ -112,7 +112,7 @@ pub fn run(config: &Config) -> Result<Summary> {
 fn move_packets(now: Time, agent: &mut Agent, stack: &mut Stack, buffer: &mut [u8]) -> io::Result<()> {
     for _ in 0..BATCH {
         let Some(packet) = stack.raw.receive(buffer)? else { break };
-        too_big(packet).inspect(|&(to, mtu)| stack.markers.note_too_big(to, mtu));
+        TooBig::read(packet).into_iter().for_each(|error| stack.markers.note_too_big(error));
         agent.receive(now, packet, stack);
     }
     for _ in 0..BATCH {

@@ -97,13 +97,25 @@ pub(crate) fn own_too_big(mtu: u16, about: &Headers, packet: &[u8]) -> Vec<u8> {
     error
 }
 
-/// The destination and the MTU that an IP packet names, if it is the path's "too big" about one of this host's.
-pub(crate) fn too_big(packet: &[u8]) -> Option<(Address, u32)> {
-    let headers = parse(Link::Raw, packet).ok()?.filter(icmp::is_too_big)?;
-    let (&[.., high, low], quote) = headers.payload(packet).split_first_chunk::<ICMP_LEN>()?;
-    let (pair, ..) = read_quote(quote, headers.family).filter(|it| it.0.src == headers.dst)?;
-    let is_own = (headers.src, headers.ttl) == (pair.dst, u8::MAX);
-    (!is_own).then_some((pair.destination(), u16::from_be_bytes([high, low]).into()))
+/// The path's ICMP "too big" about one of this host's packets.
+pub(crate) struct TooBig {
+    pub(crate) to: Address,
+    /// From behind the IP header.
+    pub(crate) quoted: [u8; 8],
+    pub(crate) mtu: u32,
+}
+
+impl TooBig {
+    pub(crate) fn read(packet: &[u8]) -> Option<Self> {
+        let headers = parse(Link::Raw, packet).ok()?.filter(icmp::is_too_big)?;
+        let (&[.., high, low], quote) = headers.payload(packet).split_first_chunk::<ICMP_LEN>()?;
+        let (pair, _, header_len, _) =
+            read_quote(quote, headers.family).filter(|it| it.0.src == headers.dst)?;
+        let (quoted, mtu) =
+            (*quote.get(header_len..)?.first_chunk()?, u16::from_be_bytes([high, low]).into());
+        let is_own = (headers.src, headers.ttl) == (pair.dst, u8::MAX);
+        (!is_own).then_some(Self { to: pair.destination(), quoted, mtu })
+    }
 }
 
 /// The addresses, the protocol, the header's length and the packet's. A quote is cut, so it cannot be parsed.

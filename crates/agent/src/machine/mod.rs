@@ -15,7 +15,7 @@ use weir_wire::shim::{self, Kind, Shim, Tag};
 use weir_wire::{Address, Flow, Headers, Link, Prefix, Time, Transport, parse};
 
 use errors::{Complaint, Meaning};
-pub(crate) use errors::{own_too_big, too_big};
+pub(crate) use errors::{TooBig, own_too_big};
 pub(crate) use packet::special_prefixes;
 use peers::{Line, Peers, is_secret};
 use receiver::Client;

@@ -53,7 +53,7 @@ impl Sender {
 
 #[test]
 fn data_is_marked_only_while_a_gate_says_that_it_takes_the_marks_off() {
-    let mut sender = Sender(Course::new(true), Network::default());
+    let mut sender = Sender(Course::new(true, false), Network::default());
     assert_eq!([sender.send(0, 0, 0), sender.send(1, 1, 100)], [Advice::Mark, Advice::Plain]);
     sender.0.hear(at(2), SERVER, &Answer { cookie: [0; 8], fault: None, wants_marks: true, second: 0 });
     assert_eq!(sender.send(3, 1, 100), Advice::Plain, "that answer was forged");
@@ -73,7 +73,7 @@ fn data_is_marked_only_while_a_gate_says_that_it_takes_the_marks_off() {
 
 #[test]
 fn a_refused_token_is_reported_once_and_marks_nothing() {
-    let mut sender = Sender(Course::new(true), Network::default());
+    let mut sender = Sender(Course::new(true, false), Network::default());
     sender.send(0, 0, 0);
     assert_eq!(
         [1, 2].map(|millis| sender.hear(millis, Some(Fault::Stale), true)),
@@ -86,7 +86,7 @@ fn a_refused_token_is_reported_once_and_marks_nothing() {
 
 #[test]
 fn under_congestion_means_that_the_gate_says_so_or_that_tcp_repeats_itself() {
-    let mut sender = Sender(Course::new(false), Network::default());
+    let mut sender = Sender(Course::new(false, false), Network::default());
     assert_eq!(sender.send(0, 0, 0), Advice::Plain);
     sender.hear(1, None, true);
     assert_eq!(sender.send(2, 1, 100), Advice::Mark);
@@ -97,15 +97,34 @@ fn under_congestion_means_that_the_gate_says_so_or_that_tcp_repeats_itself() {
 
 #[test]
 fn a_packet_without_room_for_its_mark_lowers_the_applications_mtu() {
-    let mut sender = Sender(Course::new(true), Network::default());
+    let mut sender = Sender(Course::new(true, false), Network::default());
     sender.send(0, 0, 0);
     sender.hear(1, None, false);
     assert_eq!(
         [1408, 1409].map(|bytes| sender.send(2, 1, bytes)),
         [Advice::Mark, Advice::TooBig { mtu: 1448 }]
     );
-    sender.0.note_mtu(at(3), SERVER, Some(1400));
+    let quoted = (SERVER, &[0, 1, 0, 80, 0, 0, 0, 1][..]);
+    sender.0.note_too_big(at(3), (SERVER, &[0, 1, 0, 80, 0, 0, 0, 2]), 600);
+    sender.0.note_too_big(at(3), quoted, 1400);
     assert_eq!(sender.send(4, 1, 1408), Advice::TooBig { mtu: 1348 });
-    sender.0.note_mtu(at(5), SERVER, Some(68));
+    sender.0.note_too_big(at(5), quoted, 68);
     assert_eq!([sender.send(6, 1, 1408), sender.send(6, 1, 400)], [Advice::Plain, Advice::Mark]);
+}
+
+#[test]
+fn a_proxys_host_can_neither_fill_its_table_nor_get_a_second_mark() {
+    let (mut course, mut network) = (Course::new(true, true), Network::default());
+    let mut send = |host, to, payload: &[u8]| {
+        let mut packet = Vec::new();
+        PacketBuilder::ipv4([198, 18, 0, host], [198, 18, 1, to], 64)
+            .udp(1, 2)
+            .write(&mut packet, payload)
+            .unwrap();
+        let headers = weir_wire::parse(Link::Raw, &packet).unwrap().unwrap();
+        course.advise(at(0), (&headers, &packet), 52, &mut network) == Advice::Mark
+    };
+    assert_eq!((0..=255).filter(|&to| send(1, to, b"")).count(), 128);
+    let probe = weir_assay::probe::question(&weir_assay::Badge::from_bytes(&[0; 26]).unwrap(), 0, [0; 8]);
+    assert_eq!([send(2, 200, b""), send(2, 200, &probe)], [true, false]);
 }

@@ -44,6 +44,11 @@ impl Quote {
     /// Also returns the TPM's identifier, if that is known.
     pub(crate) fn verify(&self, policy: &Policy, context: &Context) -> Result<(Level, Option<Hex>), Refusal> {
         let (attested, key) = (Attested::parse(&self.message)?, PublicKey::parse(&self.attestation_key)?);
+        // A client's id is a hash of these bytes, so a key must have only one form.
+        Reason::Malformed.unless(
+            key.info() == *self.attestation_key,
+            "the attestation key is not in its usual encoding",
+        )?;
         key.verify("the quote", &self.message, &self.signature(&key)?)?;
         let (is_hardware, tpm_id) = match (&context.endorsed, authority::vouched(&key, policy, context)) {
             (Some(endorsed), _) => {

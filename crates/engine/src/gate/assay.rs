@@ -2,14 +2,20 @@
 
 use weir_assay::mark::{self, Marked};
 use weir_assay::probe::Answer;
-use weir_assay::{Checker, Desk, Finding, Place};
+use weir_assay::{Checker, Desk, Finding};
+use weir_table::prefetch;
 use weir_wire::{Frame, Label, Rank, Time};
 
 use super::links::Links;
+use super::siege::is_orphaned;
 use super::{Exit, Gate, looks_operational, refuse};
 use crate::batch::{Runs, Slots};
 use crate::plan::{Assaying, Tenant};
 use crate::{Batch, Plan, Reason};
+
+const LINE: usize = 64;
+/// So many packets are on their way into the cache while one is checked.
+const READ_AHEAD: usize = 3;
 
 /// The marks that were not refused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,7 +29,7 @@ pub(super) struct Assay {
     checker: Checker,
     /// By tenant.
     counts: Vec<MarkCounts>,
-    places: [Place; Batch::CAPACITY],
+    
 }
 
 impl Gate {
@@ -45,7 +51,7 @@ impl Gate {
 
     #[inline(never)]
     pub(super) fn assay(&mut self, now: Time, batch: &mut Batch, runs: Runs, exit: &mut impl Exit) {
-        let Self { plan, assay, .. } = self;
+        let Self { plan, assay, dead, .. } = self;
         let second = plan.date();
         for (first, run) in runs {
             let (target, run) = (batch.notes[first].target, run.within(batch.live()));
@@ -57,9 +63,14 @@ impl Gate {
             let ledger = assaying.ledger().filter(|_| !tenant.is_stateless());
             let desk = ledger.map(|ledger| Desk { roster, ledger, budget, now, second });
             let wants_marks = settings.required || Links::passage(plan, target).iter().any(Option::is_some);
+            // Without a grantor, packets go straight to the server.
+            let keeps_marks = settings.keeps_marks && !is_orphaned(tenant, dead);
             let marked = assay.find(desk.as_ref(), batch, run, exit);
+            let mut ahead = marked;
+            ahead.by_ref().take(READ_AHEAD).for_each(|index| fetch_packet(batch, index));
             for index in marked {
-                assay.judge((tenant, desk.as_ref()), (wants_marks, settings.keeps_marks), batch, index, exit);
+                ahead.next().inspect(|&index| fetch_packet(batch, index));
+                assay.judge((tenant, desk.as_ref()), (wants_marks, keeps_marks), batch, index, exit);
             }
             if settings.required && desk.is_some() {
                 require(tenant, batch, run, exit);
@@ -70,8 +81,8 @@ impl Gate {
 
 impl Assay {
     pub(super) fn new(plan: &Plan, random: &mut impl FnMut() -> u64) -> Self {
-        let places = [Place::default(); Batch::CAPACITY];
-        let mut assay = Self { checker: Checker::new(random), counts: Vec::new(), places };
+        const { assert!(Batch::CAPACITY <= weir_assay::BATCH) };
+        let mut assay = Self { checker: Checker::new(random), counts: Vec::new() };
         assay.follow(plan);
         assay
     }
@@ -83,21 +94,18 @@ impl Assay {
         }
     }
 
-    /// Returns the marked packets, and starts to load their places in the ledger.
+    /// Returns the marked packets, and has the checker look them up.
     #[inline(always)]
     fn find(&mut self, desk: Option<&Desk>, batch: &mut Batch, run: Slots, exit: &mut impl Exit) -> Slots {
         let mut marked = Slots::default();
         for (_, frame, ..) in batch.span(run) {
             exit.complete(frame);
-            frame.bytes().last().inspect(|end| weir_table::prefetch(*end));
+            frame.bytes().iter().rev().step_by(LINE - 1).take(2).for_each(prefetch);
         }
         for (index, frame, headers, _) in batch.span(run) {
             if let Some(mark) = Marked::find(headers, frame.bytes()) {
-                self.places[index] = desk.map(|desk| desk.ledger.locate(&mark)).unwrap_or_default();
-                marked.insert(index);
-            }
-        }
-        desk.inspect(|desk| marked.for_each(|index| desk.ledger.fetch(&self.places[index])));
+                desk.inspect(|desk| self.checker.expect(desk, index, &mark)); marked.insert(index); } } desk.inspect(|desk| self.checker.look_up(desk));
+        
         marked
     }
 
@@ -115,7 +123,7 @@ impl Assay {
         let Some(mark) = Marked::find(headers, frame.bytes()) else { return };
         if mark.is_probe {
             let Some(desk) = desk else { return };
-            let fault = self.checker.probe(desk, &mark);
+            let fault = self.checker.probe(desk, index, &mark);
             let answer = fault.map(|fault| Answer::to(&mark, fault, wants_marks, desk.second));
             if let Some(frame) = batch.take_frame(index) {
                 exit.answer_probe(frame, &batch.headers[index], &batch.notes[index], answer);
@@ -123,7 +131,7 @@ impl Assay {
             return;
         }
         let desk = desk.filter(|_| is_open && !note.exempt);
-        let finding = desk.map(|desk| self.checker.check(desk, (&mark, headers), &self.places[index]));
+        let finding = desk.map(|desk| self.checker.check(desk, index, (&mark, headers)));
         // What is dropped stays as it came, for the samples.
         if !keeps_marks && (tenant.monitors || !matches!(finding, Some(Finding::Refused(_)))) {
             let scheme = mark.scheme;
@@ -139,6 +147,13 @@ impl Assay {
             Some(Finding::Refused(fault)) => refuse(tenant, batch, index, fault.into(), exit),
             None => {}
         }
+    }
+}
+
+#[inline(always)]
+fn fetch_packet(batch: &mut Batch, index: usize) {
+    if let Some((frame, ..)) = batch.get(index) {
+        frame.bytes().iter().step_by(LINE).skip(1).for_each(prefetch);
     }
 }
 

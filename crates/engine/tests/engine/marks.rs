@@ -172,7 +172,7 @@ fn no_change_to_a_token_or_mark_keeps_the_rank() {
         }
     }
     assert_eq!(
-        (marks(&gate), gate.plan.assaying(0).unwrap().ledger().unwrap().offenders().count()),
+        (marks(&gate), gate.plan.assaying(0).unwrap().ledger().unwrap().offenders(DATE).count()),
         ((0, 0), 0)
     );
     gate.stop();
@@ -186,7 +186,7 @@ fn a_client_over_its_limit_is_caught_whether_it_counts_on_or_starts_again() {
         let (mut gate, mut client) = (gate(Scheme::Symmetric), Client::new(Scheme::Symmetric, token));
         (0..100).for_each(|_| gate.receive(&[client.mark(udp(PAIRS[0]).frame())]));
         let offenders =
-            |gate: &Node| Vec::from_iter(gate.plan.assaying(0).unwrap().ledger().unwrap().offenders());
+            |gate: &Node| Vec::from_iter(gate.plan.assaying(0).unwrap().ledger().unwrap().offenders(DATE));
         assert_eq!((marks(&gate).0, offenders(&gate)), (100, vec![]));
         client.number *= u32::from(!starts_again);
         client.second += u32::from(seconds > 1);
@@ -316,6 +316,16 @@ fn a_grantor_takes_off_the_marks_that_its_gate_keeps() {
         assert_eq!(
             Vec::from_iter(pair.delivered.iter().map(|it| (it.len(), payload(it)))),
             [(frame.len(), payload(&frame))]
+        );
+        pair.path_mtu = 0;
+        pair.wait(5000);
+        pair.gate
+            .receive(&[Client { number: 1, ..Client::new(Scheme::Symmetric, TOKEN) }.mark(frame.clone())]);
+        let direct = pair.gate.take_sent().into_iter().filter(|sent| outer(sent).1 == ip(PAIRS[1].1));
+        assert_eq!(
+            Vec::from_iter(direct.map(|it| it.len())),
+            [frame.len()],
+            "without a grantor, the gate does"
         );
         assert_eq!(pair.stop(), [[], []]);
     }

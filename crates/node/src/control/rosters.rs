@@ -64,8 +64,10 @@ pub(super) fn set(control: &Control, call: Call<Owner, api::Roster>) -> Result<R
     let note = Note { by: &call.caller, tenant: Some(&tenant.name), action: "roster", detail };
     control.store.commit(note, KIND, &[edit])?;
 
-    let offenders = assaying.ledger().into_iter().flat_map(|ledger| ledger.offenders());
-    let settled: Vec<_> = offenders.filter(|&client| roster.has_revoked_client(client)).collect();
+    let offenders = assaying.ledger().into_iter().flat_map(|ledger| ledger.offenders(0));
+    let is_settled =
+        |&client: &ClientId| roster.has_revoked_client(client) || assaying.roster.has_revoked_client(client);
+    let settled: Vec<_> = offenders.filter(is_settled).collect();
     plan.amend(Amendment::Roster(tenant.index, roster), &mut keys::random);
     control.node.shared.publish(plan);
     assaying.ledger().inspect(|ledger| settled.into_iter().for_each(|client| ledger.release(client)));
@@ -93,7 +95,7 @@ pub(super) fn describe(control: &Control, tenants: &[Tenant]) -> Result<RosterLi
         let held = stored.get(&tenant.name.to_ascii_lowercase()).filter(|_| !assaying.roster.is_empty());
         let roster = held.map_or(&none, |held| &held.0);
         let living = roster.authorities.iter().filter(|it| u64::from(it.expires) > now);
-        let offenders = assaying.ledger().into_iter().flat_map(|ledger| ledger.offenders());
+        let offenders = assaying.ledger().into_iter().flat_map(|ledger| ledger.offenders(now as u32));
         RosterStatus {
             tenant: tenant.name.clone(),
             required: assaying.settings.required,

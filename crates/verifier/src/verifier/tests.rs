@@ -41,6 +41,12 @@ fn only_the_accepted_code_under_this_tenants_identity_gets_a_token() {
         Request { certificate: request(&rig, &Key::generate()).certificate, ..request(&rig, &signer) };
     assert_eq!(ask(&rig, borrowed), Outcome::Refused("unknown_root"));
 
+    // The same key with one more element in its algorithm, which would have another id.
+    let (mut padded, key) = (request(&rig, &signer), signer.public());
+    padded.proof.quote.attestation_key.0 =
+        [&[0x30, key[1] + 2, 0x30, key[3] + 2], &key[4..23], &[5, 0], &key[23..]].concat();
+    assert_eq!(ask(&rig, padded), Outcome::Refused("malformed"));
+
     rig.pcrs.get_mut(&14).unwrap().0[0] ^= 1;
     assert_eq!(ask(&rig, request(&rig, &signer)), Outcome::Refused("unknown_measurement"));
 }
