@@ -2,11 +2,13 @@
 #![forbid(unsafe_code)]
 
 mod bars;
+mod cdf;
 mod sweep;
 mod timeline;
 
 use anyhow::Result;
 pub use bars::{Bar, Bars};
+pub use cdf::{Cdf, Distribution};
 use plotters::prelude::*;
 pub use sweep::{Curve, Plot, Point};
 pub use timeline::Timeline;

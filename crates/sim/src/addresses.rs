@@ -1,6 +1,6 @@
 //! Who has which IPv4 address, and whose a frame is. No packet leaves the simulator's memory.
 
-use weir_wire::{Address, Frame, Prefix};
+use weir_wire::{Address, Family, Flow, Frame, Prefix};
 
 use crate::ETHERNET_BYTES;
 
@@ -50,6 +50,10 @@ impl Owner {
 pub(crate) fn destination(frame: &Frame) -> u32 {
     let bytes = frame.bytes().get(ETHERNET_BYTES + 16..).and_then(<[u8]>::first_chunk);
     bytes.map_or(0, |&bytes| u32::from_be_bytes(bytes))
+}
+
+pub(crate) fn flow(source: u32, destination: u32) -> Flow {
+    Flow { family: Family::V4, src: Address::v4(source).bits, dst: Address::v4(destination).bits }
 }
 
 pub(crate) fn grantor(site: usize) -> u32 {

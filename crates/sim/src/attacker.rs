@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use weir_wire::{Address, Family, Flow, Frame, Time, ip, proto};
+use weir_wire::{Flow, Frame, Time, ip, proto};
 
 use crate::addresses::{self, Owner};
 use crate::scenario::{Group, Link, Strategy};
@@ -75,12 +75,7 @@ impl<'a> Attacker<'a> {
         }
         let (identity, destination) = self.aim();
         let source = addresses::attacker(self.index.0, self.index.1, identity);
-        let flow =
-            Flow { family: Family::V4, src: Address::v4(source).bits, dst: Address::v4(destination).bits };
-        let mut frame = Owner::Attacker(self.index.0).frame(INNER_MTU);
-        let packet = &mut frame.bytes_mut()[ETHERNET_BYTES..];
-        ip::write_header(packet, &flow, proto::UDP, 0);
-        ip::write_udp_header(&mut packet[20..], 40_000, 443);
+        let frame = datagram(self.index.0, &addresses::flow(source, destination), INNER_MTU);
         // Evenly spaced packets would lock into phase with a drop-tail queue.
         self.active += crate::gap(self.rate_bps).mul_f64(0.5 + self.rng.f64());
         frame
@@ -130,9 +125,19 @@ impl<'a> Attacker<'a> {
     }
 }
 
+pub(crate) fn datagram(attacker: usize, flow: &Flow, ip_len: usize) -> Frame {
+    let mut frame = Owner::Attacker(attacker).frame(ip_len);
+    let packet = &mut frame.bytes_mut()[ETHERNET_BYTES..];
+    ip::write_header(packet, flow, proto::UDP, 0);
+    ip::write_udp_header(&mut packet[20..], 40_000, 443);
+    frame
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::{BTreeMap, BTreeSet};
+
+    use weir_wire::Address;
 
     use super::*;
 

@@ -2,10 +2,12 @@
 //!
 //! A [`Scenario`] lists topologies, workloads, attacks and defences. Each combination is a [`Run`], which
 //! [`play`] turns into an [`Outcome`]. A run depends on nothing but its scenario and the seed.
+//! The flood of [`assayer`] is too large for that, and has a model of its own.
 #![forbid(unsafe_code)]
 
 mod addresses;
 mod agenda;
+pub mod assayer;
 mod attacker;
 mod link;
 mod machine;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use weir_engine::{
-    Delivery, Event, Governors, Handoff, Interface, Neighbour, Network, NextHop, Outside, Plan,
-    PoliceSettings, Policy, Question, Role, Route, Routes, Settings, Shares, TenantSettings, TunnelSettings,
-    WeightedTunnel, Worker,
+    Amendment, Delivery, Enforcement, Event, Governors, Handoff, Interface, Neighbour, Network, NextHop,
+    Outside, Plan, PoliceSettings, Policy, Question, Role, Route, Routes, Settings, Shares, TenantSettings,
+    TunnelSettings, WeightedTunnel, Worker,
 };
 use weir_filter::Rules;
 use weir_table::OutOfMemory;
@@ -47,9 +47,14 @@ impl Machine {
         Self::new(settings(run, Role::Grantor, &[(site, link)]), addresses::grantor(site), rng)
     }
 
-    /// Takes a frame, if any, sends all that is due, and returns when to call again.
-    pub(crate) fn work(&mut self, now: Time, frame: Option<Frame>, port: &mut Port) -> Time {
-        self.worker.receive(now, frame.into_iter(), port);
+    /// Takes frames, if any, sends all that is due, and returns when to call again.
+    pub(crate) fn work(
+        &mut self,
+        now: Time,
+        frames: impl IntoIterator<Item = Frame, IntoIter: ExactSizeIterator>,
+        port: &mut Port,
+    ) -> Time {
+        self.worker.receive(now, frames.into_iter(), port);
         // A real worker's clock moves on while it polls.
         self.worker.poll(now, port).max(Time(now.0 + 1000))
     }
@@ -69,7 +74,16 @@ impl Machine {
         self.worker.counters().dropped().map(|(reason, count)| (reason.name(), count)).collect()
     }
 
-    fn new(settings: Settings, address: u32, rng: &mut Rng) -> Result<Self, OutOfMemory> {
+    pub(crate) fn amend(&mut self, amendment: Amendment, unix_seconds: u64, rng: &mut Rng) {
+        let mut plan = (*self.plan).clone();
+        plan.amend(amendment, &mut || rng.u64(..));
+        plan.set_date(unix_seconds);
+        self.plan = Arc::new(plan);
+        self.worker.set_plan(self.plan.clone());
+        self.governors.set_plan(self.plan.clone(), Time(0));
+    }
+
+    pub(crate) fn new(settings: Settings, address: u32, rng: &mut Rng) -> Result<Self, OutOfMemory> {
         let random = &mut || rng.u64(..);
         let plan = Arc::new(Plan::new(settings, random));
         let mut worker = Worker::new(plan.clone(), 0, random)?;
@@ -88,6 +102,15 @@ fn settings(run: &Run, role: Role, sites: &[(usize, usize)]) -> Settings {
         ipip: false,
         streams: TunnelSettings::DEFAULT_STREAMS,
     };
+    let tenants = sites.iter().enumerate().map(|(tunnel, &site)| tenant(run, site, tunnel));
+    settings_of(role, sites.iter().map(tunnel).collect(), tenants.collect())
+}
+
+pub(crate) fn settings_of(
+    role: Role,
+    tunnels: Vec<TunnelSettings>,
+    tenants: Vec<TenantSettings>,
+) -> Settings {
     Settings {
         role,
         workers: 1,
@@ -97,8 +120,8 @@ fn settings(run: &Run, role: Role, sites: &[(usize, usize)]) -> Settings {
         queued_frames: QUEUED_FRAMES,
         dscp: DscpMap::WEIR,
         programs: Arc::default(),
-        tunnels: sites.iter().map(tunnel).collect(),
-        tenants: sites.iter().enumerate().map(|(tunnel, &site)| tenant(run, site, tunnel)).collect(),
+        tunnels,
+        tenants,
     }
 }
 
@@ -114,9 +137,6 @@ fn tenant(run: &Run, (site, link): (usize, usize), tunnel: usize) -> TenantSetti
         }
         Method::None | Method::Police(_) => link_bps,
     };
-    // A quarter of a second is more than a round trip's worth, which TCP sends at once.
-    let burst_bytes = (rate_bps / 8 / 4).clamp(32_000, 1 << 30) as u32;
-    let grant = Grant::new(rate_bps.max(1000), burst_bytes, GRANT_LIFETIME_MS);
     let police = match &run.defence.method {
         Method::Police(parameters) => {
             let (parameters, trusted) = (*parameters, Some(vec![addresses::tenant(site, 25)]));
@@ -126,26 +146,42 @@ fn tenant(run: &Run, (site, link): (usize, usize), tunnel: usize) -> TenantSetti
     };
     TenantSettings {
         name: links[link].name.clone(),
+        overhead_bytes: TUNNEL_BYTES as u32,
+        enforcement: run.defence.admission,
+        police,
+        delivery: Delivery::Tunnel,
+        grantors: vec![WeightedTunnel { tunnel, weight: 1 }],
+        ..plain_tenant(site, link_bps, rate_bps)
+    }
+}
+
+/// It has no tunnel, and its policy grants every flow `rate_bps`.
+pub(crate) fn plain_tenant(site: usize, link_bps: u64, rate_bps: u64) -> TenantSettings {
+    // A quarter of a second is more than a round trip's worth, which TCP sends at once.
+    let burst_bytes = (rate_bps / 8 / 4).clamp(32_000, 1 << 30) as u32;
+    let grant = Grant::new(rate_bps.max(1000), burst_bytes, GRANT_LIFETIME_MS);
+    TenantSettings {
+        name: format!("site-{site}"),
         prefixes: vec![addresses::tenant(site, 24)],
         link_bps,
-        overhead_bytes: TUNNEL_BYTES as u32,
+        overhead_bytes: 0,
         capacities: Vec::new(),
         shares: Shares::default(),
         rules: Rules::default(),
         filter_key: [0; 16],
         assay: None,
-        enforcement: run.defence.admission,
+        enforcement: Enforcement::Always,
         monitors: false,
         operational: Vec::new(),
         policy: Policy::constant(Decision::Grant(grant)),
         // Attackers stand for real hosts, which could answer any challenge.
         proof: None,
-        police,
+        police: None,
         ipv6_source_length: 64,
         solicited: grant,
-        delivery: Delivery::Tunnel,
+        delivery: Delivery::Direct { mark: true },
         residence: Default::default(),
-        grantors: vec![WeightedTunnel { tunnel, weight: 1 }],
+        grantors: Vec::new(),
     }
 }
 

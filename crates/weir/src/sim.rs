@@ -1,5 +1,6 @@
 //! `weir sim`: plays a scenario in the simulator.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Read};
 use std::num::NonZero;
@@ -7,15 +8,16 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use serde::Serialize;
 use weir_sim::scenario::BUILT_IN;
-use weir_sim::{Report, Run, Scenario, play_all};
+use weir_sim::{Report, Run, Scenario, assayer, play_all};
 use weir_text::{decode, quote};
 
 use crate::output;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A scenario file, or the built-in `flowpolice`
+    /// A scenario file, or the built-in `flowpolice` or `assayer`
     scenario: PathBuf,
 
     /// The same seed gives the same output
@@ -30,7 +32,7 @@ pub(crate) struct Args {
     #[arg(long)]
     series: bool,
 
-    /// Write SVG plots, and report.json with each second, to this folder
+    /// Write SVG plots, and report.json with all details, to this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 
@@ -48,6 +50,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args, json: bool) -> Result<ExitCode> {
+    if args.scenario.as_os_str().eq_ignore_ascii_case(assayer::NAME) {
+        return run_assayer(args, json);
+    }
     let (name, bytes) = read(&args.scenario)?;
     let scenario = Scenario::parse(&name, bytes.clone())?;
     if args.print {
@@ -55,19 +60,14 @@ pub(crate) fn run(args: &Args, json: bool) -> Result<ExitCode> {
         return output::print(&serde_json::json!({ "scenario": name, "text": text }), &text, json);
     }
     let runs = choose(&scenario, &args.only)?;
-    if let Some(folder) = &args.out {
-        fs::create_dir_all(folder).with_context(|| format!("--out: cannot make {}", folder.display()))?;
-    }
+    make_folder(args)?;
     let cpus = std::thread::available_parallelism().map_or(1, NonZero::get);
     let threads = args.threads.map_or(cpus, usize::from);
-    let outcomes = play_all(&runs, args.seed, threads, |done, run| show_progress(done, runs.len(), run))?;
+    let outcomes =
+        play_all(&runs, args.seed, threads, |done, run| show_progress((done, runs.len()), "runs", run))?;
     let mut report = Report::new(&name, &scenario, args.seed, outcomes);
     if let Some(folder) = &args.out {
-        let whole = ("report.json".into(), serde_json::to_string(&report)?);
-        for (name, text) in report.plots(&scenario)?.into_iter().chain([whole]) {
-            let file = folder.join(name);
-            fs::write(&file, text).with_context(|| format!("cannot write {}", file.display()))?;
-        }
+        write(folder, report.plots(&scenario)?, &report)?;
     }
     if !args.series {
         report.forget_seconds();
@@ -76,6 +76,39 @@ pub(crate) fn run(args: &Args, json: bool) -> Result<ExitCode> {
     let unmet = if args.check { report.unmet(&scenario) } else { Vec::new() };
     unmet.iter().for_each(|figure| output::say(format_args!("{figure} has not met its target")));
     Ok(if unmet.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn run_assayer(args: &Args, json: bool) -> Result<ExitCode> {
+    let others = [
+        ("--only", !args.only.is_empty()),
+        ("--series", args.series),
+        ("--threads", args.threads.is_some()),
+        ("--check", args.check),
+        ("--print", args.print),
+    ];
+    for (flag, is_given) in others {
+        ensure!(!is_given, "{flag} does not apply to `assayer`, which takes only --seed, --out and --json");
+    }
+    make_folder(args)?;
+    let progress = |done, all, load| show_progress((done, all), "trials", load);
+    let report = assayer::play(assayer::Size::PAPER, args.seed, progress)?;
+    if let Some(folder) = &args.out {
+        write(folder, vec![("assayer.svg".into(), report.to_svg()?)], &report)?;
+    }
+    output::print(&report, &report, json)
+}
+
+fn make_folder(args: &Args) -> Result<()> {
+    let Some(folder) = &args.out else { return Ok(()) };
+    fs::create_dir_all(folder).with_context(|| format!("--out: cannot make {}", folder.display()))
+}
+
+fn write(folder: &Path, plots: Vec<(String, String)>, report: &impl Serialize) -> Result<()> {
+    for (name, text) in plots.into_iter().chain([("report.json".into(), serde_json::to_string(report)?)]) {
+        let file = folder.join(name);
+        fs::write(&file, text).with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    Ok(())
 }
 
 /// A built-in name comes first. `./flowpolice` is a file.
@@ -87,7 +120,7 @@ fn read(path: &Path) -> Result<(String, Vec<u8>)> {
     let mut bytes = Vec::new();
     let read =
         File::open(path).and_then(|file| file.take(Scenario::MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
-    let built_in = BUILT_IN.map(|(name, _)| name).join(", ");
+    let built_in = [&BUILT_IN.map(|(name, _)| name)[..], &[assayer::NAME]].concat().join(", ");
     read.with_context(|| format!("{} is neither built in ({built_in}) nor a readable file", path.display()))?;
     Ok((path.display().to_string(), bytes))
 }
@@ -102,8 +135,8 @@ fn choose<'a>(scenario: &'a Scenario, patterns: &[String]) -> Result<Vec<Run<'a>
     Ok(runs)
 }
 
-fn show_progress(done: usize, all: usize, run: &Run) {
+fn show_progress((done, all): (usize, usize), unit: &str, last: impl Display) {
     // On a terminal, each line takes the place of the one before.
     let replace = if done > 1 && io::stderr().is_terminal() { "\x1b[F\x1b[K" } else { "" };
-    output::say(format_args!("{replace}{done} of {all} runs: {run}"));
+    output::say(format_args!("{replace}{done} of {all} {unit}: {last}"));
 }

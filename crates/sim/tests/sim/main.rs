@@ -1,3 +1,4 @@
+mod assayer;
 mod files;
 mod runs;
 

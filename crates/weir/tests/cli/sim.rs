@@ -52,9 +52,16 @@ fn bad_input_is_named_and_writes_nothing() {
     desk.write("small.toml", SMALL);
     desk.write("bad.toml", SMALL.replace("5mbit", "5mb"));
     desk.weir("sim bad.toml --out plots --json").refused(&["bad.toml:10: `5mb` is not a rate"]);
-    desk.weir("sim flowpolise --out plots").refused(&["flowpolise is neither built in (flowpolice)"]);
+    desk.weir("sim flowpolise --out plots")
+        .refused(&["flowpolise is neither built in (flowpolice, assayer)"]);
     desk.weir("sim small.toml --only flod --out plots").refused(&["no run has the names `flod`"]);
     desk.weir("sim small.toml --out bad.toml").refused(&["cannot make bad.toml"]);
+    for flag in ["--only full", "--series", "--threads 2", "--check"] {
+        let name = flag.split(' ').next().unwrap();
+        desk.weir(&format!("sim Assayer {flag} --out plots")).refused(&[name, "does not apply to `assayer`"]);
+    }
+    desk.weir("sim assayer --print").refused(&["--print does not apply"]);
+    desk.weir("sim assayer --out bad.toml").refused(&["cannot make bad.toml"]);
     desk.weir("sim /dev/zero").refused(&["at most 1 MiB"]);
     assert!(!desk.path("plots").exists());
 }
