@@ -84,8 +84,15 @@ fn a_fixed_rate_holds_attackers_to_it() {
 fn exact_and_adaptive_attackers_stay_near_what_gets_through() {
     let exact = site(&[("flat", "exact")], "flood/none").attack_load;
     assert!((exact - 10.0 / 12.0).abs() < 0.01, "{exact}");
-    let adaptive = site(&[("flat", "adaptive")], "flood/none");
-    assert!(adaptive.attack_of_link > 0.6 && adaptive.attack_load < 1.1, "{}", adaptive.attack_load);
+    // One that minds 1% of loss yields to TCP, by as much as chance has it. So only their sum is certain.
+    for (strategy, least) in [("adaptive\"", 0.45), ("adaptive\", tolerates = \"10%\"", 0.85)] {
+        for seed in 1..=3 {
+            let site = report(&[("flat\"", strategy)], "flood/none", seed, 1).runs.remove(0).links.remove(0);
+            let (sent, arrived, real) = (site.attack_load, site.attack_of_link, site.of_demand / 2.0);
+            assert!(arrived > least && arrived + real > 0.95, "{strategy} {seed}: {arrived} {real}");
+            assert!(sent < 1.15 * arrived, "{strategy} {seed}: {sent} {arrived}");
+        }
+    }
 }
 
 #[test]
