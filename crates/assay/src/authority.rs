@@ -94,14 +94,18 @@ impl Authority {
     }
 
     /// Returns the client's badge and its secret key, which if symmetric is there twice.
-/// `random` yields secret random bytes.
+    /// `random` yields secret random bytes.
     pub fn issue(&self, token: &Token, random: impl FnOnce() -> [u8; 32]) -> (Badge, [u8; 32]) {
         let token = token.encode();
         match &self.signer {
             Signer::Symmetric(deriver) => {
                 let blocks = &mut [Block::default(); 3 * BATCH];
-                let Derived { check, key } = deriver.derive([&token].into_iter(), blocks).next().unwrap_or_default();
-                (Badge::of(Scheme::Symmetric, &[&token, &check]), std::array::from_fn(|at| key[at % key.len()]))
+                let Derived { check, key } =
+                    deriver.derive([&token].into_iter(), blocks).next().unwrap_or_default();
+                (
+                    Badge::of(Scheme::Symmetric, &[&token, &check]),
+                    std::array::from_fn(|at| key[at % key.len()]),
+                )
             }
             Signer::Asymmetric(pair) => {
                 let key = random();
@@ -145,14 +149,23 @@ impl Deriver {
         blocks: &'a mut [Block; 3 * BATCH],
     ) -> impl Iterator<Item = Derived> {
         let (firsts, seconds) = blocks.split_at_mut(BATCH);
-        let count = firsts.iter_mut().zip(tokens.clone()).map(|(block, token)| *block = field::<16>(token, 0).into()).count();
+        let count = firsts
+            .iter_mut()
+            .zip(tokens.clone())
+            .map(|(block, token)| *block = field::<16>(token, 0).into())
+            .count();
         self.0.encrypt_blocks(&mut firsts[..count]);
         for ((pair, first), token) in seconds.as_chunks_mut().0.iter_mut().zip(&*firsts).zip(tokens) {
-            let chained = u128::from_le_bytes((*first).into()) ^ u128::from_le_bytes(field(token, Token::LEN - 16)) >> 80;
+            let chained = u128::from_le_bytes((*first).into())
+                ^ u128::from_le_bytes(field(token, Token::LEN - 16)) >> 80;
             *pair = [0, 1 << 120].map(|purpose| Block::from((chained ^ purpose).to_le_bytes()));
         }
         self.0.encrypt_blocks(&mut seconds[..2 * count]);
-        seconds[..2 * count].as_chunks().0.iter().map(|[check, key]| Derived { check: field(check, 0), key: (*key).into() })
+        seconds[..2 * count]
+            .as_chunks()
+            .0
+            .iter()
+            .map(|[check, key]| Derived { check: field(check, 0), key: (*key).into() })
     }
 }
 

@@ -62,7 +62,8 @@ pub struct Budget {
     client: Pace,
     clients: KeyedBuckets,
     /// While no seal has failed lately, nobody's cells need to be read.
- wary_until: AtomicU64, answers: KeyedBuckets,
+    wary_until: AtomicU64,
+    answers: KeyedBuckets,
     strangers: Bucket,
     hash: KeyedHash,
 }
@@ -79,7 +80,8 @@ pub struct Desk<'a> {
 }
 
 /// One worker's part.
-pub struct Checker { leads: Leads,
+pub struct Checker {
+    leads: Leads,
     /// Asymmetric tokens whose signature has been verified, each with its verifier's key.
     known: Vec<Known>,
     hash: KeyedHash,
@@ -109,7 +111,8 @@ impl Budget {
             all: Bucket::new(pace(1.0)),
             client: pace(CLIENT_SHARE),
             clients: KeyedBuckets::new(CLIENT_CELLS),
-            wary_until: AtomicU64::new(0), answers: KeyedBuckets::new(CLIENT_CELLS),
+            wary_until: AtomicU64::new(0),
+            answers: KeyedBuckets::new(CLIENT_CELLS),
             strangers: Bucket::new(Pace::new(ANSWERS_TO_STRANGERS, Duration::from_millis(100), 1)),
             hash: KeyedHash::new(random),
         }
@@ -159,14 +162,16 @@ impl Checker {
     pub fn check(&mut self, desk: &Desk, index: usize, (mark, headers): (&Marked, &Headers)) -> Finding {
         let place = &self.leads.places[index].clone();
         let (Desk { ledger, budget, now, .. }, token) = (*desk, mark.token());
-        if let Err(finding) = self.check_token(desk, index, mark, TOLERANCE) { return finding; }
+        if let Err(finding) = self.check_token(desk, index, mark, TOLERANCE) {
+            return finding;
+        }
         let witness = ledger.witness(&token, mark, place);
         let is_reused = witness.as_ref().is_some_and(|witness| witness.objects());
         if !is_reused && ledger.has_seen(place) {
             return Finding::Refused(Fault::Replayed);
         }
         // Anyone who has seen a token can send it with wrong seals, and must cost only that client its checks.
-        
+
         let is_symmetric = mark.scheme == Scheme::Symmetric;
         let is_paid = budget.trusts(token.client, now)
             && if is_symmetric { budget.all.has_tokens(now) } else { budget.all.take(now, SIGNATURE_NS) };
@@ -195,7 +200,8 @@ impl Checker {
     #[inline(never)]
     pub fn probe(&mut self, desk: &Desk, index: usize, probe: &Marked) -> Option<Option<Fault>> {
         let Desk { budget, now, .. } = *desk;
-        match self.check_token(desk, index, probe, TOLERANCE - 1) { Ok(()) => {
+        match self.check_token(desk, index, probe, TOLERANCE - 1) {
+            Ok(()) => {
                 let pace = Pace::new(ANSWERS_PER_CLIENT, Duration::from_secs(1), 1);
                 budget.answers.take(budget.key(probe.token().client), &pace, now, 1).then_some(None)
             }
@@ -204,9 +210,14 @@ impl Checker {
         }
     }
 
-    
     #[inline(always)]
-    fn check_token(&mut self, desk: &Desk, index: usize, mark: &Marked, tolerance: u32) -> Result<(), Finding> {
+    fn check_token(
+        &mut self,
+        desk: &Desk,
+        index: usize,
+        mark: &Marked,
+        tolerance: u32,
+    ) -> Result<(), Finding> {
         let (token, refuse) = (mark.token(), |fault| Err(Finding::Refused(fault)));
         let issuer = self.leads.issuers[index].and_then(|issuer| desk.roster.issuers.get(issuer));
         if desk.roster.has_revoked(&token) || desk.ledger.has_caught(token.client, desk.second) {
@@ -215,8 +226,12 @@ impl Checker {
             return refuse(Fault::Expired);
         }
         let is_genuine = match (issuer.map(|issuer| &issuer.key), mark.scheme) {
-            (Some(IssuerKey::Symmetric(_)), Scheme::Symmetric) => self.leads.derived[index].check == field(mark.pass(), Token::LEN),
-            (Some(IssuerKey::Asymmetric(verifier)), Scheme::Asymmetric) => self.is_known(desk, verifier, mark.pass())?,
+            (Some(IssuerKey::Symmetric(_)), Scheme::Symmetric) => {
+                self.leads.derived[index].check == field(mark.pass(), Token::LEN)
+            }
+            (Some(IssuerKey::Asymmetric(verifier)), Scheme::Asymmetric) => {
+                self.is_known(desk, verifier, mark.pass())?
+            }
             _ => false,
         };
         match is_genuine {
@@ -256,10 +271,12 @@ impl Checker {
         match mark.scheme {
             // Whole words compare in constant time.
             Scheme::Symmetric => {
-                u64::from_ne_bytes(cover.mac(&self.leads.derived[index].key, data)) == u64::from_ne_bytes(field(mark.seal(), 0))
+                u64::from_ne_bytes(cover.mac(&self.leads.derived[index].key, data))
+                    == u64::from_ne_bytes(field(mark.seal(), 0))
             }
             Scheme::Asymmetric => {
-                let key = &mark.pass()[Token::LEN..][..PUBLIC_KEY_LEN]; let message = cover.message(data, &mut self.scratch);
+                let key = &mark.pass()[Token::LEN..][..PUBLIC_KEY_LEN];
+                let message = cover.message(data, &mut self.scratch);
                 UnparsedPublicKey::new(&ED25519, key).verify(message, mark.seal()).is_ok()
             }
         }

@@ -18,7 +18,7 @@ pub(crate) struct Leads {
     tokens: [[u8; Token::LEN]; BATCH],
     /// A bit for each mark of the batch.
     noted: u64,
-    
+
     blocks: [Block; 3 * BATCH],
 }
 
@@ -30,7 +30,7 @@ impl Default for Leads {
             derived: [Derived::default(); BATCH],
             tokens: [[0; Token::LEN]; BATCH],
             noted: 0,
-            
+
             blocks: [Block::default(); 3 * BATCH],
         }
     }
@@ -43,7 +43,7 @@ impl Leads {
         roster.fetch(token.client);
         self.places[index] = ledger.place(&token, (mark.second(), mark.number()));
         ledger.witness(&token, mark, &self.places[index]).inspect(|witness| witness.fetch());
-(self.tokens[index], self.issuers[index]) = (mark.token_bytes(), roster.find(&token));
+        (self.tokens[index], self.issuers[index]) = (mark.token_bytes(), roster.find(&token));
         self.noted |= 1 << index;
     }
 
@@ -53,10 +53,12 @@ impl Leads {
         indices(left).for_each(|index| ledger.fetch(&self.places[index]));
         while let Some(first) = indices(left).next() {
             let issuer = self.issuers[first];
-            let alike = indices(left).fold(0, |alike, index| alike | u64::from(self.issuers[index] == issuer) << index);
+            let alike = indices(left)
+                .fold(0, |alike, index| alike | u64::from(self.issuers[index] == issuer) << index);
             left &= !alike;
             if let Some(IssuerKey::Symmetric(deriver)) = issuer.map(|issuer| &roster.issuers[issuer].key) {
-                let derived = deriver.derive(indices(alike).map(|index| &self.tokens[index]), &mut self.blocks);
+                let derived =
+                    deriver.derive(indices(alike).map(|index| &self.tokens[index]), &mut self.blocks);
                 indices(alike).zip(derived).for_each(|(index, derived)| self.derived[index] = derived);
             }
         }

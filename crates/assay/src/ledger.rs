@@ -100,11 +100,12 @@ impl Ledger {
         }
     }
 
-    
+    #[inline(always)]
+    pub(crate) fn fetch(&self, place: &Place) {
+        prefetch(&self.seen[place.bucket]);
+    }
 
-    #[inline(always)] pub(crate) fn fetch(&self, place: &Place) { prefetch(&self.seen[place.bucket]); }
-
-#[inline(always)]
+    #[inline(always)]
     pub(crate) fn has_seen(&self, place: &Place) -> bool {
         let slots = self.seen[place.bucket].iter().map(|slot| slot.load(Relaxed));
         slots.take_while(|&slot| slot as u8 == place.slot as u8).any(|slot| slot == place.slot)
@@ -131,10 +132,12 @@ impl Ledger {
     /// The sample is keyed, so a client cannot choose the numbers that it may use twice.
     #[inline(always)]
     pub(crate) fn witness(&self, token: &Token, mark: &Marked, place: &Place) -> Option<Witness<'_>> {
- if token.limit.seconds <= 1 && !(place.slot >> 8).is_multiple_of(WITNESS_ONE_IN) { return None; }
+        if token.limit.seconds <= 1 && !(place.slot >> 8).is_multiple_of(WITNESS_ONE_IN) {
+            return None;
+        }
         let name = name(token, token.limit.window_at(mark.second()));
         let sample = self.seen_hash.pair(name, 1 << 64 | u128::from(mark.number()));
-        
+
         let hash = self.witness_hash.pair(name, mark.number().into());
         let sealed = u16::from_be_bytes(field(mark.seal(), 0));
         Some(Witness {
@@ -163,8 +166,10 @@ impl Ledger {
 }
 
 impl Witness<'_> {
- #[inline(always)] pub(crate) fn fetch(&self) { prefetch(self.cell); }
-
+    #[inline(always)]
+    pub(crate) fn fetch(&self) {
+        prefetch(self.cell);
+    }
 
     /// Whether the number was used for another seal.
     #[inline(always)]

@@ -6,7 +6,8 @@ use crate::{ClientId, Public, Token};
 #[derive(Default)]
 pub struct Roster {
     /// Ascending by verifier and serial.
-    names: Vec<u32>, pub(crate) issuers: Vec<Issuer>,
+    names: Vec<u32>,
+    pub(crate) issuers: Vec<Issuer>,
     revoked_clients: Vec<ClientId>,
     revoked_verifiers: Vec<u16>,
     /// Two bits for each revoked client, so that most others need no search.
@@ -88,5 +89,5 @@ fn place(client: ClientId, words: usize) -> (usize, u64) {
 
 #[inline(always)]
 fn name_of((verifier, serial): (u16, u8)) -> u32 {
- u32::from(verifier) << 8 | u32::from(serial)
+    u32::from(verifier) << 8 | u32::from(serial)
 }

@@ -74,8 +74,8 @@ fn packet(host: u8) -> Vec<u8> {
 
 /// The numbers that so many packets from one host get.
 fn numbers(line: &mut Line, (later, host): (u32, u8), origin: Option<&Origin>, count: usize) -> Vec<u32> {
- let packet = packet(host);
-let seals = line.mark(START + later, std::iter::repeat_n((origin, &packet[..]), count)).unwrap();
+    let packet = packet(host);
+    let seals = line.mark(START + later, std::iter::repeat_n((origin, &packet[..]), count)).unwrap();
     assert_eq!(seals.len(), count);
     seals.into_iter().flatten().map(|seal| seal.number).collect()
 }

@@ -29,7 +29,6 @@ pub(super) struct Assay {
     checker: Checker,
     /// By tenant.
     counts: Vec<MarkCounts>,
-    
 }
 
 impl Gate {
@@ -104,8 +103,12 @@ impl Assay {
         }
         for (index, frame, headers, _) in batch.span(run) {
             if let Some(mark) = Marked::find(headers, frame.bytes()) {
-                desk.inspect(|desk| self.checker.expect(desk, index, &mark)); marked.insert(index); } } desk.inspect(|desk| self.checker.look_up(desk));
-        
+                desk.inspect(|desk| self.checker.expect(desk, index, &mark));
+                marked.insert(index);
+            }
+        }
+        desk.inspect(|desk| self.checker.look_up(desk));
+
         marked
     }
 
