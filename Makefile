@@ -4,7 +4,7 @@ CARGO_TARGET_DIR ?= target
 # A program for `make deb` or `make appliance` to take in place of a new release build.
 BINARY =
 
-.PHONY: appliance build deb demo lint test test-appliance
+.PHONY: appliance build clippy deb demo lint quick-lint test test-appliance
 .NOTPARALLEL:
 
 build:
@@ -29,10 +29,16 @@ demo:
 	@$(MAKE) --no-print-directory build
 	"$(CARGO_TARGET_DIR)/release/weir" demo $(ARGS)
 
-lint:
+lint: quick-lint clippy
+
+# It has a folder of its own, so that it can run beside the tests.
+clippy:
+	@scripts/install-deps.sh build lint
+	cargo clippy --workspace --all-targets --test appliance --locked --target-dir "$(CARGO_TARGET_DIR)/clippy" -- -D warnings
+
+quick-lint:
 	@scripts/install-deps.sh build lint
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --test appliance --locked -- -D warnings
 	shellcheck scripts/*.sh .ci/run packaging/*/*.sh packaging/debian/p*
 	luacheck --quiet policies crates
 	"$${CLANG:-clang}" -target bpf -O2 -fsyntax-only -Wall -Wextra -Wshadow -Werror \
@@ -40,8 +46,8 @@ lint:
 
 test:
 	@scripts/install-deps.sh build deb lab lint test
-	@$(MAKE) --no-print-directory lint
-	scripts/test.sh
+	@$(MAKE) --no-print-directory quick-lint
+	scripts/test.sh $(MAKE) --no-print-directory clippy
 
 test-appliance:
 	@scripts/install-deps.sh build appliance qemu

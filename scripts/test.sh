@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs every test that can run here, and says which cannot.
+# Runs every test that can run here, and says which cannot. A command in the arguments runs beside the tests, on
+# processor time that they leave, and must succeed too.
 #
 # A test that needs root or the public data is marked #[ignore], and has as_root or public_data in its
 # own or its module's name. The name of a file directly under tests/ does not count: cargo's filters do not see it.
@@ -43,18 +44,22 @@ leave_out() {
 [[ -v WEIR_TEST_DATA ]] || leave_out public_data "the public data (set WEIR_TEST_DATA to its folder)"
 
 status=0
+logs=$(mktemp -d)
+trap 'rm -rf "$logs"' EXIT
+env --default-signal=INT chrt --idle 0 "${@:-true}" &>"$logs/beside" &
+beside=$!
 if ((EUID == 0)); then
     # The other tests that need root mostly wait, and the rest mostly compute, so the two groups run side by side.
-    log=$(mktemp)
-    trap 'rm -f "$log"' EXIT
-    cargo_test --no-fail-fast --tests -- "${options[@]}" as_root "${alone[@]/#/--skip=}" &>"$log" &
+    cargo_test --no-fail-fast --tests -- "${options[@]}" as_root "${alone[@]/#/--skip=}" &>"$logs/root" &
     cargo_test --no-fail-fast -- "${options[@]}" --skip as_root || status=$?
     wait $! || status=$?
-    cat "$log"
+    cat "$logs/root"
     cargo_test --no-fail-fast --tests -- "${options[@]}" "${alone[@]}" || status=$?
 else
     cargo_test --no-fail-fast -- "${options[@]}" || status=$?
 fi
+wait $beside || status=$?
+cat "$logs/beside"
 for note in "${notes[@]}"; do
     echo "$note"
 done

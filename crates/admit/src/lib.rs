@@ -6,6 +6,7 @@
 
 mod bucket;
 mod flow;
+mod limits;
 mod pressure;
 mod proof;
 mod schedule;
@@ -13,6 +14,7 @@ mod table;
 
 pub use bucket::{Bucket, KeyedBuckets, Pace};
 pub use flow::{Admission, Charge, Conditions, FlowEntry, FlowState, MAX_LIFETIME, Phase};
+pub use limits::Limits;
 pub use pressure::{Bins, Change, Governor, Meter, Pressure, Trigger};
 pub use proof::{Cookies, Quotas, Repeats, Trace, Trust};
 pub use schedule::{Backlog, Channels, Queued, Scheduler, Shares, Shed};

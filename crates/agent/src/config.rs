@@ -12,10 +12,10 @@ use weir_police::puzzle::MAX_DIFFICULTY;
 use weir_text::{Diagnostic, quote};
 use weir_wire::Prefix;
 
-use crate::Settings;
 use crate::attested::{self, Tenant};
 use crate::machine::special_prefixes;
 use crate::seeds::{self, Domain};
+use crate::{Settings, managed};
 
 const MAX_PROXIED: usize = 64;
 const MAX_SERVICES: usize = 32;
@@ -33,6 +33,8 @@ pub struct Config {
     pub tenants: Vec<Tenant>,
     /// The list of senders whose tags are not echoed.
     pub withheld: Option<PathBuf>,
+    /// With this, the agent does nothing else.
+    pub hub: Option<managed::Hub>,
     pub layout: Layout,
 }
 
@@ -52,6 +54,7 @@ struct File {
     #[serde(default)]
     protected: Vec<Spanned<Protected>>,
     receiver: Option<Receiver>,
+    hub: Option<Spanned<managed::config::Written>>,
     #[serde(default)]
     attest: attested::config::Attest,
     #[serde(default)]
@@ -102,10 +105,18 @@ impl Config {
 
     fn read(source: &Source, file: File) -> Checked<Self> {
         source.check_version(&file.version)?;
-        if file.protected.is_empty() && file.receiver.is_none() && file.tenant.is_empty() {
-            return Err(
-                source.file_error("the agent would do nothing: add [[protected]], [receiver] or [[tenant]]")
-            );
+        let has_other_work = !file.protected.is_empty() || file.receiver.is_some() || !file.tenant.is_empty();
+        if !has_other_work && file.hub.is_none() {
+            return Err(source.file_error(
+                "the agent would do nothing: add [[protected]], [receiver], [[tenant]] or [hub]",
+            ));
+        } else if let Some(hub) =
+            file.hub.as_ref().filter(|_| has_other_work || !file.network.proxy.is_empty())
+        {
+            return Err(source.error(
+                hub,
+                "an agent with a [hub] has no [[protected]], [receiver], [[tenant]] or `proxy`",
+            ));
         } else if let Some(proxy) =
             file.network.proxy.first().filter(|_| !file.protected.is_empty() || file.receiver.is_some())
         {
@@ -128,7 +139,8 @@ impl Config {
         };
         let withheld = file.receiver.and_then(|receiver| receiver.withheld).map(|name| source.path(&name));
         withheld.as_deref().map(read_list).transpose()?;
-        Ok(Self { settings, services, tenants, withheld, layout: layout(source, &file.network)? })
+        let hub = file.hub.map(|it| managed::config::read(source, &file.attest, it.get_ref())).transpose()?;
+        Ok(Self { settings, services, tenants, withheld, hub, layout: layout(source, &file.network)? })
     }
 }
 
@@ -192,14 +204,7 @@ fn prefixes(source: &Source, list: &Spanned<Vec<Text>>) -> Checked<Vec<Prefix>> 
 }
 
 fn layout(source: &Source, network: &Network) -> Checked<Layout> {
-    let device = or(&network.device, "weir0".into(), |text| {
-        let name = text.get_ref().trim();
-        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-        let cause = || format!("{} is not a name of 1 to 15 letters, digits, - and _", quote(name));
-        (is_plain && (1..=15).contains(&name.len()))
-            .then(|| name.into())
-            .ok_or_else(|| source.error(text, cause()))
-    })?;
+    let device = or(&network.device, "weir0".into(), |text| source.device(text))?;
     let table = or(&network.table, 5253, |number| match source.number(number, 1..=u32::MAX.into())? {
         table if RESERVED_TABLES.contains(&table) => {
             Err(source.error(number, format!("table {table} is the kernel's own")))

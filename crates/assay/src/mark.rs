@@ -140,12 +140,7 @@ impl Stamp<'_> {
     pub fn append(&self, packet: &mut Vec<u8>, headers: &Headers) {
         let (start, added) = (packet.len(), self.scheme.mark_len());
         let before = start - usize::from(headers.l4);
-        let kind = u8::from(self.scheme == Scheme::Asymmetric) | if self.is_probe { PROBE } else { 0 };
-        let [second, number] = [self.second, self.number].map(u32::to_be_bytes);
-        let length = ((before + added) as u16).to_be_bytes();
-        for part in [self.pass, &second, &number, self.seal, &[0; 2], &length, &[kind], &MAGIC] {
-            packet.extend_from_slice(part);
-        }
+        self.write(packet, before);
         // Every checksum but that of ICMP in IPv4 also covers the length.
         let has_pseudo_header = (headers.family, headers.proto) != (Family::V4, proto::ICMP);
         let grown = if has_pseudo_header { added as u16 } else { 0 };
@@ -155,6 +150,26 @@ impl Stamp<'_> {
         ip::set_length(packet, headers.family, start + added);
         ip::forbid_fragments(packet, headers.family);
     }
+
+    /// For a datagram that has been sealed as [`bare`].
+    pub fn append_bare(&self, datagram: &mut Vec<u8>) {
+        self.write(datagram, datagram.len());
+    }
+
+    /// `before` is the length of what follows the IP headers so far.
+    fn write(&self, packet: &mut Vec<u8>, before: usize) {
+        let kind = u8::from(self.scheme == Scheme::Asymmetric) | if self.is_probe { PROBE } else { 0 };
+        let [second, number] = [self.second, self.number].map(u32::to_be_bytes);
+        let length = ((before + self.scheme.mark_len()) as u16).to_be_bytes();
+        for part in [self.pass, &second, &number, self.seal, &[0; 2], &length, &[kind], &MAGIC] {
+            packet.extend_from_slice(part);
+        }
+    }
+}
+
+/// Headers under which a seal covers every byte of a datagram, and nothing else.
+pub fn bare(datagram: &[u8]) -> Headers {
+    Headers { length: datagram.len() as u32, ..Headers::default() }
 }
 
 /// Takes the mark off a packet in which [`Marked::find`] has found one. The frame keeps it as padding.

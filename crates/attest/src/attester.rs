@@ -8,14 +8,14 @@ use crate::files::{self, Version, failed};
 use crate::tpm::{EventLog, Pcrs, Tpm};
 use crate::{Base64, Claim, Error, Evidence, Reason, Report, snp};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Attester {
     pub source: Source,
     /// Sent along with each piece of evidence: an attestation key's certificate, a VCEK, or Intel's collateral.
     pub collateral: Vec<Base64>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
     Tpm {
         /// A device, or the socket of swtpm.

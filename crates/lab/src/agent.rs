@@ -63,10 +63,14 @@ impl Agent {
     }
 
     pub(crate) fn start(weir: &Path, host: &Host, tables: &str) -> Result<Self> {
-        host.write("agent.toml", format!("version = 1\n{tables}").as_bytes())?;
-        let mut process = Shell { weir, host }.spawn("agent run agent.toml --json")?;
+        let mut process = Self::spawn(weir, host, tables)?;
         process.wait_for(&["ready"])?;
         Ok(Self { process })
+    }
+
+    pub(crate) fn spawn(weir: &Path, host: &Host, tables: &str) -> Result<Process> {
+        host.write("agent.toml", format!("version = 1\n{tables}").as_bytes())?;
+        Shell { weir, host }.spawn("agent run agent.toml --json")
     }
 }
 

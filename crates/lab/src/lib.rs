@@ -14,6 +14,7 @@ mod etcd;
 mod farm;
 mod flood;
 mod net;
+mod office;
 mod patience;
 mod privilege;
 mod process;

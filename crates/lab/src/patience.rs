@@ -6,13 +6,26 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 const PATIENCE: Duration = Duration::from_secs(60);
+const SOON: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(100);
 
-pub(crate) fn wait_until(claim: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+pub(crate) fn wait_until(claim: &str, holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    ensure!(holds_within(PATIENCE, holds)?, "waited in vain until {claim}");
+    Ok(())
+}
+
+/// For a scenario's check, whose failure is a result and no error.
+pub(crate) fn holds_soon(holds: impl FnMut() -> Result<bool>) -> Result<bool> {
+    holds_within(SOON, holds)
+}
+
+fn holds_within(patience: Duration, mut holds: impl FnMut() -> Result<bool>) -> Result<bool> {
+    let deadline = Instant::now() + patience;
     while !holds()? {
-        ensure!(Instant::now() < deadline, "waited in vain until {claim}");
+        if Instant::now() >= deadline {
+            return Ok(false);
+        }
         thread::sleep(POLL);
     }
-    Ok(())
+    Ok(true)
 }

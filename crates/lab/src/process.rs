@@ -94,12 +94,20 @@ impl Process {
 
     /// The processor time that the program's living threads have used.
     pub fn cpu_time(&self) -> Result<Duration> {
-        let mut total = Duration::ZERO;
-        for task in fs::read_dir(format!("/proc/{}/task", self.child.id()))? {
-            let figures = fs::read_to_string(task?.path().join("schedstat"))?;
-            total += Duration::from_nanos(figures.split(' ').next().unwrap_or_default().parse()?);
-        }
-        Ok(total)
+        cpu_time(&self.id().to_string())
+    }
+
+    /// The same for the processes that it has started.
+    pub(crate) fn children_cpu_time(&self) -> Result<Duration> {
+        let parent = format!("\nPPid:\t{}\n", self.id());
+        let is_child = |entry: &fs::DirEntry| {
+            fs::read_to_string(entry.path().join("status")).is_ok_and(|it| it.contains(&parent))
+        };
+        fs::read_dir("/proc")?
+            .flatten()
+            .filter(is_child)
+            .map(|entry| cpu_time(&entry.file_name().to_string_lossy()))
+            .sum()
     }
 
     /// Does nothing if the program has ended.
@@ -171,6 +179,16 @@ impl Log {
     fn lines(&self) -> MutexGuard<'_, VecDeque<(Instant, String)>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn cpu_time(process: &str) -> Result<Duration> {
+    let mut total = Duration::ZERO;
+    for task in fs::read_dir(format!("/proc/{process}/task"))? {
+        // A thread may have ended meanwhile.
+        let Ok(figures) = fs::read_to_string(task?.path().join("schedstat")) else { continue };
+        total += Duration::from_nanos(figures.split(' ').next().unwrap_or_default().parse()?);
+    }
+    Ok(total)
 }
 
 fn holds_all(line: &str, words: &[&str]) -> bool {

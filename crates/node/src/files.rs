@@ -44,10 +44,10 @@ pub fn create(path: &Path, mode: u32, text: &str) -> Result<(), Diagnostic> {
 }
 
 /// Replaces a file as a whole or not at all, and returns when it is on the disk. Only its owner can read it.
-pub fn replace(path: &Path, text: &str) -> Result<(), Diagnostic> {
+pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<(), Diagnostic> {
     let write = || -> io::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(std::path::absolute(path)?.with_file_name(""))?;
-        file.write_all(text.as_bytes())?;
+        file.write_all(content.as_ref())?;
         file.as_file().sync_all()?;
         Ok(file.persist(path).map(drop)?)
     };

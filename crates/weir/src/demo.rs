@@ -47,6 +47,14 @@ pub(crate) struct Args {
     /// Write the scenario's plot as SVG; only `policies` has one
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
+
+    /// The most clients in `offload`, which doubles them from 1
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u8).range(1..=16))]
+    clients: u8,
+
+    /// Snort rules for `offload` [default: 377 random patterns]
+    #[arg(long, value_name = "FILE")]
+    ids_rules: Option<PathBuf>,
 }
 
 pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
@@ -86,6 +94,8 @@ impl Args {
             design: Design { delivery: self.delivery, outer, io: self.io, ..Design::default() },
             seconds: self.seconds,
             peers: self.peers,
+            clients: self.clients.into(),
+            ids_rules: self.ids_rules.clone(),
         })
     }
 }

@@ -6,6 +6,7 @@ mod appliance;
 mod attest;
 mod audit;
 mod bench;
+mod chain;
 mod cluster;
 mod configure;
 mod contract;
@@ -13,6 +14,8 @@ mod ctl;
 mod demo;
 mod doctor;
 mod enclave;
+mod hub;
+mod inspect;
 mod log;
 mod manuals;
 mod output;
@@ -93,7 +96,7 @@ enum Command {
     },
     /// The part of a gate that runs in an enclave. `weir relay` starts it
     Enclave(enclave::Enclave),
-    /// Give an end host's packets the shim header or an attested sender's marks
+    /// Give an end host's packets the shim header or an attested sender's marks, or take them through a hub
     #[command(subcommand)]
     Agent(agent::Args),
     /// Attest a tenant's clients, and give them tokens for their marks
@@ -105,6 +108,14 @@ enum Command {
     /// As a tenant, attest verifiers, tell gates whose marks to take, and revoke
     #[command(subcommand)]
     Sponsor(verifier::Sponsoring),
+    /// Serve WireGuard to agents that have attested and run the current chain of functions
+    #[command(subcommand)]
+    Hub(hub::Args),
+    /// Check and sign the chain of functions that a hub's clients run
+    #[command(subcommand)]
+    Chain(chain::Args),
+    /// Run Snort rules or a chain of functions over a capture
+    Inspect(inspect::Args),
     /// Print the DNS record with the current seed of a gate's puzzles, or serve it
     Seeds(seeds::Args),
     /// Ask or change a running gate or grantor
@@ -141,6 +152,8 @@ enum Command {
     PolicyProcess,
     #[command(name = weir_agent::attested::MODULE_SUBCOMMAND, hide = true)]
     ModuleProcess,
+    #[command(name = weir_agent::managed::CAPSULE_SUBCOMMAND, hide = true)]
+    CapsuleProcess,
     #[command(name = weir_node::config::GUARDIAN_SUBCOMMAND, hide = true)]
     GuardianProcess(log::Args),
     /// Play a scenario in a lab of network namespaces
@@ -164,6 +177,7 @@ impl Command {
             Self::Run { .. }
             | Self::Relay { .. }
             | Self::GuardianProcess(_)
+            | Self::Hub(hub::Args::Run { .. })
             | Self::Agent(agent::Args::Run { .. }) => true,
             Self::Verifier(service)
             | Self::PrivacyCa(service)
@@ -190,6 +204,13 @@ fn main() -> ExitCode {
         Command::Enclave(args) => enclave::run(args, json),
         Command::Agent(agent::Args::Run { config, log }) => with_log(log, |_, _| agent::run(&config, json)),
         Command::Agent(agent::Args::Check { config }) => agent::check(&config, json),
+        Command::Agent(agent::Args::Status) => agent::status(json),
+        Command::Hub(args) => hub::run(args, json),
+        Command::Chain(args) => chain::run(args, json),
+        Command::Inspect(args) => inspect::run(&args, json),
+        Command::CapsuleProcess => {
+            weir_agent::managed::serve_capsule().map(|()| ExitCode::SUCCESS).context("the capsule")
+        }
         Command::Verifier(args) => verifier::verifier(args, json),
         Command::PrivacyCa(args) => verifier::privacy_ca(args, json),
         Command::Sponsor(args) => verifier::sponsor(args, json),

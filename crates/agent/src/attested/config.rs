@@ -22,7 +22,7 @@ const STATE: &str = "/var/lib/weir-agent";
 pub struct Tenant {
     pub id: TenantId,
     pub prefixes: Vec<Prefix>,
-    pub(super) verifiers: Vec<Verifier>,
+    pub(super) verifiers: Vec<Server>,
     /// `None` for the host's.
     pub(super) resolver: Option<SocketAddr>,
     pub(super) ca: ca::Remote,
@@ -35,7 +35,7 @@ pub struct Tenant {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Verifier {
+pub(crate) enum Server {
     At(SocketAddr),
     Named(Domain, u16),
 }
@@ -61,6 +61,20 @@ pub(crate) struct Written {
     mark: Option<Text>,
     identity: Option<Number>,
     mtu: Option<Number>,
+}
+
+impl Attest {
+    pub(crate) fn tpm(&self, source: &Source) -> PathBuf {
+        self.tpm.as_ref().map_or(Tpm::DEVICE.into(), |name| source.path(name))
+    }
+
+    pub(crate) fn pcrs(&self, source: &Source) -> Checked<Pcrs> {
+        Ok(parsed(source, &self.pcrs, str::parse)?.unwrap_or(Pcrs::USUAL))
+    }
+
+    pub(crate) fn state(&self, source: &Source) -> PathBuf {
+        self.state.as_ref().map_or(STATE.into(), |name| source.path(name))
+    }
 }
 
 impl Tenant {
@@ -101,11 +115,9 @@ fn tenant(source: &Source, attest: &Attest, written: &Written, seen: &mut Vec<Pr
     if !(1..=MAX_VERIFIERS).contains(&written.verifiers.get_ref().len()) {
         return Err(source.error(&written.verifiers, format!("list 1 to {MAX_VERIFIERS} names or addresses")));
     }
-    let path =
-        |name: &Option<Text>, usual: &str| name.as_ref().map_or(usual.into(), |name| source.path(name));
     let platform = Platform {
-        tpm: path(&attest.tpm, Tpm::DEVICE),
-        pcrs: parsed(source, &attest.pcrs, str::parse)?.unwrap_or(Pcrs::USUAL),
+        tpm: attest.tpm(source),
+        pcrs: attest.pcrs(source)?,
         tenant: id.hex(),
         identity: or(&written.identity, 0, |number| source.number(number, 0..=u32::MAX.into()))?,
         kind: parsed(source, &written.module, str::parse)?.unwrap_or(Kind::Limiter),
@@ -122,7 +134,7 @@ fn tenant(source: &Source, attest: &Attest, written: &Written, seen: &mut Vec<Pr
             .verifiers
             .get_ref()
             .iter()
-            .map(|text| source.parsed(text, verifier))
+            .map(|text| source.parsed(text, |text| Server::parse(text, PORT)))
             .collect::<Checked<_>>()?,
         resolver: parsed(source, &written.resolver, seeds::server_address)?,
         ca: ca::Remote::read(source, &written.ca)?,
@@ -132,19 +144,21 @@ fn tenant(source: &Source, attest: &Attest, written: &Written, seen: &mut Vec<Pr
             source.word(it, &[("always", true), ("congestion", false)])
         })?,
         mtu: or(&written.mtu, u16::MAX.into(), |number| source.number(number, 576..=u16::MAX.into()))?,
-        state: path(&attest.state, STATE).join(format!("{id}.json")),
+        state: attest.state(source).join(format!("{id}.json")),
     })
 }
 
-fn verifier(text: &str) -> Result<Verifier, String> {
-    let (name, port) = text
-        .rsplit_once(':')
-        .and_then(|(name, port)| Some((name, port.parse().ok()?)))
-        .unwrap_or((text, PORT));
-    let is_numeric = name.contains(':') || !name.contains(|c: char| c.is_ascii_alphabetic());
-    if is_numeric {
-        client::address(text, PORT).map(Verifier::At)
-    } else {
-        Ok(Verifier::Named(name.parse()?, port))
+impl Server {
+    pub(crate) fn parse(text: &str, usual_port: u16) -> Result<Self, String> {
+        let (name, port) = text
+            .rsplit_once(':')
+            .and_then(|(name, port)| Some((name, port.parse().ok()?)))
+            .unwrap_or((text, usual_port));
+        let is_numeric = name.contains(':') || !name.contains(|c: char| c.is_ascii_alphabetic());
+        if is_numeric {
+            client::address(text, usual_port).map(Server::At)
+        } else {
+            Ok(Server::Named(name.parse()?, port))
+        }
     }
 }

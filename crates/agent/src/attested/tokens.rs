@@ -1,10 +1,7 @@
 //! The thread that starts a tenant's module, and keeps it in tokens.
 
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::thread;
@@ -18,7 +15,7 @@ use weir_node::keys;
 use weir_verifier::{client, now_seconds};
 use weir_wire::Address;
 
-use super::config::Verifier;
+use super::config::Server;
 use super::{Event, MODULE_SUBCOMMAND, Shared};
 use crate::seeds;
 
@@ -35,19 +32,7 @@ impl Shared {
             Some(socket) => {
                 UnixStream::connect(socket).with_context(|| format!("cannot reach {}", socket.display()))?
             }
-            None => {
-                let (own, theirs) = UnixStream::pair()?;
-                let mut command = Command::new("/proc/self/exe");
-                // It ends when its line closes, and must not share the agent's Ctrl-C.
-                command
-                    .arg0("weir")
-                    .arg(MODULE_SUBCOMMAND)
-                    .env_clear()
-                    .process_group(0)
-                    .stdout(Stdio::null());
-                command.stdin(OwnedFd::from(theirs)).spawn()?;
-                own
-            }
+            None => crate::system::spawn_self(MODULE_SUBCOMMAND)?.1,
         };
         let stored = self.state.read();
         let start = Start {
@@ -151,8 +136,8 @@ impl Shared {
         let (mut addresses, mut failure) = (Vec::new(), None);
         for verifier in &self.tenant.verifiers {
             match verifier {
-                Verifier::At(address) => addresses.push(*address),
-                Verifier::Named(name, port) => match seeds::addresses_of(name, self.tenant.resolver) {
+                Server::At(address) => addresses.push(*address),
+                Server::Named(name, port) => match seeds::addresses_of(name, self.tenant.resolver) {
                     Ok(found) => addresses.extend(found.into_iter().map(|ip| SocketAddr::new(ip, *port))),
                     Err(error) => failure = Some(error.context(format!("cannot look up {name}"))),
                 },

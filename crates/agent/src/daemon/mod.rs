@@ -7,15 +7,14 @@ mod stack;
 use std::fmt;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, SyncSender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs};
+use rustix::thread::CapabilitySet;
 use serde::Serialize;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use weir_io::host::MAX_PACKET_BYTES;
@@ -27,7 +26,7 @@ use weir_wire::{Flow, Time};
 
 use crate::attested::Counts;
 use crate::machine::TooBig;
-use crate::{Agent, Config, Counters};
+use crate::{Agent, Config, Counters, system};
 use puzzles::Puzzles;
 use stack::Stack;
 
@@ -69,9 +68,7 @@ pub fn run(config: &Config) -> Result<Summary> {
         signal_hook::flag::register(signal, stop.clone())?;
         signal_hook::low_level::pipe::register(signal, ringer.try_clone()?)?;
     }
-    // Two agents would each deliver every packet. The kernel frees this name however the process ends.
-    let _claim = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name("weir/agent")?)
-        .context("another agent runs on this host")?;
+    let _claim = system::claim_host()?;
     let (puzzles, workshop) = Puzzles::new(&config.services);
     let mut stack = Stack::open(config, puzzles)?;
     drop_privileges(config).context("cannot drop capabilities")?;
@@ -131,12 +128,7 @@ fn drop_privileges(Config { tenants, .. }: &Config) -> io::Result<()> {
     let mut needed = CapabilitySet::NET_ADMIN | CapabilitySet::DAC_READ_SEARCH;
     needed.set(CapabilitySet::DAC_OVERRIDE, !tenants.is_empty());
     needed.set(CapabilitySet::SYS_PTRACE, tenants.iter().any(|tenant| tenant.kind() == Kind::Attributor));
-    let kept = capabilities(None)?.permitted & needed;
-    set_capabilities(
-        None,
-        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
-    )?;
-    Ok(set_no_new_privs(true)?)
+    system::keep_only(needed)
 }
 
 impl Post {

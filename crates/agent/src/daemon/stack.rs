@@ -1,15 +1,15 @@
 //! The kernel's network stack, as the agent's [`Host`].
 
-use std::io;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use weir_assay::Scheme;
 use weir_io::host::{Diversion, Raw, Tun};
 use weir_wire::{Address, Family, Flow, Link, Prefix, Time, icmp, parse, shim};
 
 use super::puzzles::Puzzles;
 use crate::attested::Markers;
+use crate::system::explain;
 use crate::{Config, Host};
 
 /// How soon the routes follow a change of the host's addresses, interfaces or MTU.
@@ -128,13 +128,4 @@ impl Host for Stack {
     fn solve(&mut self, pair: &Flow, difficulty: u8) -> bool {
         self.puzzles.order(pair, difficulty)
     }
-}
-
-fn explain(what: &str, error: &io::Error) -> anyhow::Error {
-    let hint = match error.kind() {
-        io::ErrorKind::PermissionDenied => "; the agent needs root, or CAP_NET_ADMIN and CAP_NET_RAW",
-        io::ErrorKind::ResourceBusy => "; choose another `device` in [network]",
-        _ => "",
-    };
-    anyhow!("cannot {what}: {error}{hint}")
 }

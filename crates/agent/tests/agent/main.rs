@@ -5,6 +5,7 @@ mod course;
 mod errors;
 mod gate;
 mod hostile;
+mod managed;
 mod path;
 mod protocol;
 mod seeds;

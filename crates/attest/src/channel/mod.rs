@@ -34,6 +34,8 @@ pub struct Endpoint<'a> {
     pub patience: Duration,
     /// A peer with this key waits for the TPM behind at most one other caller.
     pub favours: Option<&'a Base64>,
+    /// The only key that the peer may have. No other is shown any evidence.
+    pub expects: Option<&'a Base64>,
 }
 
 /// Reads and writes block, for as long as [`Channel::finish_within`] allows.
@@ -60,7 +62,15 @@ struct Hello {
 impl<'a> Endpoint<'a> {
     /// It neither shows nor demands anything yet.
     pub fn new(key: &'a Key) -> Self {
-        Self { key, shows: None, demands: None, at: None, patience: Duration::from_secs(30), favours: None }
+        Self {
+            key,
+            shows: None,
+            demands: None,
+            at: None,
+            patience: Duration::from_secs(30),
+            favours: None,
+            expects: None,
+        }
     }
 
     pub fn connect(&self, socket: TcpStream) -> Result<Channel, Error> {
@@ -101,6 +111,11 @@ impl<'a> Endpoint<'a> {
             (Instant::now(), if is_server { HANDSHAKE.min(self.patience) } else { self.patience });
         let mut tls = Tls::open(socket, self.key, is_server, began + handshake)?;
         tls.set_deadline(began + self.patience);
+        let mut peer = Peer { key: tls.peer_key()?, attested: None };
+        Reason::WrongKey.unless(
+            self.expects.is_none_or(|key| *key == peer.key),
+            "the peer has another key than expected",
+        )?;
         let hello = Hello { version: Version, demands: self.demands.is_some(), shows: self.shows.is_some() };
         exchange::send(&mut tls, &hello)?;
         let theirs: Hello =
@@ -108,7 +123,6 @@ impl<'a> Endpoint<'a> {
         Reason::NoEvidence.unless(theirs.shows || !hello.demands, "the peer has no evidence to show")?;
         Reason::NoEvidence.unless(hello.shows || !theirs.demands, "the peer demands evidence of this end")?;
 
-        let mut peer = Peer { key: tls.peer_key()?, attested: None };
         for is_own_turn in [is_server, !is_server] {
             match (is_own_turn, self.shows, self.demands) {
                 (true, Some((attester, role)), _) if theirs.demands => {

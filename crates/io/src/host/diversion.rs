@@ -8,15 +8,13 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr};
 
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE};
-use netlink_packet_route::RouteNetlinkMessage::{
-    DelRoute, DelRule, GetLink, GetRoute, NewAddress, NewRoute, NewRule, SetLink,
-};
-use netlink_packet_route::address::{AddressAttribute, AddressMessage, AddressScope};
-use netlink_packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
+use netlink_packet_route::RouteNetlinkMessage::{DelRoute, DelRule, GetLink, GetRoute, NewRoute, NewRule};
+use netlink_packet_route::link::LinkMessage;
 use netlink_packet_route::route::{RouteAttribute, RouteMessage, RouteMetric, RouteType};
 use netlink_packet_route::rule::{RuleAction, RuleAttribute, RuleMessage};
 use weir_wire::{Address, Family, Prefix};
 
+use super::Device;
 use crate::netlink::LinkInfo;
 use crate::netlink::connection::{Connection, address_family, tolerate};
 use crate::netlink::links;
@@ -26,7 +24,6 @@ const RULE_PRIORITY: u32 = 5253;
 /// "From `lo`" stands for the host's own packets, as against those that it forwards.
 const OWN: &str = "lo";
 const DEVICE_MTU: u32 = 65_000;
-const QUEUED_PACKETS: u32 = 1000;
 const LEAST_IPV6_MTU: u32 = 1280;
 /// A device without any address refuses packets under `rp_filter`. This one is the source of nothing.
 const DEVICE_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 87, 0, 2);
@@ -64,20 +61,10 @@ pub struct Way {
 impl Diversion {
     /// Brings the device up, and replaces the rules that a killed agent has left.
     pub fn start(layout: Layout, families: Vec<Family>, overhead_bytes: u32) -> io::Result<Self> {
-        let mut connection = Connection::open()?;
-        let device =
-            link(&mut connection, links::request(0, LinkAttribute::IfName(layout.device.clone())))?.index;
-        let mut request = links::request(device, LinkAttribute::Mtu(DEVICE_MTU));
-        request.attributes.push(LinkAttribute::TxQueueLen(QUEUED_PACKETS));
-        (request.header.flags, request.header.change_mask) = (LinkFlags::Up, LinkFlags::Up);
-        connection.change(SetLink(request), 0)?;
-
-        let mut address = AddressMessage::default();
-        address.header.family = address_family(Family::V4);
-        (address.header.index, address.header.prefix_len, address.header.scope) =
-            (device, 32, AddressScope::Host);
-        address.attributes.push(AddressAttribute::Local(DEVICE_ADDRESS.into()));
-        connection.change(NewAddress(address), NLM_F_CREATE)?;
+        let mut device = Device::open(&layout.device)?;
+        device.raise(DEVICE_MTU)?;
+        device.assign(IpAddr::from(DEVICE_ADDRESS).into(), 32)?;
+        let (connection, device) = (Connection::open()?, device.index);
         if reverse_path_filter(&layout.device) == STRICT {
             fs::write(filter_setting(&layout.device), "2")?;
         }
@@ -104,7 +91,7 @@ impl Diversion {
         };
         let least = if prefix.family() == Family::V6 { LEAST_IPV6_MTU } else { 0 };
         let mtu = way.mtu.saturating_sub(self.overhead_bytes).clamp(least, DEVICE_MTU);
-        let mut route = self.route(prefix);
+        let mut route = self.route(prefix, RouteType::Unicast);
         route.attributes.push(RouteAttribute::Metrics(vec![RouteMetric::Mtu(mtu)]));
         route
             .attributes
@@ -116,10 +103,22 @@ impl Diversion {
     }
 
     pub fn restore(&mut self, prefix: Prefix) -> io::Result<()> {
-        if self.diverted.remove(&prefix).is_none() {
-            return Ok(());
-        }
-        match self.connection.change(DelRoute(self.route(prefix)), 0) {
+        self.diverted.remove(&prefix).map_or(Ok(()), |_| self.release(prefix))
+    }
+
+    /// Leads the prefix to the device, with the device's own address and MTU.
+    pub fn capture(&mut self, prefix: Prefix) -> io::Result<()> {
+        self.connection.change(NewRoute(self.route(prefix, RouteType::Unicast)), NLM_F_CREATE | NLM_F_REPLACE)
+    }
+
+    /// Leaves the prefix to the host's other routes, though a wider one is captured. This outlasts the device.
+    pub fn pass_by(&mut self, prefix: Prefix) -> io::Result<()> {
+        self.connection.change(NewRoute(self.route(prefix, RouteType::Throw)), NLM_F_CREATE | NLM_F_REPLACE)
+    }
+
+    /// Removes the prefix's route, of any kind.
+    pub fn release(&mut self, prefix: Prefix) -> io::Result<()> {
+        match self.connection.change(DelRoute(self.route(prefix, RouteType::Unspec)), 0) {
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(()),
             other => other,
         }
@@ -172,12 +171,13 @@ impl Diversion {
         }
     }
 
-    fn route(&self, prefix: Prefix) -> RouteMessage {
+    fn route(&self, prefix: Prefix, kind: RouteType) -> RouteMessage {
         let mut route = routes::of_table(self.layout.table, prefix.family());
-        (route.header.kind, route.header.protocol) = (RouteType::Unicast, PROTOCOL);
+        (route.header.kind, route.header.protocol) = (kind, PROTOCOL);
         route.header.destination_prefix_length = prefix.length();
         let destination = RouteAttribute::Destination(IpAddr::from(prefix.address()).into());
-        route.attributes.extend([destination, RouteAttribute::Oif(self.device)]);
+        route.attributes.push(destination);
+        route.attributes.extend((kind == RouteType::Unicast).then_some(RouteAttribute::Oif(self.device)));
         route
     }
 

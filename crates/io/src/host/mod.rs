@@ -6,6 +6,7 @@
 //!
 //! A [`Diversion`] leads packets to the [`Tun`]. What [`Raw`] sends has a mark, with which it passes the diversion by.
 
+mod device;
 mod diversion;
 mod lodging;
 mod owner;
@@ -13,10 +14,12 @@ mod raw;
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::net::{SocketAddr, UdpSocket};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
+pub use device::Device;
 pub use diversion::{Diversion, Layout, Way};
 pub use lodging::{Lent, Lodging};
 pub use owner::{Owner, Owners};
@@ -26,6 +29,8 @@ use crate::sys;
 
 /// Holds any IP packet.
 pub const MAX_PACKET_BYTES: usize = 40 + 65_535;
+
+const UDP_BUFFER_BYTES: i32 = 2 << 20;
 
 /// The kernel removes the device and its routes when this is dropped, or the process dies.
 pub struct Tun(File);
@@ -60,10 +65,38 @@ impl AsFd for Tun {
     }
 }
 
+impl From<OwnedFd> for Tun {
+    fn from(descriptor: OwnedFd) -> Self {
+        Self(descriptor.into())
+    }
+}
+
+/// A socket that never blocks, with buffers for a tunnel's bursts.
+pub fn roomy_udp(address: SocketAddr) -> io::Result<UdpSocket> {
+    let socket = UdpSocket::bind(address)?;
+    socket.set_nonblocking(true)?;
+    for buffer in [sys::Buffer::Receive, sys::Buffer::Send] {
+        sys::grow_buffer(socket.as_fd(), buffer, UDP_BUFFER_BYTES)?;
+    }
+    Ok(socket)
+}
+
+pub fn has_ipv6(device: &str) -> bool {
+    std::fs::read(format!("/proc/sys/net/ipv6/conf/{device}/disable_ipv6"))
+        .is_ok_and(|it| it.starts_with(b"0"))
+}
+
 /// Sleeps until there is a packet to read, `bell` is readable, or the time is over.
 pub fn wait(tun: &Tun, raw: &Raw, bell: BorrowedFd<'_>, timeout: Duration) {
-    let fds = [tun.0.as_fd(), bell].into_iter().chain(raw.inlets());
-    sys::poll(&mut fds.map(|fd| sys::readable(fd.as_raw_fd())).collect::<Vec<_>>(), Some(timeout));
+    wait_for([tun.0.as_fd(), bell].into_iter().chain(raw.inlets()), timeout);
+}
+
+/// Sleeps until one of them is readable, or the time is over.
+pub fn wait_for<'a>(fds: impl IntoIterator<Item = BorrowedFd<'a>>, timeout: Duration) {
+    sys::poll(
+        &mut fds.into_iter().map(|fd| sys::readable(fd.as_raw_fd())).collect::<Vec<_>>(),
+        Some(timeout),
+    );
 }
 
 fn unless_empty<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {

@@ -6,12 +6,14 @@ mod audit;
 mod bulk;
 mod cluster;
 mod congestion;
+mod endpoints;
 mod flood;
 mod game;
 mod hosting;
 mod locate;
 mod marking;
 mod multi_vector;
+mod offload;
 mod policies;
 mod restart;
 mod siege;
@@ -46,6 +48,8 @@ pub const SCENARIOS: &[Scenario] = &[
     congestion::SCENARIO,
     attested::SCENARIO,
     marking::SCENARIO,
+    endpoints::SCENARIO,
+    offload::SCENARIO,
 ];
 
 /// A flood aims this far above the link's rate, to reach ten times on a busy machine too.
@@ -64,6 +68,7 @@ pub struct Scenario {
     /// Whether `udp` takes the place of direct delivery.
     needs_tunnel: bool,
     /// Takes the place of the design's. Floods of small packets need a narrow link, or a core cannot fill it.
+    /// Zero in a scenario without a gate.
     link_bps: u64,
     play: fn(&Settings, &mut Progress) -> Result<Report>,
 }
@@ -80,6 +85,9 @@ pub struct Settings {
     pub seconds: u32,
     /// Whether to play the scenario's peers too.
     pub peers: bool,
+    /// For `offload`: the most clients, and Snort rules in place of made-up ones.
+    pub clients: usize,
+    pub ids_rules: Option<PathBuf>,
 }
 
 impl Scenario {
@@ -95,7 +103,8 @@ impl Scenario {
             tunnel => format!("{} tunnel over {} to a separate grantor", tunnel.name(), outer.name()),
         };
         progress.say(&format!("{}: {}", self.name, self.summary));
-        progress.say(&format!("{}, {} Mbit/s link, {path}\n", settings.family.name(), link_bps / 1_000_000));
+        let link = format!(", {} Mbit/s link, {path}", link_bps / 1_000_000);
+        progress.say(&format!("{}{}\n", settings.family.name(), if link_bps > 0 { &link } else { "" }));
         (self.play)(&Settings { design, ..settings.clone() }, progress)
     }
 }

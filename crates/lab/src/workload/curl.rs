@@ -1,6 +1,7 @@
 //! Uploads and downloads by `curl`.
 
 use std::io::Write;
+use std::net::IpAddr;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -46,11 +47,11 @@ pub fn upload_in_turn<'a>(
 
 impl Upload {
     pub fn run(&self) -> Result<Outcome> {
-        self.exchange(self.bytes, 0)
+        self.exchange(self.from.ip(self.family), self.bytes, 0)
     }
 
     /// Times from the start of the connection to the end of the reply.
-    fn exchange(&self, bytes_up: usize, bytes_down: usize) -> Result<Outcome> {
+    fn exchange(&self, from: IpAddr, bytes_up: usize, bytes_down: usize) -> Result<Outcome> {
         let mut command = self.host.command("curl");
         // `--disable` skips the user's .curlrc, but only as the first argument.
         command.args(["--disable", "--silent", "--show-error", "--globoff"]);
@@ -59,7 +60,7 @@ impl Upload {
         }
         command.args(["--write-out", "%{stderr}%{http_code} %{time_total}"]);
         command.args(["--max-time", &self.deadline.as_secs_f64().to_string()]);
-        command.args(["--interface", &format!("host!{}", self.from.ip(self.family))]);
+        command.args(["--interface", &format!("host!{from}")]);
         command.arg(format!("http://{}/{bytes_down}", self.to.socket(self.family, WebServer::PORT)));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut curl = command.spawn().context("cannot start `curl` (the lab needs the package curl)")?;
@@ -83,6 +84,11 @@ impl Upload {
 
 impl Download {
     pub fn run(&self) -> Result<Outcome> {
-        self.0.exchange(0, self.0.bytes)
+        self.run_from(self.0.from.ip(self.0.family))
+    }
+
+    /// For a client whose address a hub has chosen.
+    pub(crate) fn run_from(&self, from: IpAddr) -> Result<Outcome> {
+        self.0.exchange(from, 0, self.0.bytes)
     }
 }

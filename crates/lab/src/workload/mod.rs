@@ -1,5 +1,6 @@
 //! Honest traffic, on the kernel's own TCP and UDP.
 
+mod bulk;
 mod curl;
 pub(crate) mod dns;
 pub(crate) mod game;
@@ -14,6 +15,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+pub(crate) use bulk::upload_for;
 pub use curl::{Download, Upload, upload_every_second, upload_in_turn};
 pub(crate) use ping::ping;
 pub(crate) use session::Session;

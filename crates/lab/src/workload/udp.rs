@@ -36,7 +36,7 @@ pub(crate) struct Caller {
 pub(crate) struct Call(UdpSocket);
 
 impl Service {
-    pub(super) fn start(host: &Host, port: u16, answer: fn(&[u8]) -> Vec<u8>) -> Result<Self> {
+    pub(crate) fn start(host: &Host, port: u16, answer: fn(&[u8]) -> Vec<u8>) -> Result<Self> {
         let socket = host.enter(|| Ok(UdpSocket::bind((Ipv6Addr::UNSPECIFIED, port))?))?;
         setsockopt(&socket, sockopt::Ipv6RecvPacketInfo, &true)?;
         sys::grow_receive_buffer(&socket)?;

@@ -171,6 +171,16 @@ impl<'a> Source<'a> {
         document::quantity(text, read, least, most).map_err(|fault| self.explain(fault))
     }
 
+    /// The name of a device that Weir makes.
+    pub fn device(&self, text: &Text) -> Checked<String> {
+        let name = text.get_ref().trim();
+        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        let cause = || format!("{} is not a name of 1 to 15 letters, digits, - and _", quote(name));
+        (is_plain && (1..=15).contains(&name.len()))
+            .then(|| name.into())
+            .ok_or_else(|| self.error(text, cause()))
+    }
+
     /// Host bits are an error here, where they could claim addresses that were not meant.
     pub fn prefix(&self, text: &Text) -> Checked<Prefix> {
         let written = text.get_ref().trim();

@@ -44,7 +44,9 @@ impl Log {
     pub(crate) fn start(Args { log_format: format }: Args) -> io::Result<(Self, SetLogLevel)> {
         let (limits, (filter, level)) = (Limits::new(), reload::Layer::new(LevelFilter::INFO));
         let (queue, writer) = Queue::start(io::stderr(), limits.reporter())?;
-        let log = tracing_subscriber::registry().with(filter).with(limits);
+        // The library reports each timer of each peer, without naming the peer.
+        let own = tracing_subscriber::filter::filter_fn(|event| !event.target().starts_with("boringtun"));
+        let log = tracing_subscriber::registry().with(filter).with(own).with(limits);
         let lines = fmt::layer().with_writer(queue).with_target(false).log_internal_errors(false);
         match format {
             Format::Text => log.with(lines).init(),

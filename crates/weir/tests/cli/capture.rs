@@ -14,6 +14,10 @@ const ETHERNET: u32 = 1;
 
 /// An Ethernet frame. Both ends are written as `ADDRESS:PORT`.
 pub(crate) fn udp(from: &str, to: &str, payload_bytes: usize) -> Vec<u8> {
+    carrying(from, to, &vec![0; payload_bytes])
+}
+
+pub(crate) fn carrying(from: &str, to: &str, payload: &[u8]) -> Vec<u8> {
     let [from, to] = [from, to].map(|end| end.parse::<SocketAddr>().unwrap());
     let link = PacketBuilder::ethernet2([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]);
     let ip = match (from.ip(), to.ip()) {
@@ -22,7 +26,7 @@ pub(crate) fn udp(from: &str, to: &str, payload_bytes: usize) -> Vec<u8> {
         _ => panic!("{from} and {to} are of two families"),
     };
     let mut frame = Vec::new();
-    ip.udp(from.port(), to.port()).write(&mut frame, &vec![0; payload_bytes]).unwrap();
+    ip.udp(from.port(), to.port()).write(&mut frame, payload).unwrap();
     frame
 }
 

@@ -9,6 +9,7 @@ mod bird;
 mod capture;
 mod commands;
 mod desk;
+mod endpoints;
 mod locate;
 mod manual;
 mod place;

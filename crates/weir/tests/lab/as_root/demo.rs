@@ -21,16 +21,20 @@ impl Demo {
     }
 
     /// For a caller that has its turn.
-    pub(super) fn run_in_turn(mut weir: Command, args: &str) -> Self {
+    pub(super) fn run_in_turn(weir: Command, args: &str) -> Self {
+        let demo = Self::run_without_gate(weir, args);
+        let parts = ["gate_forwarded", "gate_consumed", "gate_dropped"].map(|name| demo.figure(name));
+        assert_eq!(demo.figure("gate_packets"), parts.iter().sum::<f64>());
+        demo
+    }
+
+    pub(super) fn run_without_gate(mut weir: Command, args: &str) -> Self {
         let seconds = if args.contains("--seconds") { "" } else { "--seconds 3" };
         let output = weir.args(format!("demo --json {seconds} {args}").split_whitespace()).output().unwrap();
         println!("{}", String::from_utf8_lossy(&output.stderr));
         let report: Value = serde_json::from_slice(&output.stdout).unwrap();
         assert_eq!(output.status.code(), Some(if report["passed"] == true { 0 } else { 1 }));
-        let demo = Self(report);
-        let parts = ["gate_forwarded", "gate_consumed", "gate_dropped"].map(|name| demo.figure(name));
-        assert_eq!(demo.figure("gate_packets"), parts.iter().sum::<f64>());
-        demo
+        Self(report)
     }
 
     #[track_caller]

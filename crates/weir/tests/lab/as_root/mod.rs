@@ -5,6 +5,7 @@ mod cleanup;
 mod cloud;
 mod demo;
 mod enclave;
+mod endpoints;
 mod failures;
 mod forwarding;
 mod grantors;

@@ -1,16 +1,17 @@
 use std::time::Duration;
 
-use weir_admit::{Bucket, KeyedBuckets, Pace};
 use weir_filter::{Limit, LimitRate};
 use weir_table::KeyedHash;
 use weir_wire::{Headers, Time};
 
+use crate::{Bucket, KeyedBuckets, Pace};
+
 const BURST: Duration = Duration::from_millis(100);
-/// Shared by all of a tenant's `per-dst` limits.
+/// Shared by all of the `per-dst` limits.
 const DESTINATION_CELLS: usize = 1 << 17;
 
-/// The buckets of a tenant's `limit` rules.
-pub(crate) struct Limits {
+/// The buckets of one filter's `limit` rules.
+pub struct Limits {
     limits: Vec<Limiter>,
     destinations: KeyedBuckets,
     hash: KeyedHash,
@@ -27,13 +28,13 @@ enum Scope {
 }
 
 impl Limits {
-    pub(crate) fn new(limits: impl Iterator<Item = Limit>, hash: KeyedHash) -> Self {
+    pub fn new(limits: impl Iterator<Item = Limit>, hash: KeyedHash) -> Self {
         let limits: Vec<_> = limits.map(Limiter::new).collect();
         let keyed = limits.iter().any(|limit| matches!(limit.scope, Scope::PerDestination(_)));
         Self { limits, destinations: KeyedBuckets::new(if keyed { DESTINATION_CELLS } else { 1 }), hash }
     }
 
-    pub(crate) fn take(&self, limit: u32, now: Time, headers: &Headers) -> bool {
+    pub fn take(&self, limit: u32, now: Time, headers: &Headers) -> bool {
         let Limiter { counts_bytes, scope } = &self.limits[limit as usize];
         let units = if *counts_bytes { headers.length } else { 1 };
         match scope {

@@ -1,0 +1,7 @@
+mod bad_input;
+mod forged;
+mod http2;
+mod keylog;
+mod link;
+mod timing;
+mod tls;

@@ -1,0 +1,13 @@
+mod files;
+mod fragments;
+mod handshakes;
+mod headers;
+mod hostile;
+mod http;
+mod limits;
+mod model;
+mod net;
+mod payload;
+mod public_data;
+mod streams;
+mod tls;
