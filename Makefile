@@ -39,7 +39,8 @@ clippy:
 quick-lint:
 	@scripts/install-deps.sh build lint
 	cargo fmt --all --check
-	shellcheck scripts/*.sh .ci/run packaging/*/*.sh packaging/debian/p*
+	shellcheck scripts/*.sh .ci/run packaging/*/*.sh packaging/debian/p* crates/control/dashboard/*.sh crates/control/dashboard/lint/*.sh
+	crates/control/dashboard/lint/run.sh "$(CARGO_TARGET_DIR)/dashboard-lint"
 	luacheck --quiet policies crates
 	"$${CLANG:-clang}" -target bpf -O2 -fsyntax-only -Wall -Wextra -Wshadow -Werror \
 		-idirafter "/usr/include/$$(uname -m)-linux-gnu" bpf/*.c

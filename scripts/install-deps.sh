@@ -74,6 +74,8 @@ find_missing() {
     lint)
         program shellcheck shellcheck
         program luacheck lua-check
+        program node nodejs
+        program npm npm
         component fmt rustfmt
         component clippy clippy
         ;;
@@ -87,6 +89,9 @@ find_missing() {
         program bird bird2
         program etcd etcd-server
         program systemd-analyze systemd
+        program chromium chromium
+        program chromedriver chromium-driver
+        program curl curl
         program tshark tshark
         program cbc coinor-cbc
         # Debian 13 has taken it out of the server's package.

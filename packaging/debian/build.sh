@@ -51,6 +51,7 @@ add_files() {
     put "$root/usr/include/weir" bpf/programs/weir.h
     put "$root/usr/share/weir/policies" policies/*.lua
     put "$root/usr/share/weir/policies/guide" policies/guide/*.lua
+    put "$root/usr/share/weir/grafana" packaging/grafana/weir.json
     put "$doc" packaging/debian/copyright
     put "$doc/manual" docs/*
     put "$doc/examples" examples/*

@@ -14,14 +14,16 @@ mod server;
 pub mod store;
 mod tls;
 mod tokens;
+mod webhook;
 
 pub use attested::{Demanded, Shown, call_as_party};
 pub use caller::Caller;
 pub use client::Client;
 pub use refusal::Refusal;
-pub use server::{Call, Routes, Server, Socket};
+pub use server::{Call, Dashboard, Routes, Server, Socket};
 pub use tls::Identity;
 pub use tokens::Tokens;
+pub use webhook::{Webhook, Webhooks};
 
 pub const DEFAULT_SOCKET: &str = "/run/weir/control.sock";
 

@@ -154,6 +154,11 @@ impl Default for Batch {
 
 impl Slots {
     #[inline(always)]
+    pub(crate) fn bits(self) -> u64 {
+        self.0
+    }
+
+    #[inline(always)]
     pub(crate) fn is_empty(self) -> bool {
         self.0 == 0
     }

@@ -1,5 +1,7 @@
 //! The conditions of a rule, and what they mean.
 
+use std::ops::RangeInclusive;
+
 use weir_wire::{Headers, Prefix, Transport, fragment};
 
 use crate::addresses::{Addresses, PrefixSet};
@@ -24,7 +26,7 @@ pub enum Side {
 
 /// A match on a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Field {
+pub enum Field {
     Proto,
     Port,
     Sport,
@@ -34,7 +36,7 @@ pub(crate) enum Field {
     Length,
     Dscp,
     Ttl,
-    /// An index into [`FRAGMENT_STATES`].
+    /// An index into `FRAGMENT_STATES`.
     Fragment,
 }
 
@@ -59,6 +61,26 @@ impl Match {
     /// The prefixes that `dst` names, with those of its lists.
     pub fn destinations(&self) -> impl Iterator<Item = Prefix> {
         self.dst.iter().flat_map(Addresses::sets).flat_map(|set| set.all()).copied()
+    }
+
+    /// The prefixes that one side names, with those of its lists, if it has a condition.
+    pub fn prefixes(&self, side: Side) -> Option<impl Iterator<Item = Prefix>> {
+        Some(self.addresses(side)?.sets().flat_map(|set| set.all()).copied())
+    }
+
+    /// The values that a field may have, if it has a condition.
+    pub fn ranges(&self, field: Field) -> Option<impl Iterator<Item = RangeInclusive<u32>>> {
+        Some(self.get(field)?.spans().iter().map(|span| span.low..=span.high))
+    }
+
+    /// The alternatives of `tcp-flags`, each a value and its mask, if there is that condition.
+    pub fn tcp_flags(&self) -> Option<impl Iterator<Item = (u32, u32)>> {
+        Some(self.tcp_flags.as_ref()?.iter().map(|pattern| (pattern.value, pattern.mask)))
+    }
+
+    /// Whether a packet with this [`Headers::fragment`] meets the condition on fragments.
+    pub fn allows_fragment(&self, bits: u8) -> bool {
+        self.get(Field::Fragment).is_none_or(|states| states.contains(fragment_state(bits)))
     }
 
     /// Whether some address of `prefixes` meets the condition on that side.

@@ -117,7 +117,7 @@ impl Pattern {
 }
 
 /// Cuts `first..=last` into aligned blocks, each given as its start and the number of free bits.
-pub(crate) fn aligned_blocks(first: u128, last: u128) -> impl Iterator<Item = (u128, u32)> {
+pub fn aligned_blocks(first: u128, last: u128) -> impl Iterator<Item = (u128, u32)> {
     let mut next = Some(first);
     std::iter::from_fn(move || {
         let start = next.filter(|&start| start <= last)?;

@@ -66,7 +66,8 @@ pub struct Admission {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Control {
-    pub attested: Attested,
+    pub attested: Option<Attested>,
+    pub dashboard: Option<&'static str>,
 }
 
 /// Where a gate shows its evidence, and the files that this comes from.
@@ -112,6 +113,7 @@ pub struct Tenant {
     pub operational: Vec<String>,
     pub police: Option<Police>,
     pub assay: Option<Assay>,
+    pub detect: Detect,
     #[serde(flatten)]
     pub policy: Policy,
     /// The decision when the policy fails.
@@ -134,6 +136,22 @@ pub struct Assay {
     pub budget: Option<&'static str>,
 }
 
+#[derive(Clone, Debug, Serialize)]
+pub struct Detect {
+    pub mode: &'static str,
+    pub webhook: Option<String>,
+    pub warm_up: Option<String>,
+    pub hold: Option<&'static str>,
+    pub linger: Option<&'static str>,
+}
+
+/// Off, so that a scenario measures only its own defence.
+impl Default for Detect {
+    fn default() -> Self {
+        Self { mode: "off", webhook: None, warm_up: None, hold: None, linger: None }
+    }
+}
+
 /// One of several grantors.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Weighted {
@@ -145,6 +163,7 @@ pub struct Weighted {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Enforcement {
+    Off,
     Pressure,
     Always,
 }
@@ -236,6 +255,7 @@ impl Tenant {
             operational: Vec::new(),
             police: None,
             assay: None,
+            detect: Detect::default(),
             policy,
             fallback: None,
         }

@@ -57,6 +57,10 @@ pub(crate) enum Args {
         /// Run only the filter before the tunnel, as a contract can demand
         #[arg(long, conflicts_with_all = ["traffic", "peacetime", "program"])]
         stateless: bool,
+
+        /// Look for attacks in every other ring of frames, and report what that adds
+        #[arg(long)]
+        detect: bool,
     },
     /// The police stage: parsing, charging a share, tagging, and taking the tag back
     Police {
@@ -148,6 +152,7 @@ pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
             plain,
             audit,
             stateless,
+            detect,
         } => {
             let (traffic, least_packets) = match traffic {
                 Traffic::Known => (bench::Traffic::Known, flows),
@@ -165,6 +170,7 @@ pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
                 syns,
                 audit,
                 stateless,
+                detect,
                 proof: (!plain).then_some(Proof { challenges_per_second: challenge_rate }),
             })?;
             output::print(&report, &report, json)

@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
@@ -55,6 +56,15 @@ pub(crate) struct Args {
     /// Snort rules for `offload` [default: 377 random patterns]
     #[arg(long, value_name = "FILE")]
     ids_rules: Option<PathBuf>,
+
+    /// Play no scenario, but keep a site under changing attacks for up to 2h, with its dashboard on loopback
+    #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "10m", value_parser = watch_time)]
+    #[arg(conflicts_with_all = ["scenario", "peers", "plot"])]
+    watch: Option<Duration>,
+
+    /// The dashboard's port, or 0 for any
+    #[arg(long, default_value_t = 7480, requires = "watch")]
+    port: u16,
 }
 
 pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
@@ -64,6 +74,16 @@ pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
     }
     weir_lab::acquire_privileges()?;
     let mut progress = Progress::on_stderr();
+    if let Some(time) = args.watch {
+        weir_lab::exhibit(&settings, (time, args.port), &mut progress, |[tenant, whole]| {
+            let text = format!(
+                "The tenant's dashboard, which can approve rules:\n  {tenant}\nThe whole gate's, read-only:\n  {whole}\n"
+            );
+            crate::output::print(&serde_json::json!({ "dashboard": tenant, "read_only": whole }), &text, json)
+                .map(drop)
+        })?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let report = args.scenario.run(&settings, &mut progress)?;
     if json {
         progress.say(&format!("\n{}", report.to_string().trim_end()));
@@ -98,6 +118,12 @@ impl Args {
             ids_rules: self.ids_rules.clone(),
         })
     }
+}
+
+fn watch_time(text: &str) -> Result<Duration> {
+    let time = weir_text::units::duration(text)?;
+    ensure!(time <= Duration::from_secs(7200), "a lab runs for at most 2h");
+    Ok(time)
 }
 
 /// Finds the likely mistakes before a run of some minutes, not after it.

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod agent;
+mod analyze;
 mod appliance;
 mod attest;
 mod audit;
@@ -14,6 +15,7 @@ mod ctl;
 mod demo;
 mod doctor;
 mod enclave;
+mod flowspec;
 mod hub;
 mod inspect;
 mod log;
@@ -125,12 +127,17 @@ enum Command {
     Cluster(cluster::Args),
     /// Print a site's placement for the router that steers packets to its gates
     Steer(ctl::steer::Args),
+    /// Turn rules into FlowSpec routes for BIRD, and tenants' routes into rules
+    Flowspec(flowspec::Args),
     /// Watch the tenants and the top talkers of a running gate
     Top(ctl::top::Args),
     /// Write a running gate's sampled packets to pcapng, each with its verdict
     Capture(ctl::capture::Args),
     /// Run a capture through the engine, without transmitting anything
     Replay(replay::Args),
+    /// Find the attack in a capture, and print rules against it
+    #[command(alias = "analyse")]
+    Analyze(analyze::Args),
     /// Spread rules and their bandwidth over gates, and say how many gates they need
     Place(place::Args),
     /// Try out policies and write programs
@@ -221,9 +228,11 @@ fn main() -> ExitCode {
         Command::Ctl(args) => ctl::run(args, json),
         Command::Cluster(args) => cluster::run(args, json),
         Command::Steer(args) => ctl::steer::run(&args, json),
+        Command::Flowspec(args) => flowspec::run(args, json),
         Command::Top(args) => ctl::top::run(args, json),
         Command::Capture(args) => ctl::capture::run(args, json),
         Command::Replay(args) => replay::run(&args, json),
+        Command::Analyze(args) => analyze::run(&args, json),
         Command::Place(args) => place::run(&args, json),
         Command::Policy(args) => policy::run(args, json),
         Command::Appliance(args) => appliance::run(args, json),

@@ -2,17 +2,14 @@
 
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Read};
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
 
 use rustix::fs::{CWD, Mode, OFlags, mkfifoat};
 
 /// What a pipe holds.
 const BUFFER_BYTES: usize = 64 << 10;
 const MAX_LINE_BYTES: usize = 1024;
-
-/// Dropping it removes the pipe, since opening one that has no reader blocks.
-pub(super) struct Pipe(PathBuf);
 
 pub(super) struct Reader {
     pipe: File,
@@ -21,25 +18,19 @@ pub(super) struct Reader {
     kept: usize,
 }
 
-impl Pipe {
-    pub(super) fn create(path: &Path) -> io::Result<(Self, File)> {
-        fs::create_dir_all(std::path::absolute(path)?.with_file_name(""))?;
-        if fs::symlink_metadata(path).is_ok_and(|it| it.file_type().is_fifo()) {
-            fs::remove_file(path)?;
-        }
-        mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR)?;
-        let (made, flags) = (Self(path.into()), (OFlags::NONBLOCK | OFlags::NOFOLLOW).bits().cast_signed());
-        // With a writer of its own, it never reads as ended.
-        let pipe = OpenOptions::new().read(true).write(true).custom_flags(flags).open(path)?;
-        pipe.set_permissions(Permissions::from_mode(0o622))?;
-        Ok((made, pipe))
+/// The pipe outlasts the agent. Applications may hold it open, and without it they would write their keys to a file.
+pub(super) fn open(path: &Path) -> io::Result<File> {
+    fs::create_dir_all(std::path::absolute(path)?.with_file_name(""))?;
+    match fs::symlink_metadata(path) {
+        Ok(found) if found.file_type().is_fifo() && found.uid() == rustix::process::geteuid().as_raw() => {}
+        Ok(_) => return Err(io::Error::other("something else is there, and may hold keys: remove it")),
+        Err(_) => mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR)?,
     }
-}
-
-impl Drop for Pipe {
-    fn drop(&mut self) {
-        fs::remove_file(&self.0).ok();
-    }
+    // With a writer of its own, it never reads as ended.
+    let flags = (OFlags::NONBLOCK | OFlags::NOFOLLOW).bits().cast_signed();
+    let pipe = OpenOptions::new().read(true).write(true).custom_flags(flags).open(path)?;
+    pipe.set_permissions(Permissions::from_mode(0o622))?;
+    Ok(pipe)
 }
 
 impl Reader {
@@ -66,19 +57,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn lines_come_whole_however_they_are_written_and_a_file_in_the_way_is_left_alone() {
+    fn lines_come_whole_after_a_restart_too_and_a_file_in_the_way_is_left_alone() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("run/keys");
-        let (pipe, file) = Pipe::create(&path).unwrap();
-        let (mut reader, mut lines) = (Reader::new(file), Vec::new());
+        let first = open(&path).unwrap();
+        let mut browser = OpenOptions::new().append(true).open(&path).unwrap();
+        drop(first);
+        let (mut reader, mut lines) = (Reader::new(open(&path).unwrap()), Vec::new());
         for piece in ["one\ntw", "", "o\n", &"x".repeat(2000), "three\n"] {
-            OpenOptions::new().append(true).open(&path).unwrap().write_all(piece.as_bytes()).unwrap();
+            browser.write_all(piece.as_bytes()).unwrap();
             reader.read(|whole| lines.extend_from_slice(whole));
         }
         assert_eq!(lines, b"one\ntwo\nthree\n");
-        drop(pipe);
+        fs::remove_file(&path).unwrap();
         fs::write(&path, "mine").unwrap();
-        assert!(Pipe::create(&path).is_err());
+        assert!(open(&path).is_err());
         assert_eq!(fs::read(&path).unwrap(), b"mine");
     }
 }

@@ -67,10 +67,9 @@ pub fn run(config: &Hub, layout: &Layout) -> Result<View> {
     let routing =
         Routing::open(layout, hub.ip(), &config.bypass).map_err(|error| explain("set up routing", &error))?;
     let udp = host::roomy_udp(SocketAddr::new(IpAddr::from(Address { bits: 0, ..hub.ip().into() }), 0))?;
-    let make_pipe = |path| {
-        key_log::Pipe::create(path).with_context(|| format!("cannot make the pipe {}", path.display()))
-    };
-    let (_pipe, keys) = config.key_log.as_deref().map(make_pipe).transpose()?.unzip();
+    let make_pipe =
+        |path| key_log::open(path).with_context(|| format!("cannot make the pipe {}", path.display()));
+    let keys = config.key_log.as_deref().map(make_pipe).transpose()?;
     let ((news, post), (mut capsule, stream)) =
         (UnixDatagram::pair()?, system::spawn_self(CAPSULE_SUBCOMMAND)?);
     let descriptors =

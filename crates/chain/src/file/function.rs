@@ -189,9 +189,7 @@ impl Written {
             }
             (None, Some(policy)) => return Err(Fault::at(policy, "this needs tls = true").into()),
         };
-        // Keys have been put in lower case, and rules name their variables in upper case.
-        let variables = self.variables.iter().flat_map(Spanned::get_ref);
-        let variables = variables.map(|(name, value)| (name.to_ascii_uppercase(), value.clone())).collect();
+        let variables = self.variables.clone().map(Spanned::into_inner).unwrap_or_default();
         let rules = weir_inspect::Rules::parse(&self.rule_files(workshop)?, &variables);
         if let Some(first) = plan::skipped(&rules).next().filter(|_| rules.loaded() == 0) {
             let cause = format!("no rule can be loaded, and {}", first.cause);

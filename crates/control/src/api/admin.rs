@@ -47,7 +47,7 @@ pub const REVOKE_TOKEN: Operation<Nothing, Nothing, Token> =
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Recent {
-    /// Only this tenant's changes. By default the token's tenant, or else all changes.
+    /// Only this tenant's. By default the token's tenant, or else all.
     pub tenant: Option<String>,
     /// How many. By default 50.
     pub limit: Option<usize>,

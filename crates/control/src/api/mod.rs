@@ -2,11 +2,13 @@
 
 mod admin;
 mod bgp;
+mod caller;
 mod cluster;
 mod code;
 mod contracts;
 mod feeds;
 mod gate;
+mod incidents;
 mod node;
 mod placement;
 mod roster;
@@ -22,11 +24,13 @@ use serde::{Deserialize, Serialize};
 
 pub use admin::*;
 pub use bgp::*;
+pub use caller::*;
 pub use cluster::*;
 pub use code::*;
 pub use contracts::*;
 pub use feeds::*;
 pub use gate::*;
+pub use incidents::*;
 pub use node::*;
 pub use placement::*;
 pub use roster::*;

@@ -65,6 +65,8 @@ pub struct Tenant {
     pub admission: String,
     /// Whether this node enforces admission now, for the link or for a capacity. A grantor never does.
     pub engaged: bool,
+    /// What happens when an attack is noticed: `off`, `suggest` or `enforce`.
+    pub detection: String,
     /// Whether it is in monitor mode.
     pub monitor: bool,
     /// The far end of its tunnel, or null for direct delivery.

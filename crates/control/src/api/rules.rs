@@ -11,6 +11,13 @@ pub const LIST_RULES: Operation<Owner, Nothing, RuleList> = Operation::new(
     Access::Tenant,
     "The added rules in the order in which they apply: a tenant's, or else those of the node and of every tenant",
 );
+pub const LIST_FILED_RULES: Operation<Owner, Nothing, FiledRuleList> = Operation::new(
+    "listFiledRules",
+    Method::GET,
+    "/v1/filed-rules",
+    Access::Tenant,
+    "The rules in the tenants' files, in their order",
+);
 pub const ADD_RULES: Operation<Changing, NewRules, Changed> =
     Operation::new("addRules", Method::POST, "/v1/rules", Access::Tenant, "Add rules, all or none");
 pub const REMOVE_RULES: Operation<Changing, Nothing, Changed> = Operation::new(
@@ -87,6 +94,9 @@ pub struct NewRules {
     /// Puts them before the owner's other added rules, and not after.
     #[serde(default)]
     pub first: bool,
+    /// Puts them after the tenant's rules file, which they then cannot overrule.
+    #[serde(default)]
+    pub last: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -102,8 +112,27 @@ pub struct AddedRule {
     /// Null for a rule for all tenants.
     pub tenant: Option<String>,
     pub rule: String,
+    /// Whether it comes after the tenant's rules file.
+    pub last: bool,
     pub expires_in_ms: Option<u64>,
     /// Those that it has matched since the daemon started.
+    pub packets: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct FiledRuleList {
+    /// The first 10,000.
+    pub rules: Vec<FiledRule>,
+    pub total: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct FiledRule {
+    pub tenant: String,
+    pub line: u32,
+    /// As it is written, with its comment. `@NAME` is a file on the gate.
+    pub rule: String,
+    /// Those that it has matched since the file was last compiled.
     pub packets: u64,
 }
 

@@ -121,7 +121,7 @@ pub struct Samples {
     pub missed: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Sample {
     /// Since 1970, in UTC.
     pub time_us: u64,

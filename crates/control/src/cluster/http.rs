@@ -30,7 +30,8 @@ pub(super) struct Endpoint {
 
 pub(super) type Connection = BufReader<StreamOwned<ClientConnection, Timed>>;
 
-pub(super) struct Timed {
+/// A connection with one deadline, however slowly its peer sends.
+pub(crate) struct Timed {
     tcp: TcpStream,
     deadline: Instant,
     has_left: Arc<AtomicBool>,
@@ -51,11 +52,7 @@ impl Endpoint {
         for address in (host.as_str(), *port).to_socket_addrs()? {
             tcp = tcp.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
         }
-        let tcp = tcp?;
-        tcp.set_nodelay(true)?;
-        tcp.set_read_timeout(Some(SLICE))?;
-        tcp.set_write_timeout(Some(SLICE))?;
-        let mut timed = Timed { tcp, deadline, has_left: self.has_left.clone() };
+        let mut timed = Timed::new(tcp?, deadline, self.has_left.clone())?;
         let mut tls = ClientConnection::new(self.tls.clone(), ServerName::try_from(host.clone())?)?;
         tls.complete_io(&mut timed).map_err(explain_tls)?;
         Ok(BufReader::new(StreamOwned::new(tls, timed)))
@@ -118,6 +115,13 @@ fn line(stream: &mut impl BufRead) -> Result<String> {
 }
 
 impl Timed {
+    pub(crate) fn new(tcp: TcpStream, deadline: Instant, has_left: Arc<AtomicBool>) -> io::Result<Self> {
+        tcp.set_nodelay(true)?;
+        tcp.set_read_timeout(Some(SLICE))?;
+        tcp.set_write_timeout(Some(SLICE))?;
+        Ok(Self { tcp, deadline, has_left })
+    }
+
     fn patiently<T>(&mut self, mut work: impl FnMut(&mut TcpStream) -> io::Result<T>) -> io::Result<T> {
         while !self.has_left.load(Relaxed) && Instant::now() < self.deadline {
             match work(&mut self.tcp) {

@@ -2,6 +2,7 @@
 //! so each call has a thread while it runs.
 
 mod attested;
+mod dashboard;
 mod openapi;
 mod routes;
 mod socket;
@@ -26,6 +27,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use crate::{Identity, Shown, Tokens};
+pub use dashboard::Dashboard;
 pub use routes::{Call, Routes};
 pub use socket::Socket;
 
@@ -47,6 +49,7 @@ pub struct Server {
     pub socket: Option<Socket>,
     pub tcp: Option<(TcpListener, Identity)>,
     pub attested: Option<(TcpListener, Shown)>,
+    pub dashboard: Option<Dashboard>,
 }
 
 /// The other end of a connection. It keeps its seat until its last call has ended, even if it has hung up.
@@ -83,7 +86,11 @@ impl Server {
                 tokio::spawn(accept_local(
                     UnixListener::from_std(socket.listener.try_clone()?)?,
                     router.clone(),
+                    true,
                 ));
+            }
+            if let Some(listener) = &self.dashboard {
+                listener.spawn(dashboard::with_files(router.clone()))?;
             }
             if let Some((listener, shown)) = self.attested {
                 listener.set_nonblocking(true)?;
@@ -96,6 +103,7 @@ impl Server {
             }
             if let Some((listener, Identity(tls))) = self.tcp {
                 listener.set_nonblocking(true)?;
+                let router = dashboard::with_files(router);
                 tokio::spawn(accept_remote(tokio::net::TcpListener::from_std(listener)?, tls.into(), router));
             }
             while !stopping() {
@@ -106,7 +114,7 @@ impl Server {
     }
 }
 
-async fn accept_local(listener: UnixListener, router: Router) {
+async fn accept_local(listener: UnixListener, router: Router, is_operator: bool) {
     let seats = Seats::default();
     loop {
         // Without free descriptors the error would repeat at once.
@@ -122,7 +130,7 @@ async fn accept_local(listener: UnixListener, router: Router) {
         let name = format!("uid {} pid {}", credentials.uid(), credentials.pid().unwrap_or(0));
         tokio::spawn(converse(
             stream,
-            Peer { name, remote: false, is_operator: true, _seat: seat },
+            Peer { name, remote: !is_operator, is_operator, _seat: seat },
             router.clone(),
         ));
     }

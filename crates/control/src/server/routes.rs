@@ -22,8 +22,8 @@ use tokio::time::{Instant, timeout_at};
 use weir_attest::channel::Channel;
 
 use super::openapi::Description;
-use super::{PATIENCE, Peer};
-use crate::api::{DESCRIBE, Nothing, Operation, Route, Text};
+use super::{PATIENCE, Peer, dashboard};
+use crate::api::{CALLER, DESCRIBE, Nothing, Operation, Route, Text};
 use crate::{Caller, MAX_LOCAL_BODY_BYTES, MAX_REMOTE_BODY_BYTES, Refusal, Tokens};
 
 /// For a whole body.
@@ -120,6 +120,7 @@ impl<S: Send + Sync + 'static> Routes<S> {
     }
 
     pub(super) fn into_router(mut self, tokens: Arc<Tokens>) -> Router {
+        self = self.with(&CALLER, |_, call| Ok(call.caller.scope.unwrap_or_default()));
         self.description.add(&DESCRIBE);
         let description = std::mem::take(&mut self.description).finish().to_string().into_bytes();
         self.serve(&DESCRIBE.route, move |call| {
@@ -147,6 +148,7 @@ impl<S: Send + Sync + 'static> Routes<S> {
 
 /// `served` holds the operations at the request's path.
 async fn respond(tokens: &Tokens, served: &[Arc<Served>], request: Request) -> Response {
+    let guards = dashboard::is_from_browser(request.headers()).then(dashboard::guards);
     let (status, (kind, mut body)) = match call(tokens, served, request).await {
         Ok(answer) => (StatusCode::OK, answer),
         Err(refusal) => (refusal.status, (JSON, serde_json::to_vec(&refusal).unwrap_or_default())),
@@ -158,7 +160,7 @@ async fn respond(tokens: &Tokens, served: &[Arc<Served>], request: Request) -> R
     } else if status == StatusCode::METHOD_NOT_ALLOWED {
         headers.extend(HeaderValue::try_from(methods(served)).map(|methods| (ALLOW, methods)));
     }
-    (status, headers, body).into_response()
+    (status, guards, headers, body).into_response()
 }
 
 /// Nothing of the body is read, and nothing is said of the path, before the caller is known.
@@ -190,6 +192,8 @@ fn identify(tokens: &Tokens, peer: &Peer, headers: &HeaderMap) -> Result<Caller,
     let unknown = |cause| Refusal::new(StatusCode::UNAUTHORIZED, cause);
     let Some(header) = headers.get(AUTHORIZATION) else {
         return match peer.is_operator {
+            // Someone may have relayed the socket to a port, which every page in their browser can reach.
+            true if dashboard::is_from_browser(headers) => Err(unknown("a browser needs a token")),
             true => Ok(Caller::operator(&peer.name)),
             false => Err(unknown("a token is needed: send `Authorization: Bearer TOKEN`")),
         };

@@ -1,6 +1,8 @@
-//! The server, the client and the store, on temporary sockets, files and loopback.
+//! The server, the client, the store and the dashboards, on temporary sockets, files and loopback.
 
 mod attested;
+mod dashboard;
+mod grafana;
 mod limits;
 mod remote;
 mod rig;

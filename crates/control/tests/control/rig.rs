@@ -38,7 +38,8 @@ impl Rig {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let socket = Socket::bind(&folder.path().join("socket"), None).unwrap();
-        let server = Server { socket: Some(socket), tcp: Some((listener, identity)), attested };
+        let server =
+            Server { socket: Some(socket), tcp: Some((listener, identity)), attested, dashboard: None };
         let routes = Routes::new(Arc::new(()))
             .with(&api::READ_LOG_LEVEL, |(), _| Ok(LogLevel { level: "info".into() }))
             .with(&api::SET_LOG_LEVEL, |(), call| Ok(call.body))

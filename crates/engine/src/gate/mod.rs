@@ -25,6 +25,7 @@ use siege::is_orphaned;
 pub(crate) use weir_admit::Limits;
 use weir_admit::{Channels, FlowTable, Probe};
 use weir_assay::probe;
+use weir_detect::Watcher;
 use weir_filter::{Outcome, Verdict};
 use weir_table::OutOfMemory;
 use weir_wire::{Challenge, Decision, Flow, Frame, Headers, Label, Link, Rank, Time, icmp};
@@ -46,6 +47,7 @@ pub struct Gate {
     assay: Assay,
     examiner: Examiner,
     police: Police,
+    watcher: Option<Box<Watcher>>,
 
     /// By tunnel, or empty if every grantor answers.
     dead: Vec<bool>,
@@ -94,6 +96,7 @@ impl Gate {
             police: Police::new(&plan, random)?,
             assay: Assay::new(&plan, random),
             tunnels: Vec::with_capacity(plan.tunnels.len()),
+            watcher: None,
 
             dead: Vec::new(),
             doubts: [Default::default(); Batch::CAPACITY],
@@ -105,6 +108,9 @@ impl Gate {
     }
 
     pub fn receive(&mut self, now: Time, batch: &mut Batch, exit: &mut impl Exit) {
+        if self.watcher.is_some() {
+            self.watch(now, batch);
+        }
         let runs = batch.runs();
         self.filter(now, batch, runs, exit);
         if self.plan.assays {
@@ -154,6 +160,11 @@ impl Gate {
         self.examiner.vouched = vouched;
     }
 
+    /// It sees each packet before the filter, so that an incident lasts while its rules drop it. Returns the one before.
+    pub fn watch_with(&mut self, watcher: Option<Box<Watcher>>) -> Option<Box<Watcher>> {
+        std::mem::replace(&mut self.watcher, watcher)
+    }
+
     pub fn decisions(&self) -> DecisionCounts {
         self.flows.decisions
     }
@@ -189,6 +200,12 @@ impl Gate {
     }
 
     #[inline(never)]
+    fn watch(&mut self, now: Time, batch: &Batch) {
+        let packet = |index: usize| (batch.notes[index].target.tenant, &batch.headers[index]);
+        self.watcher.iter_mut().for_each(|watcher| watcher.watch(now, batch.live().bits(), packet));
+    }
+
+    #[inline(never)]
     fn filter(&mut self, now: Time, batch: &mut Batch, runs: Runs, exit: &mut impl Exit) {
         let Self { plan, worker, verdicts, .. } = self;
         for (first, mut open) in runs {
@@ -215,20 +232,23 @@ impl Gate {
                 }
                 open
             };
-            for (layer, cells) in plan.layers(tenant).into_iter().zip([&None, &None, &tenant.cells]) {
+            for (layer, cells) in plan.layers(tenant).into_iter().zip([&None, &None, &tenant.cells, &None]) {
                 if let Some(exempt) = &layer.exempt {
                     for index in open.filter(|&index| exempt.hold(&batch.headers[index])) {
                         batch.notes[index].exempt = true;
                         open.remove(index);
                     }
                 }
+                let mut unmatched = Slots::default();
                 if let Some(cells) = cells {
-                    cells.rules.iter().for_each(|book| _ = judge(book, open.within(placed), batch));
+                    let own = open.within(placed);
+                    unmatched = cells.rules.as_ref().map_or(own, |book| judge(book, own, batch));
                     open = open.without(placed);
                 }
                 if let Some(book) = &layer.rules {
                     open = judge(book, open, batch);
                 }
+                open = open.with(unmatched);
             }
         }
     }

@@ -190,8 +190,10 @@ impl Plan {
     }
 
     /// The rules that were added for a tenant, or for all.
-    pub fn added_rules(&self, tenant: Option<usize>) -> Option<&Arc<Rulebook>> {
-        tenant.map_or(&self.added, |index| &self.tenants[index].layers[0]).rules.as_ref()
+    pub fn added_rules(&self, tenant: Option<usize>) -> impl Iterator<Item = &Arc<Rulebook>> {
+        let layers = tenant.map(|index| &self.tenants[index].layers);
+        let both = layers.map_or([Some(&self.added), None], |[first, _, last]| [Some(first), Some(last)]);
+        both.into_iter().filter_map(|layer| layer?.rules.as_ref())
     }
 
     /// A contract's, while there is one. Of a tenant with cells, only those in them.
@@ -228,11 +230,11 @@ impl Plan {
 
     /// In the order in which they apply.
     #[inline(always)]
-    pub(crate) fn layers<'a>(&'a self, tenant: &'a Tenant) -> [&'a Layer; 3] {
+    pub(crate) fn layers<'a>(&'a self, tenant: &'a Tenant) -> [&'a Layer; 4] {
         static NONE: Layer = Layer { exempt: None, rules: None };
         match &tenant.contract {
-            None => [&self.added, &tenant.layers[0], &tenant.layers[1]],
-            Some(contract) => [&NONE, &NONE, &contract.layer],
+            None => [&self.added, &tenant.layers[0], &tenant.layers[1], &tenant.layers[2]],
+            Some(contract) => [&NONE, &NONE, &contract.layer, &NONE],
         }
     }
 

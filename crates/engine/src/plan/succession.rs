@@ -21,6 +21,8 @@ const MAX_BOTTLENECKS: usize = 1 << 20;
 /// tenant's own, and then the rules of its settings.
 pub enum Amendment<'a> {
     Rules(Option<usize>, &'a Rules),
+    /// A tenant's rules that come after those of its settings.
+    LastRules(usize, &'a Rules),
     /// Packets from or to these addresses pass the later rules and admission by.
     Exempt(Option<usize>, &'a [Prefix]),
     /// Later settings replace this.
@@ -82,6 +84,10 @@ impl Plan {
             Amendment::Rules(tenant, rules) => {
                 let key = tenant.map_or(self.filter_key, |index| self.tenants[index].filter_key);
                 self.added_mut(tenant).rules = Rulebook::new(rules, key, self.workers, random);
+            }
+            Amendment::LastRules(tenant, rules) => {
+                let tenant = &mut self.tenants[tenant];
+                tenant.layers[2].rules = Rulebook::new(rules, tenant.filter_key, self.workers, random);
             }
             Amendment::Exempt(tenant, prefixes) => self.added_mut(tenant).exempt = Exemptions::new(prefixes),
             Amendment::Monitor(tenant, monitors) => {

@@ -21,8 +21,8 @@ pub(crate) struct Tenant {
     /// False if only an earlier plan had it.
     pub(crate) is_present: bool,
     pub(crate) overhead_bytes: u32,
-    /// What was added at run time, and then its rules file.
-    pub(crate) layers: [Layer; 2],
+    /// What was added at run time, its rules file, and what was added to come after that.
+    pub(crate) layers: [Layer; 3],
     pub(crate) contract: Option<Contract>,
     /// They go when the contract's or the file's rules change.
     pub(crate) cells: Option<Arc<Cells>>,
@@ -77,7 +77,7 @@ impl Tenant {
             Some(earlier) => earlier.layers[1].rules.clone(),
             None => Rulebook::new(&settings.rules, key, workers, random),
         };
-        let added = earlier.map(|earlier| earlier.layers[0].clone()).unwrap_or_default();
+        let [added, _, last] = earlier.map(|earlier| earlier.layers.clone()).unwrap_or_default();
         Self {
             policing: Policing::new(&settings, earlier.and_then(|earlier| earlier.policing.as_deref())),
             assaying: settings.assay.map(|assay| {
@@ -90,7 +90,7 @@ impl Tenant {
             name: settings.name.into(),
             is_present: true,
             overhead_bytes: settings.overhead_bytes,
-            layers: [added, Layer { exempt: None, rules }],
+            layers: [added, Layer { exempt: None, rules }, last],
             contract: earlier.and_then(|earlier| earlier.contract.clone()),
             cells: same.and_then(|same| same.cells.clone()),
             link_share: earlier.map_or(1.0, |earlier| earlier.link_share),

@@ -226,7 +226,7 @@ fn what_is_added_for_all_tenants_comes_before_a_tenants_own_and_outlasts_new_set
         [(Some(50), false), (Some(60), true), (Some(1), false), (Some(50), false), (None, true)]
     );
     gate.receive(&packets);
-    assert!(gate.plan.added_rules(None).unwrap().hits().eq([(50, 2)]));
+    assert!(gate.plan.added_rules(None).next().unwrap().hits().eq([(50, 2)]));
     assert_eq!(gate.stop(), [("rule", 3)]);
 }
 

@@ -21,7 +21,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
 
 const POLICY: &str = include_str!("../../../../policies/web.lua");
 
-const ATTACKS: &[Attack] = &[
+pub(super) const ATTACKS: &[Attack] = &[
     reflectors(53, 1_000..2_000, 1_400, 25),
     // Large DNS answers come in pieces, and the later ones show no port.
     Attack { kind: Kind::Fragment, sources: 1_000..2_000, packet_bytes: 1_200, percent: 20 },

@@ -6,7 +6,9 @@ mod audit;
 mod bulk;
 mod cluster;
 mod congestion;
+mod detect;
 mod endpoints;
+mod exhibition;
 mod flood;
 mod game;
 mod hosting;
@@ -26,6 +28,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+pub use exhibition::exhibit;
 
 use crate::config::Delivery;
 use crate::{Design, Family, Progress, Report};
@@ -50,6 +53,7 @@ pub const SCENARIOS: &[Scenario] = &[
     marking::SCENARIO,
     endpoints::SCENARIO,
     offload::SCENARIO,
+    detect::SCENARIO,
 ];
 
 /// A flood aims this far above the link's rate, to reach ten times on a busy machine too.

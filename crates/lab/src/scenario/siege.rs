@@ -121,7 +121,7 @@ pub(super) fn forged(kind: Kind, packet_bytes: usize, site: &Site, family: Famil
     }
 }
 
-fn upload(uploads: &[Upload], seconds: u32, progress: &mut Progress) -> Result<Phase> {
+pub(super) fn upload(uploads: &[Upload], seconds: u32, progress: &mut Progress) -> Result<Phase> {
     let total = uploads.len() * seconds as usize;
     upload_every_second(uploads, seconds, |so_far| {
         progress.update(so_far.attempted(), total, &so_far.to_string());

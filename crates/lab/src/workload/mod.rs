@@ -9,6 +9,7 @@ mod session;
 mod stream;
 mod udp;
 mod web;
+mod webhook;
 
 use std::sync::mpsc;
 use std::thread;
@@ -22,6 +23,7 @@ pub(crate) use session::Session;
 pub(crate) use stream::Stream;
 pub(crate) use udp::{Call, Caller, Service};
 pub use web::WebServer;
+pub use webhook::Webhook;
 
 use crate::Phase;
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, ensure};
 use serde::Serialize;
 use weir_audit::{Cover, Log, Sketch};
+use weir_detect::Judge;
 use weir_engine::{Batch, Delivery, Enforcement, FlowTable, Policy, Role, Settings, Shares};
 use weir_engine::{Outcomes, Proof, RoundLogs, TenantSettings, Trigger, TunnelSettings, WeightedTunnel};
 use weir_filter::synthetic::Workload;
@@ -17,7 +18,7 @@ use weir_wire::{Address, Decision, DscpMap, Grant, Headers, Prefix, ProgramId, T
 use super::rig::{self, Rig};
 use super::traffic::{self, Bytes};
 use crate::programs::Catalogue;
-use crate::{Tally, daemon};
+use crate::{Tally, daemon, keys};
 
 /// The time of a 64-byte frame on 10 GbE.
 pub(super) const LINE_RATE_GAP_PS: u64 = 67_200;
@@ -57,6 +58,7 @@ pub struct GateOptions {
     pub audit: bool,
     /// Runs only the filter, as a contract can demand.
     pub stateless: bool,
+    pub detect: bool,
 }
 
 #[derive(Serialize)]
@@ -76,6 +78,9 @@ pub struct GateReport {
     /// What each of the two logs took in, and the memory of the tenant's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub audit: Option<Logged>,
+    /// What detection adds to a packet. It is part of `ns_per_packet`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detect_ns_per_packet: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -119,8 +124,14 @@ pub fn gate(options: GateOptions) -> Result<GateReport> {
     rig.settle();
     let (occupancy, before) = (occupancy(&rig)?, rig.gate.counters());
     rig.gate.logs().swap(0, options.audit.then(round_logs));
-    let elapsed = time(&mut rig, &drawn.packets, options.packets);
-    let ns_per_packet = elapsed.as_nanos() as f64 / options.packets as f64;
+    let (ns_per_packet, detect_ns_per_packet) = match options.detect {
+        true => time_detection(&mut rig, (&drawn.packets, options.packets), &prefixes)?,
+        false => (
+            time(&mut rig, &drawn.packets, options.packets, |_, _| {}).iter().sum::<f64>()
+                / options.packets as f64,
+            None,
+        ),
+    };
     rig.drain();
     ensure!(rig.gate.dead_grantors() == [false], "the grantor was lost, so this is not the usual path");
     let mut after = rig.gate.counters();
@@ -132,6 +143,7 @@ pub fn gate(options: GateOptions) -> Result<GateReport> {
         flows: options.flows,
         bytes_per_flow: FlowTable::bytes_for(options.flows) as f64 / options.flows as f64,
         occupancy,
+        detect_ns_per_packet,
         rules: options.rules,
         rules_hit: drawn.rules_hit,
         matched: drawn.matched as f64 / drawn.packets.len() as f64,
@@ -156,15 +168,48 @@ fn round_logs() -> Box<RoundLogs> {
     })
 }
 
-/// Goes round the packets until `count` are sent.
-fn time(rig: &mut Rig, packets: &[Bytes], count: usize) -> Duration {
+/// Goes round the packets until `count` are sent, and returns the nanoseconds of each ring. `prepare` is not timed.
+fn time(
+    rig: &mut Rig,
+    packets: &[Bytes],
+    count: usize,
+    mut prepare: impl FnMut(&mut Rig, usize),
+) -> Vec<f64> {
     let (mut stream, mut ring) = (packets.iter().copied().cycle().take(count), Vec::new());
-    let rounds = (0..count.div_ceil(rig::RING_FRAMES)).map(|_| {
+    let rounds = (0..count.div_ceil(rig::RING_FRAMES)).map(|round| {
+        prepare(rig, round);
         ring.clear();
         ring.extend(stream.by_ref().take(rig::RING_FRAMES));
-        rig.offer_and_greet(&ring, LINE_RATE_GAP_PS)
+        rig.offer_and_greet(&ring, LINE_RATE_GAP_PS).as_nanos() as f64
     });
-    rounds.sum()
+    rounds.collect()
+}
+
+/// The machine's speed drifts by far more than detection costs, so rings with and without it alternate. The judge
+/// has a thread of its own in a gate, and is not timed. Returns a packet's time with it, and the median difference.
+fn time_detection(
+    rig: &mut Rig,
+    (packets, count): (&[Bytes], usize),
+    prefixes: &[Prefix],
+) -> Result<(f64, Option<f64>)> {
+    ensure!(count >= 2 * rig::RING_FRAMES, "--detect needs at least {} packets", 2 * rig::RING_FRAMES);
+    let mut judge = Judge::new(rig.now(), &mut keys::random);
+    judge.configure(vec![Some(weir_detect::Settings::new(prefixes.into(), LINK_BPS))]);
+    let (mut idle, mut tick_at) = (Some(Box::new(judge.watcher(&mut keys::random))), rig.now());
+    let rings = time(rig, packets, count, |rig, _| {
+        idle = rig.gate.gate_mut().and_then(|gate| gate.watch_with(idle.take()));
+        if rig.now() >= tick_at {
+            judge.tick(rig.now());
+            tick_at = rig.now() + Duration::from_millis(100);
+        }
+    });
+    let (pairs, each) = (rings[..count / rig::RING_FRAMES].as_chunks().0, rig::RING_FRAMES as f64);
+    let mut added: Vec<_> = pairs.iter().map(|[with, without]| (with - without) / each).collect();
+    added.sort_by(f64::total_cmp);
+    Ok((
+        pairs.iter().map(|pair| pair[0]).sum::<f64>() / each / pairs.len() as f64,
+        Some(added[added.len() / 2]),
+    ))
 }
 
 /// Sends new flows until no slot is free. They are ICMP, which gets a slot even while challenges are on.
@@ -259,6 +304,9 @@ impl fmt::Display for GateReport {
         if let Some(Logged { logged_in, logged_out, log_bytes }) = self.audit {
             writeln!(f, "{logged_in} packets logged in and {logged_out} out; a log takes {log_bytes} bytes")?;
         }
+        self.detect_ns_per_packet
+            .iter()
+            .try_for_each(|ns| writeln!(f, "detection takes {ns:.1} ns of that"))?;
         tally.fmt(f)
     }
 }

@@ -109,6 +109,10 @@ impl Rig {
         elapsed
     }
 
+    pub(super) fn now(&self) -> Time {
+        Time(self.now_ps / 1000)
+    }
+
     /// Takes the ring's frames to the grantor, and its answers to the gate.
     fn exchange(&mut self) {
         let now = Time(self.now_ps / 1000);

@@ -26,7 +26,13 @@ pub struct Control {
     /// How long sampled drops are kept.
     pub keep_drops: Duration,
     pub tcp: Option<(SocketAddr, Identity)>,
+    pub dashboard: Option<Dashboard>,
     pub(crate) attested: Option<Attested>,
+}
+
+pub enum Dashboard {
+    Loopback(SocketAddr),
+    Socket(PathBuf),
 }
 
 #[derive(Default, Deserialize)]
@@ -39,6 +45,7 @@ pub(super) struct Written {
     listen: Option<Text>,
     certificate_file: Option<Text>,
     key_file: Option<Text>,
+    dashboard: Option<Text>,
     attested: Option<attested::Written>,
 }
 
@@ -58,6 +65,7 @@ pub(super) fn read(source: &Source, config: &Path, written: &Written, purpose: P
         state: state(source, config, written)?,
         keep_drops: or(&written.keep_drops, WEEK, |text| source.quantity(text, units::duration, "0s", "7d"))?,
         tcp: tcp(source, written, purpose)?,
+        dashboard: written.dashboard.as_ref().map(|text| dashboard(source, text)).transpose()?,
         attested: attested.map(|written| attested::read(source, written)).transpose()?,
     })
 }
@@ -77,6 +85,19 @@ pub(super) fn address(source: &Source, listen: &Text) -> Checked<SocketAddr> {
         let example = "such as 192.0.2.1:7443 or [2001:db8::1]:7443";
         source.error(listen, format!("{} is not an address and a port, {example}", quote(listen.get_ref())))
     })
+}
+
+fn dashboard(source: &Source, text: &Text) -> Checked<Dashboard> {
+    if text.get_ref().contains('/') {
+        return path(source, text).map(Dashboard::Socket);
+    }
+    match address(source, text)? {
+        address if address.ip().is_loopback() => Ok(Dashboard::Loopback(address)),
+        _ => Err(source.error(
+            text,
+            "this is without TLS, so give a loopback address: `listen` serves the dashboard too",
+        )),
+    }
 }
 
 fn path(source: &Source, text: &Text) -> Checked<PathBuf> {

@@ -6,6 +6,7 @@ mod bgp;
 mod cluster;
 mod contracts;
 mod control;
+mod detect;
 mod lent;
 pub mod party;
 mod placement;
@@ -25,7 +26,8 @@ pub use bgp::Bgp;
 pub use cluster::Cluster;
 pub(crate) use cluster::{SharedFiles, TENANTS_FILE, gather};
 pub use contracts::Contracts;
-pub use control::Control;
+pub use control::{Control, Dashboard};
+pub use detect::Detection;
 pub use placement::Placement;
 pub(crate) use policy::MAX_SCRIPTS;
 use policy::Policies;
@@ -34,6 +36,7 @@ pub(crate) use shelf::Kind;
 pub use shelf::{Shelf, Stamp};
 pub use source::{Checked, Source, or, read_alone};
 pub(crate) use tenant::ETHERNET_HEADER_BYTES;
+pub use tenant::Filed;
 use tunnels::Tunnels;
 use weir_engine::{FlowTable, Role, Settings};
 use weir_io::host::Lent;
@@ -66,6 +69,9 @@ pub struct Config {
     pub contracts: Contracts,
     /// For each tenant, whether its prefixes are announced.
     pub announced: Vec<bool>,
+    /// These two are also for each tenant.
+    pub detection: Vec<Option<Detection>>,
+    pub filed: Vec<Arc<Filed>>,
     pub warnings: Vec<Diagnostic>,
     /// The files that it names.
     pub files: Vec<PathBuf>,
@@ -166,12 +172,24 @@ impl Config {
             Purpose::Live => contracts::read(&source, &file, &settings)?,
             Purpose::Replay => Contracts::default(),
         };
+        let detection = match purpose {
+            Purpose::Live => detect::read(&source, &file, role, &settings.tenants)?,
+            Purpose::Replay => vec![None; file.tenant.len()],
+        };
+        let filed = file
+            .tenant
+            .iter()
+            .zip(&settings.tenants)
+            .map(|(written, tenant)| Filed::read(&source, written, &tenant.rules).into())
+            .collect();
         let (warnings, mut files) = source.finish();
         files.extend(shelf.paths());
         Ok(Self {
             path: path.into(),
             settings,
             announced: file.tenant.iter().map(|it| network.bgp.is_some() && it.is_announced()).collect(),
+            detection,
+            filed,
             program_names: policies.program_names(),
             scripts: policies.into_scripts(),
             network,

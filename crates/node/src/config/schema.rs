@@ -24,6 +24,8 @@ pub(super) struct File {
     pub(super) control: super::control::Written,
     #[serde(default)]
     pub(super) contracts: super::contracts::Written,
+    #[serde(default)]
+    pub(super) detect: super::detect::Written,
     #[serde(default, alias = "neighbor")]
     pub(super) neighbour: Vec<super::contracts::WrittenNeighbour>,
     #[serde(default)]
@@ -118,6 +120,8 @@ pub(super) struct Tenant {
     pub(super) replies: Option<Text>,
     pub(super) reply_rate: Option<Text>,
     pub(super) assay: Option<super::assay::Written>,
+    #[serde(default)]
+    pub(super) detect: super::detect::Written,
     pub(super) police: Option<Spanned<super::police::Written>>,
     #[serde(default)]
     pub(super) capacity: Vec<Capacity>,

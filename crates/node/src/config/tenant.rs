@@ -20,6 +20,28 @@ pub(crate) const ETHERNET_HEADER_BYTES: u64 = 14;
 /// Ethernet's preamble, checksum and gap.
 const FRAMING_BYTES: u64 = 24;
 
+/// A rules file as it is shown.
+#[derive(Default)]
+pub struct Filed {
+    /// The first ones, each with its line.
+    pub rules: Vec<(u32, String)>,
+    pub total: usize,
+}
+
+impl Filed {
+    pub(super) fn read(source: &Source, tenant: &schema::Tenant, rules: &Rules) -> Self {
+        let (all, name) = (rules.rules(), tenant.rules.as_ref().filter(|_| !rules.rules().is_empty()));
+        let text =
+            name.and_then(|name| source.read_text(&source.shared_path(name), files::MAX_LARGE_BYTES).ok());
+        let mut lines = text.iter().flat_map(|text| text.lines()).zip(1..);
+        let written = all
+            .iter()
+            .take(weir_control::api::PAGE)
+            .filter_map(|rule| lines.find(|line| line.1 == rule.line));
+        Self { rules: written.map(|(text, line)| (line, text.trim().into())).collect(), total: all.len() }
+    }
+}
+
 pub(super) fn read(
     source: &Source,
     tenant: &schema::Tenant,

@@ -49,7 +49,14 @@ pub(super) fn engaged(control: &Control) -> Vec<String> {
 pub(super) fn problems(control: &Control) -> Vec<String> {
     let node = &control.node;
     let etcd = control.store.cluster().and_then(|cluster| cluster.problem());
-    let files = control.store.problem().into_iter().chain(etcd).chain(node.watch.drops.problem()).collect();
+    let files = control
+        .store
+        .problem()
+        .into_iter()
+        .chain(etcd)
+        .chain(node.watch.drops.problem())
+        .chain(control.incidents.archive.problem())
+        .collect();
     let bgp = node.routing.announcements().map(|bgp| bgp.problems.clone()).unwrap_or_default();
     let changes = [control.changes.problems(), control.follower.problems()].concat();
     [

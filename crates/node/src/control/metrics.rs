@@ -34,6 +34,7 @@ pub(super) fn metrics(control: &Control, call: Call<Nothing, Nothing>) -> Result
     }
     states(control, &mut page, tenants.or_all(own));
     audits(control, &mut page, tenants.or_all(own));
+    incidents(control, &mut page, tenants.or_all(own));
     rule_hits(control, &mut page, tenants.or_all(own), own.is_none());
     if answers {
         fates(control, &mut page, tenants.or_all(own))?;
@@ -136,6 +137,18 @@ fn interfaces(control: &Control, page: &mut Page) {
                 .add(labels, counts[3]);
             page.of("weir_nic_errors_total", "An interface's errors").add(labels, counts[2]);
         }
+    }
+}
+
+fn incidents(control: &Control, page: &mut Page, tenants: &[Tenant]) {
+    let counts = control.incidents.archive.counts();
+    for tenant in tenants.iter().filter(|tenant| tenant.detection.is_some()) {
+        let (name, (open, begun)) = (
+            &[("tenant", tenant.name.as_str())],
+            counts.get(&tenant.name.to_ascii_lowercase()).copied().unwrap_or_default(),
+        );
+        page.of("weir_open_incidents", "Attacks that are going on").add(name, open);
+        page.of("weir_incidents_total", "Attacks that have been noticed").add(name, begun);
     }
 }
 

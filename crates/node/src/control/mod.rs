@@ -15,6 +15,7 @@ mod explain;
 mod feeds;
 mod flows;
 mod follower;
+mod incidents;
 mod input;
 mod items;
 mod keeper;
@@ -38,11 +39,11 @@ use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
 use tracing::level_filters::LevelFilter;
 use weir_control::store::Store;
-use weir_control::{Caller, Routes, Server, Socket, Tokens, api};
+use weir_control::{Caller, Dashboard, Routes, Server, Socket, Tokens, api};
 use weir_engine::{Listed, Plan, Role};
 use weir_policy::SharedLedger;
 
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::daemon::{Inspector, Policies, Shared, Starter};
 use crate::watch::Watch;
 use audits::Audits;
@@ -51,6 +52,7 @@ pub(crate) use changes::origin;
 pub use cluster::{Imported, import, load_with_tenants, read_tenants};
 use contracts::Contracts;
 use follower::Follower;
+use incidents::Incidents;
 pub use items::{read_items, read_prefixes, read_rules};
 use keeper::Keeper;
 use placement::{Door, Placing};
@@ -73,6 +75,7 @@ pub(crate) struct Claim {
     changes: Changes,
     contracts: Contracts,
     rosters: Rosters,
+    incidents: Incidents,
     door: Option<Door>,
     server: Server,
 }
@@ -97,6 +100,7 @@ pub(crate) struct Control {
     changes: Changes,
     contracts: Contracts,
     rosters: Rosters,
+    incidents: Incidents,
     audits: Audits,
     door: Option<Door>,
     placing: Placing,
@@ -128,6 +132,9 @@ impl Claim {
             tracing::info!("control API on https://{}", listener.local_addr()?);
             anyhow::Ok((listener, identity))
         });
+        let dashboard =
+            config.dashboard.as_ref().map(|place| dashboard(place, config.group.as_deref())).transpose()?;
+        let incidents = Incidents::beside(&config.state);
         let role = match whole.settings.role {
             Role::Gate => weir_attest::Role::Gate,
             Role::Grantor => weir_attest::Role::Grantor,
@@ -139,12 +146,16 @@ impl Claim {
             .map(|(address, (_, shown))| Door { address, key: shown.key.public() });
         let contracts = Contracts::restore(&records, attested.as_ref().map(|(_, shown)| shown.key.clone()));
         let (server, changes) =
-            (Server { socket, tcp: tcp.transpose()?, attested }, Changes::restore(&records));
+            (Server { socket, tcp: tcp.transpose()?, attested, dashboard }, Changes::restore(&records));
         let (whole, hosts) = changes.load(whole)?;
         let (tokens, feeds) =
             (Tokens::restore(&records).into(), Keeper::restore(&Tenants::new(&whole), &records));
         let (drained, rosters) = (drain::restore(&records), Rosters::restore(&records));
-        Ok((Self { drained, store, tokens, feeds, changes, contracts, rosters, door, server }, whole, hosts))
+        Ok((
+            Self { drained, store, tokens, feeds, changes, contracts, rosters, incidents, door, server },
+            whole,
+            hosts,
+        ))
     }
 
     /// The plan with the stored rules, exemptions, monitor modes and rosters.
@@ -164,7 +175,7 @@ impl Claim {
     }
 
     pub(crate) fn attach(self, node: Node) -> (Arc<Control>, Server) {
-        let Self { store, tokens, feeds, changes, contracts, rosters, door, server, .. } = self;
+        let Self { store, tokens, feeds, changes, contracts, rosters, incidents, door, server, .. } = self;
         let (audits, placing, follower) = Default::default();
         (
             Control {
@@ -175,6 +186,7 @@ impl Claim {
                 changes,
                 contracts,
                 rosters,
+                incidents,
                 audits,
                 door,
                 placing,
@@ -209,6 +221,7 @@ impl Control {
             .with(&api::FLUSH_FLOWS, flows::flush)
             .with(&api::COUNTERS, counters::list)
             .with(&api::LIST_RULES, rules::list)
+            .with(&api::LIST_FILED_RULES, rules::list_filed)
             .with(&api::ADD_RULES, rules::add)
             .with(&api::REMOVE_RULES, rules::remove)
             .with(&api::LIST_LISTS, lists::list)
@@ -231,6 +244,11 @@ impl Control {
             .with(&api::LIST_UNDOABLE, undo::list)
             .with(&api::ROLL_BACK, undo::roll_back)
             .with(&api::CONFIRM, undo::confirm)
+            .with(&api::LIST_INCIDENTS, incidents::list)
+            .with(&api::READ_INCIDENT, incidents::read)
+            .with(&api::APPROVE, incidents::approve)
+            .with(&api::UNDO_INCIDENT, incidents::undo)
+            .with(&api::RELEARN, incidents::relearn)
             .with(&api::WHY, traffic::why)
             .with(&api::TOP, traffic::top)
             .with(&api::SAMPLES, traffic::samples)
@@ -315,5 +333,17 @@ impl Control {
             std::thread::park_timeout(PERIOD);
         }
         Ok(())
+    }
+}
+
+fn dashboard(place: &config::Dashboard, group: Option<&str>) -> Result<Dashboard> {
+    match place {
+        config::Dashboard::Socket(path) => Socket::bind(path, group).map(Dashboard::Socket),
+        config::Dashboard::Loopback(address) => {
+            let listener =
+                TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+            tracing::info!("dashboard on http://{}", listener.local_addr()?);
+            Ok(Dashboard::Tcp(listener))
+        }
     }
 }

@@ -30,6 +30,7 @@ pub(super) fn list(control: &Control, call: Call<Owner, Nothing>) -> Result<api:
                 id,
                 tenant: tenants.shown_name(&key.owner),
                 rule: entry.rule().1.into(),
+                last: entry.is_last(),
                 expires_in_ms: entry.left_ms(now),
                 packets: hits.get(&id).copied().unwrap_or(0),
             }
@@ -38,10 +39,35 @@ pub(super) fn list(control: &Control, call: Call<Owner, Nothing>) -> Result<api:
     })
 }
 
+/// A contract takes the file's place, and has its own operation.
+pub(super) fn list_filed(
+    control: &Control,
+    call: Call<Owner, Nothing>,
+) -> Result<api::FiledRuleList, Refusal> {
+    let (tenants, plan) = (control.node.tenants(), control.node.shared.plan.load());
+    let chosen = tenants.or_all(tenants.of_call(&call.caller, call.query.tenant.as_deref())?).iter();
+    let chosen = chosen
+        .filter(|tenant| tenant.filed.total > 0 && control.contracts.ensure_none(&tenant.name, "").is_ok());
+    let rules = chosen.clone().flat_map(|tenant| {
+        let hits: HashMap<_, _> =
+            plan.configured_rules(tenant.index).iter().flat_map(|book| book.hits().take(PAGE)).collect();
+        tenant.filed.rules.iter().map(move |(line, text)| api::FiledRule {
+            tenant: tenant.name.clone(),
+            line: *line,
+            rule: text.clone(),
+            packets: hits.get(line).copied().unwrap_or(0),
+        })
+    });
+    Ok(api::FiledRuleList {
+        rules: rules.take(PAGE).collect(),
+        total: chosen.map(|tenant| tenant.filed.total).sum(),
+    })
+}
+
 /// The number of each rule that was added for a tenant or for all, with the packets that it has matched.
 pub(super) fn hits(control: &Control, tenant: Option<usize>) -> Vec<(u32, u64)> {
     let (notices, plan) = (control.changes.notices.lock(), control.node.shared.plan.load());
-    let counted = plan.added_rules(tenant).into_iter().flat_map(|book| book.hits());
+    let counted = plan.added_rules(tenant).flat_map(|book| book.hits());
     let counted = counted.filter_map(|(line, packets)| Some((origin(Some(line)).1?, packets)));
     counted.map(|(id, packets)| (id, packets + notices.earlier_hits.get(&id).unwrap_or(&0))).collect()
 }
@@ -51,6 +77,9 @@ pub(super) fn add(control: &Control, call: Call<Changing, NewRules>) -> Result<C
     let (mut turn, tenants) = (control.changes.turn(control, &call.caller)?, control.node.tenants());
     let tenant = tenants.of_call(&call.caller, call.query.tenant.as_deref())?;
     let (owner, texts) = (owner_of(tenant), lines(&call.body.rules)?);
+    if call.body.last && (call.body.first || tenant.is_none()) {
+        return Err(Refusal::invalid("`last` needs a tenant, and does not go with `first`"));
+    }
     let (expires_ms, lifetime) = input::expiry(call.body.lifetime.as_deref())?;
     let new = turn.entries().parse_rules(owner, &texts.join("\n")).map_err(at_its_item)?;
     if let Some(index) = (0..texts.len())
@@ -72,13 +101,13 @@ pub(super) fn add(control: &Control, call: Call<Changing, NewRules>) -> Result<C
     let ids = turn.rule_ids(texts.len())?;
 
     // A removed rule may come back with its place, so places follow the numbers, which never repeat.
-    let first_place = match call.body.first {
-        true => -i64::from(ids[ids.len() - 1]),
-        false => ids[0].into(),
+    let first_place = match (call.body.first, call.body.last) {
+        (true, _) => -i64::from(ids[ids.len() - 1]),
+        (_, true) => Entry::LAST + i64::from(ids[0]),
+        _ => ids[0].into(),
     };
-    let entries = (first_place..)
-        .zip(&texts)
-        .map(|(place, text)| Some(Entry::new(format!("{place} {text}"), expires_ms)));
+    let entries =
+        (first_place..).zip(&texts).map(|(place, text)| Some(Entry::of_rule(place, text, expires_ms)));
     let mut changed = turn.make(Proposal {
         tenant: tenant.map(|tenant| tenant.name.as_str()),
         action: "rule add",

@@ -11,7 +11,7 @@ use weir_text::quote;
 use weir_wire::{Address, Prefix, Time};
 
 use super::Control;
-use crate::config::{Config, Contracts};
+use crate::config::{Config, Contracts, Detection, Filed};
 
 pub(crate) struct Tenants {
     pub(super) role: Role,
@@ -38,11 +38,15 @@ pub(super) struct Tenant {
     pub monitors: bool,
     /// Those of its file. Only a gate with a placement keeps them.
     pub rules: Arc<Rules>,
+    pub filed: Arc<Filed>,
+    pub detection: Option<Arc<Detection>>,
 }
 
 impl Tenants {
     /// For the first plan.
-    pub(crate) fn new(Config { settings, program_names, contracts, network, .. }: &Config) -> Self {
+    pub(crate) fn new(
+        Config { settings, program_names, contracts, network, detection, filed, .. }: &Config,
+    ) -> Self {
         let is_placed = network.cluster.as_ref().is_some_and(|cluster| cluster.placement.is_some());
         let all = settings.tenants.iter().enumerate().map(|(index, tenant)| Tenant {
             name: tenant.name.clone(),
@@ -56,6 +60,8 @@ impl Tenants {
             prefixes: widest(tenant.prefixes.clone()),
             link_bps: tenant.link_bps,
             monitors: tenant.monitors,
+            filed: filed[index].clone(),
+            detection: detection[index].clone().map(Arc::new),
             rules: Arc::new(if is_placed { tenant.rules.clone() } else { Rules::default() }),
         });
         let places =
@@ -156,6 +162,11 @@ pub(super) fn describe(control: &Control, role: Role, tenants: &[Tenant]) -> Vec
             link_bps: tenant.link_bps,
             admission: admission.into(),
             engaged: is_engaged(role, status),
+            detection: tenant
+                .detection
+                .as_ref()
+                .map_or("off", |it| if it.enforces { "enforce" } else { "suggest" })
+                .into(),
             monitor: status.monitors,
             grantor: tenant.tunnels.first().map(|(_, address)| address.to_string()),
         })

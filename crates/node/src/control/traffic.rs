@@ -5,13 +5,13 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use weir_control::api::{self, Complaint, Nothing, PAGE, SampleChoice, TopChoice};
 use weir_control::{Call, Refusal};
-use weir_engine::Fate;
+use weir_engine::{Fate, Plan};
 use weir_filter::Match;
 use weir_text::quote;
 
 use super::changes::origin;
 use super::{Control, input};
-use crate::watch::{self, Grouping};
+use crate::watch::{self, Grouping, Taken};
 
 const LONGEST_LOOK_BACK: Duration = Duration::from_secs(365 * 86_400);
 
@@ -59,19 +59,21 @@ pub(super) fn samples(control: &Control, call: Call<SampleChoice, Nothing>) -> R
             && matches.matches(&sample.headers)
     });
     let plan = node.shared.plan.load();
-    let samples = taken.iter().map(|(time, sample)| {
-        let ((outcome, reason), (rule, added_rule)) = (watch::outcome(sample.fate), origin(sample.rule));
-        api::Sample {
-            time_us: time.as_micros() as u64,
-            tenant: plan.tenant_name(sample.target).into(),
-            outcome: outcome.into(),
-            reason: reason.map(|reason| reason.name().into()),
-            rule,
-            added_rule,
-            weight: sample.weight,
-            length: sample.headers.length,
-            packet: BASE64_STANDARD.encode(sample.packet()),
-        }
-    });
+    let samples = taken.iter().map(|(time, sample)| shown(&plan, *time, sample));
     Ok(api::Samples { samples: samples.collect(), next, missed })
+}
+
+pub(super) fn shown(plan: &Plan, time: Duration, sample: &Taken) -> api::Sample {
+    let ((outcome, reason), (rule, added_rule)) = (watch::outcome(sample.fate), origin(sample.rule));
+    api::Sample {
+        time_us: time.as_micros() as u64,
+        tenant: plan.tenant_name(sample.target).into(),
+        outcome: outcome.into(),
+        reason: reason.map(|reason| reason.name().into()),
+        rule,
+        added_rule,
+        weight: sample.weight,
+        length: sample.headers.length,
+        packet: BASE64_STANDARD.encode(sample.packet()),
+    }
 }

@@ -237,6 +237,9 @@ fn serve(
             spawn(scope, shared, "cells".into(), || control.hold_placement()),
             spawn(scope, shared, "placer".into(), || control.place()),
             spawn(scope, shared, "samples".into(), || control.node.watch.follow(shared)),
+            spawn(scope, shared, "detect".into(), || control.detect()),
+            spawn(scope, shared, "respond".into(), || control.respond()),
+            spawn(scope, shared, "incidents".into(), || control.store_incidents()),
         ];
         let follow = || spawn(scope, shared, "cluster".into(), || control.follow_cluster());
         helpers.extend(control.node.start.network.cluster.is_some().then(follow));

@@ -42,7 +42,7 @@ pub(crate) struct Sampler {
 /// A [`Sample`] that owns the start of its packet.
 #[derive(Clone)]
 pub(crate) struct Taken {
-    time: Time,
+    pub time: Time,
     pub target: Target,
     pub fate: Fate,
     pub rule: Option<u32>,
@@ -150,6 +150,12 @@ pub(crate) fn outcome(fate: Fate) -> (&'static str, Option<Reason>) {
         Fate::Dropped(reason) => ("dropped", Some(reason)),
         Fate::Pardoned(reason) => ("would_drop", Some(reason)),
     }
+}
+
+pub(crate) fn describe(headers: &Headers) -> String {
+    let ports = headers.has_ports().then(|| format!(" sport {} dport {}", headers.sport, headers.dport));
+    let (src, dst, proto) = (headers.source(), headers.destination(), protocol(headers.proto));
+    format!("src {src} dst {dst} proto {proto}{}", ports.unwrap_or_default())
 }
 
 pub(crate) fn since_1970() -> Duration {

@@ -73,9 +73,7 @@ pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
     let place = || file.display().to_string();
     let out: Box<dyn Write> = match to_stdout {
         true => Box::new(io::stdout()),
-        false => Box::new(
-            File::options().write(true).create_new(true).mode(0o600).open(&file).with_context(place)?,
-        ),
+        false => Box::new(create(&file)?),
     };
     let (mut writer, mut summary, began) =
         (Writer::new(BufWriter::new(out), Format::PcapNg), Summary::default(), Instant::now());
@@ -103,6 +101,21 @@ pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
         format!("Wrote {} packets to {}.\n", summary.packets, place())
     };
     output::print(&summary, &text, json)
+}
+
+pub(super) fn save<'a>(file: &Path, mut samples: impl Iterator<Item = &'a Sample>) -> Result<()> {
+    let mut writer = Writer::new(BufWriter::new(create(file)?), Format::PcapNg);
+    let written = samples.try_for_each(|sample| write(&mut writer, sample)).and_then(|()| writer.finish());
+    written.map(drop).with_context(|| file.display().to_string())
+}
+
+fn create(file: &Path) -> Result<File> {
+    File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(file)
+        .with_context(|| file.display().to_string())
 }
 
 /// The verdict is the packet's comment.

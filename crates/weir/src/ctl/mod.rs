@@ -7,6 +7,7 @@ mod cluster;
 mod code;
 mod contract;
 mod feed;
+mod incident;
 mod items;
 mod list;
 mod ports;
@@ -87,6 +88,9 @@ enum Command {
     /// Add and remove rules while the gate runs
     #[command(subcommand)]
     Rule(rule::Command),
+    /// Show the attacks that the gate has noticed, and approve its rules against them
+    #[command(subcommand, alias = "incidents")]
+    Incident(incident::Command),
     /// Keep prefix lists for added rules and uploaded policies
     #[command(subcommand)]
     List(list::Command),
@@ -229,6 +233,7 @@ pub(crate) fn run(Args { command, connection }: Args, json: bool) -> Result<Exit
             print(&client.call(&api::LIST_TENANTS, "", NOTHING, NOTHING)?, show::tenants, json)
         }
         Command::Rule(command) => rule::run(&client, command, json),
+        Command::Incident(command) => incident::run(&client, command, json),
         Command::List(command) => list::run(&client, command, json),
         Command::Spare(command) => spare::run(&client, command, json),
         Command::Policy(command) => code::policy(&client, command, json),

@@ -28,6 +28,9 @@ pub(super) enum Command {
         /// Put them before the rules that were added earlier
         #[arg(long)]
         first: bool,
+        /// Put them after the tenant's file
+        #[arg(long, conflicts_with = "first")]
+        last: bool,
         #[command(flatten)]
         how: How,
     },
@@ -44,9 +47,10 @@ pub(super) enum Command {
 
 pub(super) fn run(client: &Client, command: Command, json: bool) -> Result<ExitCode> {
     match command {
-        Command::Add { rules, files, lifetime, first, how } => {
-            let add =
-                |rules| client.call(&api::ADD_RULES, "", &how.into(), &NewRules { rules, lifetime, first });
+        Command::Add { rules, files, lifetime, first, last, how } => {
+            let add = |rules| {
+                client.call(&api::ADD_RULES, "", &how.into(), &NewRules { rules, lifetime, first, last })
+            };
             let changed = items::send((joined(rules), files), weir_node::control::read_rules, add)?;
             let done = match changed.ids[..] {
                 [first, .., last] => format!("Added rules {first} to {last}"),
@@ -78,7 +82,7 @@ fn show(list: &RuleList) -> String {
             owner(&rule.tenant),
             left(rule.expires_in_ms),
             rule.packets.to_string(),
-            rule.rule.clone(),
+            rule.rule.clone() + if rule.last { "  (last)" } else { "" },
         ]
     });
     table(Some(["#", "TENANT", "LEFT", "PACKETS", "RULE"]), rows)

@@ -117,3 +117,10 @@ fn the_police_holds_nearly_every_flow_in_at_most_64_bytes_and_takes_its_tags_bac
         assert!(report["bytes_per_flow"].as_f64().unwrap() <= 64.0, "{report}");
     }
 }
+
+#[test]
+fn detection_is_timed_within_the_gate() {
+    let report =
+        Desk::new().weir("bench gate --detect --flows 1000 --rules 10 --packets 20000 --json").json();
+    assert!(report["detect_ns_per_packet"].is_f64() && report["forwarded"] == 20_000, "{report}");
+}

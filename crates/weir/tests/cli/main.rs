@@ -2,6 +2,7 @@
 
 mod admission;
 mod agent;
+mod analyze;
 mod attest;
 mod attested;
 mod bench;

@@ -197,7 +197,7 @@ fn configs(settings: &Settings, exchange: &Exchange, listen: SocketAddr) -> [Con
     };
     let tenants = vec![pinned(tunnelled.clone()), pinned(tenant(blog))];
     let gate = Config {
-        control: Some(Control { attested: Trust::attested(listen) }),
+        control: Some(Control { attested: Some(Trust::attested(listen)), dashboard: None }),
         neighbours: neighbours.into(),
         ..Config::new(Role::Gate, network(front, &back.near), tenants)
     };

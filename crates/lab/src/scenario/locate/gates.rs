@@ -142,7 +142,10 @@ fn member(settings: &Settings, [front, back]: &[Port; 2], etcd: &Etcd) -> Result
     let network =
         Interfaces { hang_timeout: Some("60s".into()), ..Interfaces::new(front, back, settings.design.io) };
     let config = Config {
-        control: Some(Control { attested: Trust::attested(attested(back, settings.family)) }),
+        control: Some(Control {
+            attested: Some(Trust::attested(attested(back, settings.family))),
+            dashboard: None,
+        }),
         ..Config::new(Role::Gate, network, Vec::new())
     };
     Ok(format!(

@@ -133,9 +133,8 @@ impl Turn<'_> {
         let (plan, mut notices) = (node.shared.plan.load(), notices.lock());
         warnings.extend(deferred.map(|cause| notices.fall_behind(&cause)));
         for owner in tenants.all.iter().map(|tenant| Some(tenant.index)).chain([None]) {
-            let is_replaced = |book: &&_| plan.added_rules(owner).is_none_or(|now| !Arc::ptr_eq(book, now));
-            for (line, packets) in
-                retired.added_rules(owner).filter(is_replaced).iter().flat_map(|book| book.hits())
+            let is_replaced = |book: &&Arc<_>| plan.added_rules(owner).all(|now| !Arc::ptr_eq(book, now));
+            for (line, packets) in retired.added_rules(owner).filter(is_replaced).flat_map(|book| book.hits())
             {
                 *notices.earlier_hits.entry(origin(Some(line)).1.unwrap_or(0)).or_default() += packets;
             }

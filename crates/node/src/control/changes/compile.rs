@@ -60,7 +60,16 @@ impl Entries {
             let mut amend = |amendment| plan.amend(amendment, &mut keys::random);
             match (kind, tenant) {
                 (_, None) if !owner.is_empty() => {}
-                (Kind::Rule, _) => amend(Amendment::Rules(index, &self.compile_rules(owner)?)),
+                (Kind::Rule, _) => {
+                    let is_last = |line: u32| {
+                        self.get(&kind.key(owner, line & !ADDED)).is_some_and(|entry| entry.is_last())
+                    };
+                    let rules = self.compile_rules(owner)?;
+                    let [first, last] =
+                        [false, true].map(|last| rules.only(|rule| is_last(rule.line) == last));
+                    plan.amend(Amendment::Rules(index, &first), &mut keys::random);
+                    index.inspect(|&index| plan.amend(Amendment::LastRules(index, &last), &mut keys::random));
+                }
                 (Kind::Exemption, _) => {
                     let prefixes = self.of(kind, Some(owner)).filter_map(|(key, _)| key.name.parse().ok());
                     amend(Amendment::Exempt(index, &prefixes.collect::<Vec<_>>()));

@@ -98,8 +98,15 @@ impl Key {
 }
 
 impl Entry {
+    /// A rule whose place is this or more comes after its tenant's file.
+    pub(crate) const LAST: i64 = 1 << 40;
+
     pub(crate) fn new(value: impl Into<Arc<str>>, expires_ms: Option<u64>) -> Self {
         Self { value: value.into(), expires_ms }
+    }
+
+    pub(crate) fn of_rule(place: i64, text: &str, expires_ms: Option<u64>) -> Self {
+        Self::new(format!("{place} {text}"), expires_ms)
     }
 
     pub(crate) fn of_file(content: &str, is_base64: bool) -> Self {
@@ -115,6 +122,10 @@ impl Entry {
 
     pub(crate) fn left_ms(&self, now_ms: u64) -> Option<u64> {
         self.expires_ms.map(|expiry| expiry.saturating_sub(now_ms))
+    }
+
+    pub(crate) fn is_last(&self) -> bool {
+        self.rule().0 >= Self::LAST
     }
 
     /// A rule's place and text.

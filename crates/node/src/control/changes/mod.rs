@@ -178,6 +178,20 @@ impl Turn<'_> {
         self.make_from(Files::Same, proposal)
     }
 
+    /// For a change that no rollback is to find, since nobody typed it. It is stored and in the history all the same.
+    pub(super) fn make_for_good(&mut self, note: Note, edits: Edits) -> Result<(), Refusal> {
+        self.check_undo_is_safe(&edits, false, false)?;
+        let next_rule = self.next_rule_after(&edits);
+        let prepared = self.prepare(Files::Same, edits, Room::Checked)?;
+        let mut records = self.records(&prepared.undo);
+        records.push(Edit::Put { key: NEXT_RULE.into(), value: next_rule.to_string(), expires_ms: None });
+        self.store(&note, records, None)
+            .inspect_err(|_| drop(self.state.entries.swap(prepared.undo.clone())))?;
+        self.state.next_rule = next_rule;
+        self.install(prepared);
+        Ok(())
+    }
+
     /// Reads the configuration again. That needs nothing stored, so it works on a full disk.
     pub(super) fn reload(&mut self, confirm_within: Option<&str>) -> Result<api::Changed, Refusal> {
         let detail = self.control.node.start.config.display().to_string();
@@ -210,7 +224,7 @@ impl Turn<'_> {
         let ids = edits.iter().filter(|(key, entry)| key.kind == Kind::Rule && entry.is_some());
         let mut ids: Vec<u32> = ids.filter_map(|(key, _)| key.name.parse().ok()).collect();
         ids.sort_unstable();
-        let next_rule = ids.last().map_or(self.state.next_rule, |last| last + 1);
+        let next_rule = self.next_rule_after(&edits);
 
         let is_imposed = tenant.is_none()
             && edits.iter().any(|(key, new)| key.kind.needs_tenants_signature() && new.is_some());
@@ -248,6 +262,12 @@ impl Turn<'_> {
         let mut warnings = self.install(prepared);
         warnings.extend(self.control.contracts.warning(|_| is_imposed));
         Ok(api::Changed { change, ids, undo_in_ms: within.map(|within| within.as_millis() as u64), warnings })
+    }
+
+    fn next_rule_after(&self, edits: &Edits) -> u32 {
+        let ids =
+            edits.keys().filter(|key| key.kind == Kind::Rule).filter_map(|key| key.name.parse::<u32>().ok());
+        ids.map(|id| id + 1).fold(self.state.next_rule, u32::max)
     }
 
     fn shelf(&self) -> Arc<Shelf> {

@@ -84,16 +84,7 @@ impl Args {
         let options = Options { bfd, asn, interfaces: self.interface.clone(), table, priority };
         let text = weir_place::render(steering, self.format, &options)?;
         weir_place::shortfalls(steering, self.format).iter().for_each(output::warn);
-        if let Some(path) = &self.write {
-            replace(path, &text).with_context(|| path.display().to_string())?;
-        }
-        if let Some([program, words @ ..]) =
-            self.then.as_deref().map(|line| Vec::from_iter(line.split_whitespace())).as_deref()
-        {
-            let status = Command::new(program).args(words).stdout(std::io::stderr()).status();
-            let status = status.with_context(|| format!("cannot run {}", weir_text::quote(program)))?;
-            ensure!(status.success(), "{} has failed: {status}", weir_text::quote(program));
-        }
+        deliver(&text, self.write.as_deref(), self.then.as_deref())?;
         Ok(text)
     }
 }
@@ -149,6 +140,19 @@ fn fetch(client: &Client, site: &str, known: Option<u64>) -> Result<Option<Place
     let list = client.call(&api::PLACEMENT, "", &SiteChoice { site: Some(site.into()), known }, NOTHING)?;
     let site = list.sites.first().context("that daemon is in no cluster")?;
     Ok(Option::deserialize(&site.steering)?)
+}
+
+/// Carries out `--write` and `--then`.
+pub(crate) fn deliver(text: &str, write: Option<&Path>, then: Option<&str>) -> Result<()> {
+    if let Some(path) = write {
+        replace(path, text).with_context(|| path.display().to_string())?;
+    }
+    if let Some([program, words @ ..]) = then.map(|line| Vec::from_iter(line.split_whitespace())).as_deref() {
+        let status = Command::new(program).args(words).stdout(std::io::stderr()).status();
+        let status = status.with_context(|| format!("cannot run {}", weir_text::quote(program)))?;
+        ensure!(status.success(), "{} has failed: {status}", weir_text::quote(program));
+    }
+    Ok(())
 }
 
 /// A reader sees the old file or the new one, and never a part.

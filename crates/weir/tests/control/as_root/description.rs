@@ -23,7 +23,7 @@ fn request(rig: &Rig, operation: &str) -> (&'static str, Value) {
         "explain" => "packet=src%20198.18.1.9%20dst%20198.18.2.9",
         "why" => "address=198.18.0.0/15",
         "samples" => "after=0",
-        "readPolicy" | "setPolicy" | "resetPolicy" => "tenant=six",
+        "readPolicy" | "setPolicy" | "resetPolicy" | "relearn" | "setRoster" => "tenant=six",
         _ => "",
     };
     let body = match operation {
@@ -36,6 +36,7 @@ fn request(rig: &Rig, operation: &str) -> (&'static str, Value) {
             json!({ "prefixes": ["198.18.9.1"] })
         }
         "setTenants" => json!({ "files": [{ "name": "tenants.toml", "content": "" }] }),
+        "setRoster" => json!({ "authorities": [] }),
         "setMonitor" => json!({ "on": true, "for": "1m" }),
         "setPolicy" => json!({ "lua": super::rig::POLICY }),
         "loadProgram" => json!({ "object": rig.gate().run("base64 /run/game.o").unwrap() }),
@@ -111,10 +112,10 @@ fn the_description_has_each_operation_that_is_served_and_no_other() {
                 "{path}"
             );
             let (status, answer) = curl(&rig, method, &format!("{target}?{query}"), &body.to_string());
-            // No tenant has a contract here, and there is no cluster.
+            // No tenant has a contract or an incident or marks here, and there is no cluster.
             let (due, kind) = match operation["operationId"].as_str().unwrap() {
-                "endContract" => (404, "default"),
-                "cluster" | "setTenants" => (409, "default"),
+                "endContract" | "readIncident" | "approve" | "undoIncident" => (404, "default"),
+                "cluster" | "setTenants" | "setRoster" => (409, "default"),
                 _ => (200, "200"),
             };
             assert!(

@@ -7,6 +7,7 @@ mod daemon;
 mod description;
 mod feeds;
 mod gate;
+mod incidents;
 mod log;
 mod rig;
 mod rules;

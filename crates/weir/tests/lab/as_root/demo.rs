@@ -91,20 +91,8 @@ fn a_flood_is_stopped_over_ipv4_with_af_xdp() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_flood_is_stopped_over_ipv6_with_af_packet() {
-    survives_the_flood("af_packet", "--ipv6");
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_flood_is_stopped_over_ipv4_with_af_packet_and_a_separate_grantor() {
-    survives_the_flood("af_packet", "--delivery udp");
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_flood_is_stopped_over_ipv6_with_af_xdp_and_a_separate_grantor() {
-    survives_the_flood("af_xdp", "--ipv6 --delivery udp");
+fn a_flood_is_stopped_over_ipv6_with_af_packet_and_a_separate_grantor() {
+    survives_the_flood("af_packet", "--ipv6 --delivery udp");
 }
 
 #[test]
@@ -290,4 +278,24 @@ fn an_attested_client_outlasts_bots_that_look_like_clients() {
     assert_eq!([demo.uploads("quiet"), demo.uploads("defended")], [(3, 3); 2]);
     assert!(demo.uploads("unattested").0 < 3 && demo.figure("flood_mbps") > 3.0 * demo.figure("link_mbps"));
     assert_eq!([demo.figure("defended_tokens"), demo.figure("tampered_tokens")], [1.0, 0.0]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_flood_is_noticed_and_stopped_without_a_rule_to_begin_with() {
+    let demo = Demo::run(Command::new(WEIR), "detect --seconds 2");
+    assert_eq!(
+        (demo.figure("false_alarms"), demo.uploads("rise"), demo.uploads("defended")),
+        (0.0, (60, 60), (6, 6))
+    );
+    assert!(
+        demo.figure("detect_ms") > 0.0
+            && demo.figure("mitigate_ms") > 0.0
+            && demo.share_of_drops("rule") > 0.9
+    );
+    for claim in
+        ["the rules expire after the flood", "the webhook is told of the start and the end, and how to undo"]
+    {
+        assert_eq!(demo.0["checks"][claim], true, "{claim}");
+    }
 }

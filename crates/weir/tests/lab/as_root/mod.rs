@@ -13,6 +13,7 @@ mod locate;
 mod reload;
 mod rig;
 mod tunnels;
+mod watch;
 
 use std::fmt::Debug;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};

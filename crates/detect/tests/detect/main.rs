@@ -1,0 +1,9 @@
+mod analysis;
+mod detection;
+mod gate;
+mod learning;
+mod limits;
+mod public_data;
+mod scoring;
+mod synthesis;
+mod traffic;
