@@ -2,14 +2,12 @@
 
 use std::collections::HashMap;
 
-use csv::{ReaderBuilder, StringRecord, Trim};
 use weir_filter::MAX_RULES;
+use weir_text::sheet::{self, HEAD_ROWS, Row, rows};
 use weir_text::{Diagnostic, quote};
 
 /// Of one rule, and of one gate.
 pub const MAX_GBPS: f64 = 1e6;
-/// Rows in which the header is looked for. Those above it are titles.
-const HEAD_ROWS: usize = 20;
 
 /// Two columns of equal length, in the file's order.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -64,35 +62,30 @@ impl Loads {
     /// A spreadsheet's last row, which would double the load. Its cells may have been rounded.
     fn total(&self) -> Option<&String> {
         let (rule, (last, others)) = self.rules.last().zip(self.gbps.split_last())?;
-        let is_label = |word: &str| ["total", "totals", "sum"].iter().any(|it| it.eq_ignore_ascii_case(word));
         let is_sum = (others.iter().sum::<f64>() - last).abs() < 0.02 * last;
-        (is_sum && rule.split([' ', ':']).any(is_label)).then_some(rule)
+        (is_sum && sheet::is_total(rule)).then_some(rule)
     }
 }
 
 impl Layout {
     fn of(text: &str) -> Option<Self> {
-        const DELIMITERS: [u8; 3] = *b"\t;,";
         let head = |delimiter| rows(text, delimiter).take(HEAD_ROWS).map(|(_, row)| row);
-        let with_header = DELIMITERS.into_iter().find_map(|delimiter| {
-            head(delimiter).zip(1..).find_map(|(row, skip)| {
-                let column = |name| row.iter().position(|field| field.eq_ignore_ascii_case(name));
-                Some(Self {
-                    delimiter,
-                    skip,
-                    columns: row.len(),
-                    rule: column("rule")?,
-                    gbps: column("gbps")?,
-                })
-            })
+        let header = sheet::header(text, |row| {
+            let column = |name| row.iter().position(|field| field.eq_ignore_ascii_case(name));
+            Some((row.len(), column("rule")?, column("gbps")?))
+        });
+        let with_header = header.map(|(delimiter, skip, (columns, rule, gbps))| Self {
+            delimiter,
+            skip,
+            columns,
+            rule,
+            gbps,
         });
         with_header.or_else(|| {
             head(b',').next()?;
-            let parts = |&delimiter: &u8| head(delimiter).next().is_some_and(|row| row.len() > 1);
-            let delimiter = DELIMITERS.into_iter().find(parts).unwrap_or(b',');
+            let delimiter = sheet::delimiter(text);
             let is_number = |field: Option<&str>| field.is_some_and(|field| field.parse::<f64>().is_ok());
-            let has_name =
-                |row: &StringRecord| row.get(1).is_some_and(|field| field.starts_with(char::is_alphabetic));
+            let has_name = |row: &Row| row.get(1).is_some_and(|field| field.starts_with(char::is_alphabetic));
             let is_reversed = head(delimiter).count() > 1
                 && head(delimiter)
                     .all(|row| is_number(row.get(0)) && has_name(&row) && !is_number(row.get(1)));
@@ -106,7 +99,7 @@ impl Layout {
         })
     }
 
-    fn read<'a>(&self, row: &'a StringRecord) -> Result<(&'a str, f64), String> {
+    fn read<'a>(&self, row: &'a Row) -> Result<(&'a str, f64), String> {
         if row.iter().skip(self.columns).any(|field| !field.is_empty()) {
             let advice = "quote a rule that has commas, and write decimals with a point";
             return Err(format!("{} columns instead of {}: {advice}", row.len(), self.columns));
@@ -127,21 +120,4 @@ impl Layout {
             Err(_) => Err(format!("`gbps` must be a number such as 0.25, not {}", quote(written))),
         }
     }
-}
-
-/// The rows that are neither empty nor comments, each with its line.
-fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = (u32, StringRecord)> {
-    let is_comment = |line: &str| line.trim_start().starts_with('#');
-    let mut builder = ReaderBuilder::new();
-    builder.has_headers(false).flexible(true).trim(Trim::All).delimiter(delimiter).comment(Some(b'#'));
-    // Text in memory, with rows of any length, has no way to fail.
-    builder.from_reader(text.as_bytes()).into_records().map_while(Result::ok).filter_map(move |row| {
-        // A row's position is where the reader began to look for it.
-        let position = row.position()?;
-        let lines = text.get(position.byte() as usize..)?.lines();
-        let (skipped, first) =
-            lines.enumerate().find(|(_, line)| !line.is_empty() && !line.starts_with('#'))?;
-        let line = position.line() as u32 + skipped as u32;
-        (!is_comment(first) && row.iter().any(|field| !field.is_empty())).then_some((line, row))
-    })
 }

@@ -3,8 +3,8 @@ use plotters::prelude::*;
 
 use crate::{Area, COLOURS, FONT, LEGEND_STEP, LEGEND_TOP, draw_legend, page};
 
-const LEFT: i32 = 150;
-const LONGEST: f64 = 510.0;
+/// Where the longest bar ends.
+const RIGHT: i32 = 660;
 const TOP: i32 = 30;
 const BAR_HEIGHT: i32 = 11;
 const TITLE_HEIGHT: i32 = 50;
@@ -38,7 +38,9 @@ impl Bars {
     fn draw(&self, area: &Area, bottom: i32) -> Result<()> {
         let values = self.rows.iter().flat_map(|(_, bars)| bars).map(|bar| bar.value);
         let most = values.chain(self.target).fold(1e-3, f64::max);
-        let x = |value: f64| LEFT + (value / most * LONGEST) as i32;
+        let letters = self.rows.iter().map(|(label, _)| label.chars().count()).max().unwrap_or(0);
+        let left = 22 + 8 * letters.clamp(16, 40) as i32;
+        let x = |value: f64| left + (value / most * f64::from(RIGHT - left)) as i32;
         if let Some(target) = self.target {
             area.draw(&PathElement::new([(x(target), TOP - 6), (x(target), bottom)], MARK))?;
             area.draw(&Text::new(format!("target {target}"), (x(target) - 28, TOP - 20), (FONT, 15)))?;
@@ -48,7 +50,7 @@ impl Bars {
             let tops = (self.top_of(row)..).step_by(BAR_HEIGHT as usize);
             for ((bar, colour), y) in bars.iter().zip(COLOURS.iter().cycle()).zip(tops) {
                 area.draw(&Rectangle::new(
-                    [(LEFT, y), (x(bar.value) + 1, y + BAR_HEIGHT - 2)],
+                    [(left, y), (x(bar.value) + 1, y + BAR_HEIGHT - 2)],
                     colour.filled(),
                 ))?;
                 let text = format!("{}{:.2}", if bar.is_lower_bound { "> " } else { "" }, bar.value);

@@ -1,13 +1,15 @@
-//! SVG plots for the lab and the simulator.
+//! SVG plots for the lab, the simulator and the site planner.
 #![forbid(unsafe_code)]
 
 mod bars;
+mod boxes;
 mod cdf;
 mod sweep;
 mod timeline;
 
 use anyhow::Result;
 pub use bars::{Bar, Bars};
+pub use boxes::{Boxes, Panel};
 pub use cdf::{Cdf, Distribution};
 use plotters::prelude::*;
 pub use sweep::{Curve, Plot, Point};

@@ -4,6 +4,7 @@
 mod decode;
 mod diagnostic;
 pub mod document;
+pub mod sheet;
 pub mod units;
 
 pub use decode::decode;

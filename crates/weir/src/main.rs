@@ -27,6 +27,7 @@ mod replay;
 mod router;
 mod seeds;
 mod sim;
+mod sites;
 mod verifier;
 
 use std::path::{Path, PathBuf};
@@ -140,6 +141,9 @@ enum Command {
     Analyze(analyze::Args),
     /// Spread rules and their bandwidth over gates, and say how many gates they need
     Place(place::Args),
+    /// Find the internet exchanges at which gates would meet the most attack traffic, and their cost
+    #[command(subcommand)]
+    Sites(sites::Args),
     /// Try out policies and write programs
     #[command(subcommand)]
     Policy(policy::Args),
@@ -234,6 +238,7 @@ fn main() -> ExitCode {
         Command::Replay(args) => replay::run(&args, json),
         Command::Analyze(args) => analyze::run(&args, json),
         Command::Place(args) => place::run(&args, json),
+        Command::Sites(args) => sites::run(args, json),
         Command::Policy(args) => policy::run(args, json),
         Command::Appliance(args) => appliance::run(args, json),
         Command::Attest(args) => attest::run(args, json),

@@ -18,3 +18,4 @@ mod policy;
 mod public_data;
 mod replay;
 mod sim;
+mod sites;
