@@ -17,14 +17,16 @@ struct Layout {
     columns: usize,
     key: usize,
     amount: Option<usize>,
+    /// The amount's column has this name, which is none of the known ones.
+    guess: Option<String>,
 }
 
-/// Gives `take` each row's key, and its amount if the file has that column.
+/// Gives `take` each row's key, and its amount if the file has that column. Returns that column's name if it is a strange one.
 pub(crate) fn read(
     input: &Input,
     names: &Names,
     mut take: impl FnMut(&str, Option<f64>) -> Result<(), String>,
-) -> Result<(), Diagnostic> {
+) -> Result<Option<String>, Diagnostic> {
     let (delimiter, skip, layout) = match sheet::header(&input.text, |row| Layout::of_header(row, names)) {
         Some((delimiter, skip, layout)) => (delimiter, skip, layout.map_err(|cause| input.fault(cause))?),
         None => {
@@ -34,17 +36,25 @@ pub(crate) fn read(
             // Names hold no digits, and every key does.
             let is_header =
                 amount.is_some() && !first.iter().any(|cell| cell.contains(|c: char| c.is_ascii_digit()));
-            (delimiter, is_header.into(), Layout { columns: 1 + amount.unwrap_or(0), key: 0, amount })
+            let guess = is_header.then(|| first[1].into());
+            (delimiter, is_header.into(), Layout { columns: 1 + amount.unwrap_or(0), key: 0, amount, guess })
         }
     };
-    for (line, row) in sheet::rows(&input.text, delimiter).skip(skip) {
+    let mut rows = sheet::rows(&input.text, delimiter);
+    for (line, title) in rows.by_ref().take(skip) {
+        let is_key = |key: &str| crate::asn(key).is_ok() || key.parse::<std::net::IpAddr>().is_ok();
+        if layout.cells(&title, delimiter).is_ok_and(|(key, _)| is_key(&key)) {
+            return Err(input.at(line, "this row of data stands above the header".into()));
+        }
+    }
+    for (line, row) in rows {
         if sheet::is_total(row.get(layout.key).unwrap_or_default()) {
             continue;
         }
-        let outcome = layout.cells(&row, delimiter).and_then(|(key, amount)| take(key, amount));
+        let outcome = layout.cells(&row, delimiter).and_then(|(key, amount)| take(&key, amount));
         outcome.map_err(|cause| input.at(line, cause))?;
     }
-    Ok(())
+    Ok(layout.guess)
 }
 
 impl Layout {
@@ -62,24 +72,37 @@ impl Layout {
         if amount.is_none() && !others.is_empty() {
             return Some(Err(format!("has several columns: name one of them `{}`", names.amounts[0])));
         }
-        Some(Ok(Self { columns: row.len(), key, amount }))
+        let guess = amount.filter(|_| find(names.amounts).is_none()).map(|at| row[at].into());
+        Some(Ok(Self { columns: row.len(), key, amount, guess }))
     }
 
-    fn cells<'a>(&self, row: &'a Row, delimiter: u8) -> Result<(&'a str, Option<f64>), String> {
+    fn cells(&self, row: &Row, delimiter: u8) -> Result<(String, Option<f64>), String> {
         if row.iter().skip(self.columns).any(|cell| !cell.is_empty()) {
             return Err(format!("{} columns instead of {}", row.len(), self.columns));
         }
         let cell = |at| row.get(at).unwrap_or_default();
-        let key = cell(self.key);
-        let key = key.split_once('#').map_or(key, |(before, _)| before.trim_end());
-        // A spreadsheet may give a column of whole numbers decimals.
-        let is_whole = |(_, decimals): &(&str, &str)| decimals.bytes().all(|digit| digit == b'0');
-        let key = key.split_once(['.', ',']).filter(is_whole).map_or(key, |(whole, _)| whole);
-        Ok((key, self.amount.map(|at| amount(cell(at), delimiter)).transpose()?))
+        Ok((key(cell(self.key)), self.amount.map(|at| amount(cell(at), delimiter)).transpose()?))
     }
 }
 
+/// A spreadsheet may give a whole number decimals, or group its digits.
+fn key(cell: &str) -> String {
+    let key = cell.split_once('#').map_or(cell, |(before, _)| before.trim_end());
+    if key.parse::<std::net::IpAddr>().is_ok() {
+        return key.into();
+    }
+    let whole = [".0", ".00", ",0", ",00"].iter().find_map(|zeros| key.strip_suffix(zeros)).unwrap_or(key);
+    let groups = Vec::from_iter(whole.split(['.', ',', ' ', '\u{a0}', '\u{202f}', '\'']));
+    let is_number = groups.iter().all(|group| group.bytes().all(|digit| digit.is_ascii_digit()));
+    // With two points or more it may be a mistyped address.
+    let is_grouped = groups[1..].iter().all(|group| group.len() == 3) && whole.matches('.').count() < 2;
+    if is_number && is_grouped { groups.concat() } else { key.into() }
+}
+
 fn amount(cell: &str, delimiter: u8) -> Result<f64, String> {
+    if cell.is_empty() {
+        return Err("a number is missing".into());
+    }
     let bare = cell.split('#').next().unwrap_or(cell);
     let bare = bare.replace([' ', '\u{a0}', '\u{202f}', '\'', '$', '€', '£', '%'], "");
     let is_grouped = |sign: char, decimal: char| {

@@ -10,8 +10,10 @@ use crate::columns::{self, Names};
 use crate::search::SLACK;
 use crate::{Exchanges, Input};
 
-const COLUMNS: Names =
-    Names { keys: &["ix", "ixid", "id", "exchange"], amounts: &["price", "month", "monthly", "cost"] };
+const COLUMNS: Names = Names {
+    keys: &["ix", "ixid", "id", "exchange"],
+    amounts: &["price", "month", "monthly", "cost", "monthlyprice", "monthlycost"],
+};
 
 /// Money is in any one currency. Rates are above zero.
 #[derive(Clone, Copy)]
@@ -38,10 +40,15 @@ pub struct Bill {
 }
 
 impl Prices {
+    pub fn whole_sites(&self, count: u32) -> Bill {
+        Self { port_bps: self.site_bps, ..*self }.bill(self.site_bps as f64 * f64::from(count))
+    }
+
     /// One network's part of the bill for taking this rate.
     pub fn bill(&self, bps: f64) -> Bill {
         let steps = |step: u64| (bps / step as f64 - SLACK).ceil().max(1.0);
-        let (bought, gates) = (steps(self.port_bps) * self.port_bps as f64, steps(self.gate_bps));
+        let port_bps = self.port_bps.min(self.site_bps);
+        let (bought, gates) = (steps(port_bps) * port_bps as f64, steps(self.gate_bps));
         let part = |cost: f64| cost / f64::from(self.shared_by);
         Bill {
             gbps: bought / 1e9,
@@ -74,14 +81,19 @@ impl fmt::Display for Bill {
 /// Reads the monthly prices of single exchanges.
 pub fn own_prices(input: &Input, exchanges: &Exchanges) -> Result<BTreeMap<usize, f64>, Diagnostic> {
     let mut prices = BTreeMap::new();
-    columns::read(input, &COLUMNS, |key, price| {
+    let guess = columns::read(input, &COLUMNS, |key, price| {
         let id = key.parse().map_err(|_| format!("{} is not the id of an exchange", quote(key)))?;
         match prices.insert(exchanges.index(id)?, price.ok_or("the price is missing")?) {
             Some(_) => Err(format!("exchange {id} has a price already")),
             None => Ok(()),
         }
     })?;
-    Ok(prices)
+    match guess {
+        Some(name) => {
+            Err(input.fault(format!("if {} is the price for a month, name it `price`", quote(&name))))
+        }
+        None => Ok(prices),
+    }
 }
 
 pub(crate) fn money(amount: f64) -> String {

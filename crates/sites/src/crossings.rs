@@ -12,6 +12,7 @@ use crate::{Exchanges, Graph, Router, Sources};
 pub struct Survey<'a> {
     router: Router<'a>,
     sources: Vec<(Option<Node>, f64)>,
+    unmapped_weight: f64,
     /// For each node, in rising order.
     memberships: Vec<Vec<usize>>,
     /// Which exchanges the current path has met.
@@ -32,10 +33,13 @@ pub struct Counts {
     pub routed_weight: f64,
     pub unrouted_sources: usize,
     pub unrouted_weight: f64,
+    /// Of addresses in no prefix.
+    pub unmapped_weight: f64,
 }
 
 impl<'a> Survey<'a> {
     pub fn new(graph: &'a Graph, exchanges: &Exchanges, sources: &Sources) -> Self {
+        let unmapped_weight = sources.unmapped;
         let sources = Vec::from_iter(sources.weights.iter().map(|&(asn, weight)| (graph.node(asn), weight)));
         let mut memberships = vec![Vec::new(); graph.len()];
         for (index, exchange) in exchanges.all.iter().enumerate() {
@@ -43,14 +47,15 @@ impl<'a> Survey<'a> {
             nodes.for_each(|node| memberships[node].push(index));
         }
         let router = Router::new(graph, sources.iter().filter_map(|source| source.0));
-        Self { router, sources, memberships, is_present: vec![false; exchanges.all.len()] }
+        Self { router, sources, unmapped_weight, memberships, is_present: vec![false; exchanges.all.len()] }
     }
 
     pub fn towards(&mut self, victim: Node) -> Crossings {
         self.router.aim_at(victim);
         // Most paths share their last hops.
         let mut shared: Vec<Option<Box<[usize]>>> = vec![None; self.memberships.len()];
-        let (mut counts, mut paths) = (Counts::default(), BTreeMap::<_, f64>::new());
+        let mut counts = Counts { unmapped_weight: self.unmapped_weight, ..Counts::default() };
+        let mut paths = BTreeMap::<_, f64>::new();
         for &(source, weight) in self.sources.iter().filter(|source| source.0 != Some(victim)) {
             let Some(hops) = source.and_then(|source| self.router.hops(source)) else {
                 counts.unrouted_sources += 1;

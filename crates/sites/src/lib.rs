@@ -20,7 +20,7 @@ pub use exchanges::{Exchange, Exchanges, Region};
 pub use graph::{Graph, asn};
 pub use input::{Input, is_capture};
 pub use origins::{Origins, Tally};
-pub use plan::{Plan, Site, Wishes};
+pub use plan::{Alternative, Plan, Site, TooDear, Wishes};
 pub use routes::Router;
 pub use sources::Sources;
 pub use study::{Study, stubs};

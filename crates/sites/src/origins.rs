@@ -46,7 +46,7 @@ impl Origins {
         if entries.is_empty() {
             Err(input.fault("has no prefixes"))
         } else {
-            Ok(Self(PrefixMap::new(entries)))
+            Ok(Self(PrefixMap::new(entries.into_iter().rev())))
         }
     }
 }
@@ -72,7 +72,9 @@ impl Tally {
     pub fn finish(self, name: &str) -> Result<Sources, Diagnostic> {
         let weights = Vec::from_iter(self.weights.into_iter().filter(|&(_, weight)| weight > 0.0));
         match (weights.is_empty(), self.unmapped > 0.0) {
-            (false, _) => Ok(Sources { name: name.into(), weights, unmapped: self.unmapped }),
+            (false, _) => {
+                Ok(Sources { name: name.into(), weights, unmapped: self.unmapped, guessed_column: None })
+            }
             (true, false) => Err(Diagnostic::of_file(name, "has no sources with a weight above zero")),
             (true, true) => Err(Diagnostic::of_file(name, "has no address in any prefix of --prefix-to-as")),
         }

@@ -14,12 +14,13 @@ const COLUMNS: Names = Names {
         "sourceas",
         "srcas",
         "originas",
+        "network",
         "address",
         "ip",
         "ipaddress",
         "sourceip",
     ],
-    amounts: &["weight", "count", "bytes", "packets", "resolvers", "bots", "hosts"],
+    amounts: &["weight", "count", "bytes", "packets", "resolvers", "bots", "share", "hosts"],
 };
 
 #[derive(Debug, PartialEq)]
@@ -29,13 +30,15 @@ pub struct Sources {
     pub weights: Vec<(u32, f64)>,
     /// The weight of addresses that nobody announces.
     pub unmapped: f64,
+    /// The weights are from a column of this name, which may mean something else.
+    pub guessed_column: Option<String>,
 }
 
 impl Sources {
     /// Reads rows of an AS or an address, with weights or without.
     pub fn parse(input: &Input, origins: Option<&Origins>) -> Result<Self, Diagnostic> {
         let mut tally = Tally::default();
-        columns::read(input, &COLUMNS, |key, weight| {
+        let guessed_column = columns::read(input, &COLUMNS, |key, weight| {
             let weight = weight.unwrap_or(1.0);
             match (asn(key), key.parse::<Prefix>(), origins) {
                 (Ok(asn), ..) => tally.add(asn, weight),
@@ -44,10 +47,10 @@ impl Sources {
                 _ => Err(format!("{} is neither an AS number nor an address", quote(key))),
             }
         })?;
-        tally.finish(&input.name)
+        Ok(Self { guessed_column, ..tally.finish(&input.name)? })
     }
 
-    /// About what no route can be found for, whoever the victim is.
+    /// Those that hold for every victim.
     pub fn warnings(&self, graph: &Graph) -> Vec<Diagnostic> {
         let total = self.weights.iter().map(|source| source.1).sum::<f64>() + self.unmapped;
         let unknown = Vec::from_iter(self.weights.iter().filter(|source| graph.node(source.0).is_none()));
@@ -62,6 +65,9 @@ impl Sources {
         let warn = |(weight, what): (f64, String)| {
             Diagnostic::of_file(&self.name, format!("{:.2}% of the weight {what}", 100.0 * weight / total))
         };
-        parts.into_iter().filter(|part| part.0 > 0.0).map(warn).collect()
+        let guess = self.guessed_column.as_ref().map(|name| {
+            Diagnostic::of_file(&self.name, format!("the column {} is taken for the weight", quote(name)))
+        });
+        guess.into_iter().chain(parts.into_iter().filter(|part| part.0 > 0.0).map(warn)).collect()
     }
 }

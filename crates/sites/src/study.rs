@@ -174,7 +174,7 @@ impl fmt::Display for Study {
             )?;
             writeln!(
                 f,
-                "Left out for want of a route: {unrouted:.2}% of the weight, and {unreachable_victims} networks."
+                "Left out for want of a route: {unrouted:.2}% of the weight, and {unreachable_victims} of the victims."
             )?;
         }
         Ok(())

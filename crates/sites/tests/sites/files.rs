@@ -54,11 +54,20 @@ fn sources_read_the_same_however_a_spreadsheet_saved_them() {
 }
 
 #[test]
+fn grouped_digits_are_one_number_and_a_strange_column_is_named() {
+    for text in ["asn,rank\n\"13,000\",7", "asn;rank\n13.000;7", "rank\tasn\n7\t13 000,00"] {
+        let sources = Sources::parse(&input(text), None).unwrap();
+        assert_eq!((sources.weights, sources.guessed_column), (vec![(13_000, 7.0)], Some("rank".into())));
+    }
+}
+
+#[test]
 fn a_bad_source_is_named_with_its_line() {
     for (text, expected) in [
         ("asn,weight\n7,-1", "file:2: `-1` is not a number"),
         ("asn,weight\n7,NaN", "file:2: `NaN` is not a number"),
-        ("asn,weight\n7", "file:2: `` is not a number"),
+        ("asn,weight\n7", "file:2: a number is missing"),
+        ("4,100\nasn,weight\n5,1", "file:1: this row of data"),
         ("asn,weight\n7,1,5", "file:2: 3 columns"),
         ("asn;weight\n7;1.200", "file:2: `1.200` may have decimals or thousands"),
         ("7,1\nseven,1", "file:2: `seven` is neither"),
@@ -73,7 +82,7 @@ fn a_bad_source_is_named_with_its_line() {
 
 #[test]
 fn addresses_go_to_the_origin_of_their_longest_prefix() {
-    let origins = "; by hand\n192.0.2.0\t24\t7_8\n192.0.2.128/25 AS9\n2001:db8::\t32\t7,5";
+    let origins = "; by hand\n192.0.2.0\t24\t7_8\n192.0.2.128/25 AS9\n192.0.2.128/25 4\n2001:db8::\t32\t7,5";
     let list = "192.0.2.0\n192.0.2.200 # a bot\n2001:DB8::1\n198.51.100.1";
     let sources = Sources::parse(&input(list), Some(&Origins::parse(&input(origins)).unwrap())).unwrap();
     assert_eq!((sources.weights, sources.unmapped), (vec![(7, 2.0), (9, 1.0)], 1.0));

@@ -25,8 +25,10 @@ fn world(random: &mut fastrand::Rng) -> (Crossings, Exchanges, BTreeMap<u32, Vec
         .map(|n| format!("{{\"ix_id\":{},\"asn\":{}}}\n", n / 11, random.u32(1..=NETWORKS)));
     let exchanges = Exchanges::of_caida(&input(listed), &input(String::from_iter(members))).unwrap();
     let weights = (1..=NETWORKS).map(|asn| (asn, asn.into())).collect();
-    let (graph, sources) =
-        (Graph::parse(&as_rel(&links)).unwrap(), Sources { name: "".into(), weights, unmapped: 0.0 });
+    let (graph, sources) = (
+        Graph::parse(&as_rel(&links)).unwrap(),
+        Sources { name: "".into(), weights, unmapped: 0.0, guessed_column: None },
+    );
     let crossings = Survey::new(&graph, &exchanges, &sources).towards(graph.node(1).unwrap());
     (crossings, exchanges, path_vector(&links, 1))
 }
@@ -90,6 +92,10 @@ fn a_plan_is_as_good_as_the_best_of_all_choices() {
         assert!(is_allowed(
             &plan.sites.iter().filter(|it| !it.existing).map(|it| it.ix_id as usize).collect()
         ));
+        let ids = Vec::from_iter(plan.sites.iter().map(|site| site.ix_id as usize));
+        for at in wishes.held.len()..ids.len() {
+            assert!(crossings.coverage(&[&ids[..at], &ids[at + 1..]].concat()) < plan.coverage, "{plan}");
+        }
         assert!((plan.sites.iter().map(|site| site.gain).sum::<f64>() - best).abs() < 1e-8);
     }
 }
@@ -119,6 +125,7 @@ fn the_papers_costs_come_out() {
     assert_eq!(bill(PAPERS, 2300.0).yearly_cost, 1_380_000.0);
     assert_eq!(bill(Prices { shared_by: 20, ..PAPERS }, 2300.0).yearly_cost, 69_000.0);
     assert_eq!(bill(PAPERS, 20.0).yearly_cost, 12_000.0);
+    assert_eq!(Prices { site_bps: 25 * GBIT, ..PAPERS }.whole_sites(1).yearly_cost, 60_000.0);
     assert_eq!(
         bill(PAPERS, 500.0).to_string(),
         "500 Gbit/s cost 300,000 a year, and 100,000 once for 50 gates"

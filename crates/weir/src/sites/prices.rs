@@ -73,9 +73,10 @@ impl PriceList {
 
 pub(super) fn cost(args: &Cost, json: bool) -> Result<ExitCode> {
     let prices = args.prices.get();
-    let site_bps = prices.site_bps as f64;
-    let bps = args.attack.map_or(site_bps * f64::from(args.sites.unwrap_or(1)), |attack| attack as f64);
-    let (sites, bill) = ((bps / site_bps).ceil() as u64, prices.bill(bps));
+    let (sites, bill) = match (args.attack, args.sites.unwrap_or(1)) {
+        (Some(bps), _) => (bps.div_ceil(prices.site_bps), prices.bill(bps as f64)),
+        (None, sites) => (sites.into(), prices.whole_sites(sites)),
+    };
     let plural = if sites == 1 { "" } else { "s" };
     let each = if prices.shared_by > 1 {
         format!(", for each of {} networks", prices.shared_by)
@@ -87,6 +88,12 @@ pub(super) fn cost(args: &Cost, json: bool) -> Result<ExitCode> {
 
 pub(super) fn amount(text: &str) -> Result<f64, &'static str> {
     let bare = text.trim_start_matches(['$', '€', '£']).to_ascii_lowercase();
+    if bare
+        .split_once('.')
+        .is_some_and(|(_, decimals)| decimals.len() == 3 && decimals.parse::<u16>().is_ok())
+    {
+        return Err("write thousands without a point, and at most two decimals");
+    }
     let number = bare.replace('k', "e3").replace('m', "e6").parse().ok();
     let number = number.filter(|number| (0.0..=1e15).contains(number));
     number.map(f64::abs).ok_or("expected an amount such as 5000, 300k or 1.38m")

@@ -76,7 +76,8 @@ fn a_plan_keeps_to_its_budget_and_plots_names_as_text() {
     desk.write("prices.csv", "20,1000\n");
     assert_eq!(plan("--budget 50k --prices prices.csv")["sites"][0]["ix_id"], 20);
     assert_eq!(plan("--have 20")["sites"][1]["gain"], 0.5);
-    assert_eq!(plan("--budget 1")["sites"], json!([]));
+    let poor = plan("--budget 1");
+    assert_eq!((&poor["sites"], &poor["too_dear"]["ix_id"]), (&json!([]), &json!(10)));
 }
 
 #[test]
