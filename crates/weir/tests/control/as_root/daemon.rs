@@ -18,7 +18,7 @@ fn status_and_tenants_show_what_runs() {
     );
     let four = json!({
         "name": "Four", "prefixes": [SERVERS.prefix(Family::V4)], "link_bps": 50_000_000,
-        "admission": "pressure", "engaged": false, "monitor": false, "grantor": null,
+        "admission": "pressure", "detection": "suggest", "engaged": false, "monitor": false, "grantor": null,
     });
     assert_eq!(rig.json("tenants")["tenants"][0], four);
     assert!(rig.ctl("tenants").text().contains("\nFour    50mbit  pressure   no "));
