@@ -9,6 +9,8 @@ cd "$(dirname "$0")/.."
 
 # Tests in these modules put a lab under load, and need the machine to themselves.
 alone=(as_root::cleanup:: as_root::demo:: as_root::install:: as_root::reload:: as_root::router::)
+# BFD gives a neighbour up after half a second, so this one also waits until the command beside the tests is done.
+last=as_root::demo::a_cluster_
 
 # Without `env`, a job in the background would ignore Ctrl-C.
 cargo_test() { env --default-signal=INT cargo test --workspace --locked "$@"; }
@@ -54,12 +56,15 @@ if ((EUID == 0)); then
     cargo_test --no-fail-fast -- "${options[@]}" --skip as_root || status=$?
     wait $! || status=$?
     cat "$logs/root"
-    cargo_test --no-fail-fast --tests -- "${options[@]}" "${alone[@]}" || status=$?
+    cargo_test --no-fail-fast --tests -- "${options[@]}" "${alone[@]}" --skip $last || status=$?
 else
     cargo_test --no-fail-fast -- "${options[@]}" || status=$?
 fi
 wait $beside || status=$?
 cat "$logs/beside"
+if ((EUID == 0)); then
+    cargo_test --test lab -- "${options[@]}" $last || status=$?
+fi
 for note in "${notes[@]}"; do
     echo "$note"
 done
