@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use weir_detect::{AllowList, Capture, Caution};
 use weir_filter::PrefixSet;
 use weir_io::capture::Reader;
@@ -34,12 +34,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args, json: bool) -> Result<ExitCode> {
-    let mut inputs = [Some(&args.capture), args.baseline.as_ref()].into_iter().flatten();
-    let html = args.html.as_ref().and_then(|file| file.canonicalize().ok());
-    ensure!(
-        html.is_none() || inputs.all(|input| input.canonicalize().ok() != html),
-        "--html would overwrite a capture"
-    );
+    let inputs = args.baseline.iter().chain([&args.capture]);
+    ensure!(!output::would_overwrite(args.html.as_deref(), inputs), "--html would overwrite a capture");
     let (capture, baseline) = (read(&args.capture)?, args.baseline.as_deref().map(read).transpose()?);
     let allowed = AllowList { sources: PrefixSet::new(args.allow.clone()), ..AllowList::default() };
     let caution = Caution { max_rules: args.max_rules.into(), ..Caution::default() };
@@ -50,10 +46,7 @@ pub(crate) fn run(args: &Args, json: bool) -> Result<ExitCode> {
         &allowed,
         caution,
     );
-    if let Some(file) = &args.html {
-        std::fs::write(file, report.to_html()?)
-            .with_context(|| format!("cannot write {}", file.display()))?;
-    }
+    output::write(args.html.as_deref(), || report.to_html())?;
     output::print(&report, &report.to_rules(), json)
 }
 

@@ -1,8 +1,9 @@
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Serialize;
 
 /// Prints a command's result. A reader that has gone away, as `head` does, is no error.
@@ -15,6 +16,20 @@ pub(crate) fn print(value: &impl Serialize, text: &impl Display, json: bool) -> 
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(ExitCode::SUCCESS),
     }
+}
+
+pub(crate) fn would_overwrite<'a>(
+    file: Option<&Path>,
+    inputs: impl IntoIterator<Item = &'a PathBuf>,
+) -> bool {
+    let Some(Ok(file)) = file.map(Path::canonicalize) else { return false };
+    inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == file))
+}
+
+/// Writes a plot or a report, if a file was named for it.
+pub(crate) fn write(file: Option<&Path>, draw: impl FnOnce() -> Result<String>) -> Result<()> {
+    let Some(file) = file else { return Ok(()) };
+    std::fs::write(file, draw()?).with_context(|| format!("cannot write {}", file.display()))
 }
 
 pub(crate) fn warn(warning: &impl Display) {

@@ -7,7 +7,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Subcommand, value_parser};
 use data::{Attack, Internet, named};
 use indicatif::ProgressBar;
@@ -158,7 +158,7 @@ fn study(args: &Study, json: bool) -> Result<ExitCode> {
     let study = weir_sites::Study::run((&graph, &exchanges), &sets, &victims, || bar.inc(1));
     bar.finish_and_clear();
     let study = study?;
-    write(args.plot.as_deref(), || study.to_svg())?;
+    output::write(args.plot.as_deref(), || study.to_svg())?;
     output::print(&study, &study, json)
 }
 
@@ -179,22 +179,13 @@ fn plan(args: &Plan, json: bool) -> Result<ExitCode> {
         own_prices: own_prices.transpose()?.unwrap_or_default(),
     };
     let plan = weir_sites::Plan::new(&crossings, &exchanges, &wishes);
-    write(args.plot.as_deref(), || plan.to_svg(args.attack.victim))?;
+    output::write(args.plot.as_deref(), || plan.to_svg(args.attack.victim))?;
     output::print(&plan, &plan, json)
 }
 
-fn spare<'a>(plot: Option<&Path>, mut inputs: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
-    let plot = plot.and_then(|file| file.canonicalize().ok());
-    ensure!(
-        plot.is_none() || inputs.all(|it| it.canonicalize().ok() != plot),
-        "--plot would overwrite an input"
-    );
+fn spare<'a>(plot: Option<&Path>, inputs: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
+    ensure!(!output::would_overwrite(plot, inputs), "--plot would overwrite an input");
     Ok(())
-}
-
-fn write(file: Option<&Path>, draw: impl FnOnce() -> Result<String>) -> Result<()> {
-    let Some(file) = file else { return Ok(()) };
-    std::fs::write(file, draw()?).with_context(|| format!("cannot write {}", file.display()))
 }
 
 impl fmt::Display for Covered<'_> {
