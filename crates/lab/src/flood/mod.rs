@@ -144,7 +144,9 @@ fn send(socket: &PacketSocket, streams: &[Stream], duration: Duration, shared: &
     }
     // The default slack of 50 µs would double each pause.
     set_timerslack(1_000)?;
-    let mut random = fastrand::Rng::with_seed(1);
+    // Two floods with one seed would be a forger who sends each packet twice, which is another attack.
+    static SEEDS: AtomicU64 = AtomicU64::new(1);
+    let mut random = fastrand::Rng::with_seed(SEEDS.fetch_add(1, Ordering::Relaxed));
     let start = Instant::now();
     let mut due = vec![start; streams.len()];
     let mut batch: [Vec<u8>; PacketSocket::MAX_BATCH] = Default::default();

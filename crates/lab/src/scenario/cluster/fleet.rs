@@ -168,7 +168,12 @@ impl<'a> Fleet<'a> {
         self.find(claim, || Ok(holds()?.then_some(())))
     }
 
-    /// Fails with the logs of the gates and the steerer.
+    /// Of the gates and the steerer, since each last started.
+    pub(super) fn logs(&self) -> String {
+        let running = self.gates.iter().flatten().map(|(gate, _)| &gate.process).chain(&self.steerer);
+        running.map(Process::log).collect::<Vec<_>>().join("\n\n")
+    }
+
     fn find<T>(&self, claim: &str, mut look: impl FnMut() -> Result<Option<T>>) -> Result<T> {
         let deadline = Instant::now() + PATIENCE;
         loop {
@@ -176,9 +181,7 @@ impl<'a> Fleet<'a> {
                 return Ok(found);
             }
             if Instant::now() >= deadline {
-                let running = self.gates.iter().flatten().map(|(gate, _)| &gate.process).chain(&self.steerer);
-                let logs: Vec<_> = running.map(Process::log).collect();
-                bail!("it never came true that {claim}:\n{}", logs.join("\n\n"));
+                bail!("it never came true that {claim}:\n{}", self.logs());
             }
             thread::sleep(POLL);
         }

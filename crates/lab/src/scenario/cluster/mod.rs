@@ -99,6 +99,7 @@ fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
     pause(IN_FLIGHT);
 
     progress.say("Undefended: the daemons are stopped, and the gates' hosts forward everything");
+    let logs = stage.fleet.logs();
     let (counters, _birds) = stage.fleet.stop()?;
     let (undefended, undefended_bps) = measure(&world, &floods, phase)?;
     let [granted, by_file, by_change] = Players::stop_all([granted, by_file, by_change]);
@@ -121,6 +122,9 @@ fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
     }
     .tabulate(counters);
     report.flood(settings.design.link_bps, &[("undefended", undefended_bps), ("defended", defended_bps)]);
+    if !report.passed() {
+        progress.say(&logs);
+    }
     Ok(report)
 }
 
