@@ -51,7 +51,7 @@ impl Outbound {
         let workers = match (plan.role, tenant.delivery) {
             (Role::Gate, _) => plan.keepers(tenant, &flow),
             (Role::Grantor, Delivery::Tunnel) => 0..plan.workers,
-            (Role::Grantor, Delivery::Direct { .. }) => return None,
+            (Role::Grantor, _) => return None,
         };
         let hash = self.hash.pair(flow.src, flow.dst);
         let note = hash ^ now.0 >> PERIOD_SHIFT << 1 ^ u64::from(basis == Basis::Opened);

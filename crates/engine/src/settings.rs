@@ -6,7 +6,7 @@ use std::sync::Arc;
 use weir_admit::{Shares, Trigger};
 use weir_filter::{Match, Rules};
 use weir_wire::tunnel::{self, Key};
-use weir_wire::{Address, DscpMap, Grant, Prefix};
+use weir_wire::{Address, DscpMap, Flow, Grant, Prefix};
 
 use crate::{Policy, Programs};
 
@@ -158,6 +158,15 @@ pub enum Enforcement {
 pub enum Delivery {
     Direct { mark: bool },
     Tunnel,
+    /// To a router that only unwraps, so the gate is its own grantor. `mark` is for the inner header.
+    Gre { mark: bool, ends: Flow },
+}
+
+impl Delivery {
+    /// What GRE adds to a packet: an outer header, and its own without any option.
+    pub fn gre_overhead(ends: &Flow) -> usize {
+        ends.family.header_len() + 4
+    }
 }
 
 impl Settings {

@@ -10,6 +10,7 @@ pub mod doctor;
 pub mod files;
 pub mod keys;
 pub mod lookout;
+mod measures;
 mod programs;
 pub mod replay;
 pub mod router;

@@ -35,7 +35,7 @@ enum Command {
 #[derive(clap::Args)]
 struct Export {
     /// Export this rules file, and ask no gate
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["tenant", "filed", "imported", "detected", "follow"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["tenant", "filed", "imported", "detected", "escalated", "follow"])]
     rules: Option<PathBuf>,
     /// With --rules, confine the rules to this destination; can be repeated
     #[arg(long)]
@@ -52,6 +52,9 @@ struct Export {
     /// Only the rules that detection has added
     #[arg(long, conflicts_with_all = ["filed", "imported"])]
     detected: bool,
+    /// Only for the prefixes that have reached the step `flowspec` of escalation
+    #[arg(long)]
+    escalated: bool,
     /// The most routes in all
     #[arg(long, value_name = "N", default_value_t = Limits::DEFAULT.routes)]
     max_routes: usize,
@@ -105,7 +108,7 @@ impl Export {
         limits.check()?;
         let hold = weir_text::units::duration(&self.hold).context("--hold")?;
         let (with_filed, with_imported, only_detected) = (self.filed, self.imported, self.detected);
-        let choice = Choice { tenants: self.tenant, with_filed, with_imported, only_detected };
+        let choice = Choice { tenants: self.tenant, with_filed, with_imported, only_detected, only_escalated: self.escalated };
         let apply = |text: &str| deliver(text, self.write.as_deref(), self.then.as_deref());
         let export = match &self.rules {
             Some(path) => export::from_rules(

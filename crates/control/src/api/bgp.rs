@@ -50,6 +50,6 @@ pub struct Announcements {
 pub struct Announcement {
     pub prefix: String,
     pub tenant: String,
-    /// `announced`, `drained`, `front_down`, `no_route`, `no_tunnel` or `waiting`.
+    /// `announced`, `drained`, `front_down`, `no_route`, `no_tunnel`, `scrubbed` or `waiting`.
     pub state: String,
 }

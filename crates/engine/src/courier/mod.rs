@@ -1,6 +1,7 @@
 //! Delivery: finds a packet's path, lowers its TTL, makes it fit, and wraps it.
 
 mod errors;
+mod gre;
 mod letter;
 mod parking;
 mod path_mtu;

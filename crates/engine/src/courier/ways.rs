@@ -13,7 +13,7 @@ use crate::packet::set_tos;
 use crate::{Batch, Delivery, HOST_PORT, Network, Note, Packet, Plan, Role, Target};
 
 /// The most that delivery writes before an IP packet.
-const FRONT: usize = Path::ROOM + Family::V6.header_len() + tunnel::OVERHEAD;
+pub(super) const FRONT: usize = Path::ROOM + Family::V6.header_len() + tunnel::OVERHEAD;
 
 pub(super) struct Ways {
     pub(super) plan: Arc<Plan>,
@@ -40,6 +40,8 @@ pub(super) type Wrapped = [Result<u16, Obstacle>; Batch::CAPACITY];
 enum Way {
     Direct { mark: bool },
     Tunnel(usize),
+    /// That of this target's tenant.
+    Gre(Target),
     Host,
 }
 
@@ -87,6 +89,7 @@ impl Ways {
                 }
                 return;
             }
+            Way::Gre(target) => return self.wrap_in_gre(target, batch, run, wrapped),
             Way::Host => {
                 for (index, frame, headers, _) in batch.span(run) {
                     let bare = frame.reframe(headers.l3.into(), headers.length as usize, 0);
@@ -113,6 +116,7 @@ impl Ways {
             (Role::Grantor, ..) | (_, Delivery::Direct { .. }, _) if tenant.is_on_host => Some(Way::Host),
             (Role::Grantor, ..) => Some(Way::Direct { mark: false }),
             (_, Delivery::Direct { mark }, _) => Some(Way::Direct { mark }),
+            (_, Delivery::Gre { .. }, _) => Some(Way::Gre(target)),
             (_, Delivery::Tunnel, &[tunnel]) if !self.dead[tunnel] => Some(Way::Tunnel(tunnel)),
             _ => None,
         }
@@ -140,6 +144,7 @@ impl Ways {
         let obstacle =
             match self.only_way(note.target).unwrap_or_else(|| self.way(note.target, frame, headers)) {
                 Way::Direct { .. } => self.path(headers).err().map(Obstacle::Path),
+                Way::Gre(target) => self.gre_obstacle(target, headers),
                 Way::Host => None,
                 Way::Tunnel(tunnel) => {
                     let streams = &self.uplinks[tunnel].streams;
@@ -235,7 +240,7 @@ fn stream_for(plan: &Plan, headers: &Headers, streams: usize) -> usize {
 }
 
 #[inline(always)]
-fn check(headers: &Headers, mtu: u16) -> Result<(), Obstacle> {
+pub(super) fn check(headers: &Headers, mtu: u16) -> Result<(), Obstacle> {
     match headers {
         Headers { ttl: ..=1, .. } => Err(Obstacle::Ttl),
         _ if headers.length > mtu.into() => Err(Obstacle::Mtu(mtu)),
@@ -246,7 +251,7 @@ fn check(headers: &Headers, mtu: u16) -> Result<(), Obstacle> {
 /// The rank's DSCP with the packet's own ECN field, which is what a tunnel's outer header needs too (RFC 6040).
 /// Only `ipip` needs the mark to say that a demoted packet asks.
 #[inline(always)]
-fn marked(plan: &Plan, headers: &Headers, note: &Note, is_ipip: bool) -> u8 {
+pub(super) fn marked(plan: &Plan, headers: &Headers, note: &Note, is_ipip: bool) -> u8 {
     let label = Label { asks: note.label.asks && (is_ipip || !note.demoted), ..outer_label(note) };
     plan.dscp.dscp(label) << 2 | headers.tos & ecn::MASK
 }
@@ -259,7 +264,7 @@ fn outer_label(note: &Note) -> Label {
 /// Lowers the TTL, and leaves the frame with only the IP packet and `room` before it.
 /// Returns the frame's buffer from [`FRONT`] bytes before the IP packet.
 #[inline(always)]
-fn relay<'a>(frame: &'a mut Frame, headers: &Headers, room: usize) -> Result<&'a mut [u8], Obstacle> {
+pub(super) fn relay<'a>(frame: &'a mut Frame, headers: &Headers, room: usize) -> Result<&'a mut [u8], Obstacle> {
     let start = (frame.headroom() + usize::from(headers.l3)).checked_sub(FRONT).ok_or(Obstacle::Headroom)?;
     frame.reframe(headers.l3.into(), headers.length as usize, room).ok_or(Obstacle::Headroom)?;
     let buffer = &mut frame.buffer_mut()[start..];

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
-use weir_control::api::{self, AddedRule, Exemption, Owner, PAGE};
+use weir_control::api::{self, AddedRule, Exemption, MeasureKind, Owner, PAGE};
 use weir_control::{Client, Refusal};
 use weir_filter::{Action, Match, Rule, Rules};
 use weir_text::quote;
@@ -23,6 +23,8 @@ pub struct Choice {
     pub with_filed: bool,
     pub with_imported: bool,
     pub only_detected: bool,
+    /// Confines all rules to the prefixes that have reached the step `flowspec`.
+    pub only_escalated: bool,
 }
 
 struct Reader<'a> {
@@ -38,6 +40,14 @@ pub fn from_gate(gate: &Client, choice: &Choice, limits: Limits) -> Result<Expor
     let mut tenants = crate::tenants(gate)?;
     choice.tenants.iter().try_for_each(|name| find(&tenants, name).map(drop))?;
     tenants.retain(|tenant| choice.tenants.is_empty() || choice.tenants.contains(&tenant.name));
+    if choice.only_escalated {
+        let measures = gate.call(&api::LIST_MEASURES, "", &Owner::default(), NOTHING)?.measures;
+        for tenant in &mut tenants {
+            let own = measures.iter().filter(|it| it.kind == MeasureKind::Flowspec && it.tenant.eq_ignore_ascii_case(&tenant.name));
+            tenant.prefixes = own.map(|measure| measure.prefix.clone()).collect();
+        }
+        tenants.retain(|tenant| !tenant.prefixes.is_empty());
+    }
     let mut contracts = gate.call(&api::LIST_CONTRACTS, "", &Owner::default(), NOTHING)?.contracts;
     contracts.retain(|contract| ["in_force", "awaits_tenant"].contains(&contract.state.as_str()));
     tenants.retain(|tenant| {

@@ -29,12 +29,18 @@ const FAMILIES: [Family; 2] = [Family::V4, Family::V6];
 pub struct Lease {
     connection: Connection,
     table: u32,
+    /// The table is known to be empty, so one that is not used costs no call.
+    is_idle: bool,
 }
 
 impl Lease {
     /// Changes nothing, so what an earlier daemon has left runs on.
     pub fn open(table: u32) -> io::Result<Self> {
-        Ok(Self { connection: Connection::open()?, table })
+        Ok(Self { connection: Connection::open()?, table, is_idle: false })
+    }
+
+    pub fn table(&self) -> u32 {
+        self.table
     }
 
     /// Makes these the table's routes, for `time` in whole seconds from now, and mends whatever is amiss.
@@ -63,6 +69,10 @@ impl Lease {
     /// Removes all other routes, and renews nothing. Returns those that are left and have not lapsed.
     pub fn keep_only(&mut self, prefixes: &BTreeSet<Prefix>) -> io::Result<BTreeSet<Prefix>> {
         let mut kept = BTreeSet::new();
+        if self.is_idle && prefixes.is_empty() {
+            return Ok(kept);
+        }
+        self.is_idle = false;
         for family in FAMILIES {
             let (mut request, mut unwanted) = (routes::of_table(self.table, family), Vec::new());
             request.header.protocol = PROTOCOL;
@@ -90,6 +100,7 @@ impl Lease {
                 )?;
             }
         }
+        self.is_idle = prefixes.is_empty();
         Ok(kept)
     }
 

@@ -10,7 +10,7 @@ use weir_io::netlink::Lease;
 use weir_text::quote;
 use weir_wire::{Address, Prefix};
 
-use super::Drained;
+use super::{Drained, Orders};
 use super::standing::{Damper, Standing};
 use crate::config::Bgp;
 
@@ -22,6 +22,7 @@ const DRAINED: &str = "drained";
 const FRONT_DOWN: &str = "front_down";
 const NO_ROUTE: &str = "no_route";
 const NO_TUNNEL: &str = "no_tunnel";
+const SCRUBBED: &str = "scrubbed";
 const WAITING: &str = "waiting";
 const CAUSES: [(&str, &str); 3] = [
     (FRONT_DOWN, "no front interface is up"),
@@ -31,16 +32,18 @@ const CAUSES: [(&str, &str); 3] = [
 
 pub(crate) struct Announcer {
     config: Bgp,
-    lease: Lease,
+    /// For the tenants that are always announced, and for diversions.
+    leases: [Lease; 2],
     standing: Standing,
     damper: Damper,
     pub drained: Drained,
+    pub orders: Orders,
     /// While a reload changes which prefixes the gate takes, those that it surely does.
     pub steered: Option<BTreeSet<Prefix>>,
     /// For each grantor that has been judged, since when it has been silent, if it is.
     silences: BTreeMap<Prefix, Option<Instant>>,
-    /// What the table held when it was last looked at.
-    announced: BTreeSet<Prefix>,
+    /// What the tables held when they were last looked at.
+    announced: Tables,
     /// Until the first look, an earlier daemon may have left anything there.
     is_new: bool,
     /// When that was, and whether the lease was renewed then. `None` if it is time again.
@@ -48,13 +51,23 @@ pub(crate) struct Announcer {
     fault: Option<String>,
 }
 
+/// The prefixes of each lease.
+type Tables = [BTreeSet<Prefix>; 2];
+
 /// A tenant whose prefixes are to be announced.
 pub(crate) struct Offer {
     pub tenant: String,
     pub prefixes: Vec<Prefix>,
-    /// Empty with direct delivery.
+    /// Only the parts of them that are diverted.
+    pub is_on_demand: bool,
+    /// Empty without a tunnel to one.
     pub grantors: Vec<Prefix>,
+    /// The far end of its GRE tunnel.
+    pub router: Option<Prefix>,
 }
+
+/// A prefix to announce, with what speaks against that.
+type Judged<'a> = (&'a Offer, Prefix, Option<&'static str>);
 
 /// What the gate could deliver now.
 #[derive(Clone, Copy)]
@@ -67,20 +80,21 @@ pub(crate) struct Outlook<'a> {
 }
 
 impl Announcer {
-    pub(crate) fn new(config: Bgp, drained: Drained) -> io::Result<Self> {
-        let (lease, standing) = (Lease::open(config.table)?, Standing::new(config));
+    pub(crate) fn new(config: Bgp, (drained, orders): (Drained, Orders)) -> io::Result<Self> {
+        let leases = [Lease::open(config.table)?, Lease::open(config.diversion_table())?];
         if drained.gate {
             warn!("this gate is drained, and announces nothing until `weir ctl undrain`");
         }
         Ok(Self {
             config,
-            lease,
-            standing,
+            leases,
+            standing: Standing::new(config),
             damper: Damper::default(),
             drained,
+            orders,
             steered: None,
             silences: BTreeMap::new(),
-            announced: BTreeSet::new(),
+            announced: Tables::default(),
             is_new: true,
             looked: None,
             fault: None,
@@ -110,30 +124,46 @@ impl Announcer {
         }
         self.looked = Some((now, renews));
         let wanted = self.wanted(outlook, now);
-        let outcome = if renews {
+        if renews {
             self.standing.renewed(now);
-            self.lease.renew(&wanted, self.config.lease)
-        } else {
-            Ok(())
-        };
-        let present = if renews && outcome.is_ok() { Ok(wanted) } else { self.lease.keep_only(&wanted) };
-        let looked = present.map(|present| self.log_changes(outlook, present));
-        self.note(outcome.and(looked));
+        }
+        let (mut present, mut faults, time) = (self.announced.clone(), Vec::new(), self.config.lease);
+        for ((lease, wanted), present) in self.leases.iter_mut().zip(wanted).zip(&mut present) {
+            let renewed = if renews { lease.renew(&wanted, time) } else { Ok(()) };
+            let found = if renews && renewed.is_ok() { Ok(wanted) } else { lease.keep_only(&wanted) };
+            let looked = found.map(|found| *present = found);
+            faults.extend(renewed.and(looked).err().map(|error| fault(lease, &error)));
+        }
+        self.log_changes(outlook, present);
+        self.is_new &= !faults.is_empty();
+        self.note(faults.into_iter().next());
         true
     }
 
     /// The daemon cannot tell a restart from a stop, so both get the grace.
     pub(crate) fn leave(&mut self, was_asked: bool) {
         let grace = self.config.restart_grace;
-        let outcome = if grace.is_zero() {
-            self.lease.keep_only(&BTreeSet::new()).map(drop)
-        } else if self.standing.earns_grace(Instant::now(), was_asked) && !self.announced.is_empty() {
+        let has_any = self.announced.iter().any(|table| !table.is_empty());
+        if !grace.is_zero() {
+            if !(has_any && self.standing.earns_grace(Instant::now(), was_asked)) {
+                return;
+            }
             info!("the prefixes stay announced for {} s more", grace.as_secs_f64().ceil());
-            self.lease.renew(&self.announced, grace)
-        } else {
-            Ok(())
-        };
-        self.note(outcome);
+        }
+        let faults = self.leases.iter_mut().zip(&self.announced).filter_map(|(lease, announced)| {
+            let outcome = match grace.is_zero() {
+                true => lease.keep_only(&BTreeSet::new()).map(drop),
+                false => lease.renew(announced, grace),
+            };
+            outcome.err().map(|error| fault(lease, &error))
+        });
+        let faults: Vec<_> = faults.collect();
+        self.note(faults.into_iter().next());
+    }
+
+    /// The diversions' routes that the kernel has.
+    pub(crate) fn diverting(&self) -> impl Iterator<Item = Prefix> {
+        self.announced[1].iter().copied()
     }
 
     pub(crate) fn report(&self, outlook: &Outlook) -> api::Announcements {
@@ -142,7 +172,7 @@ impl Announcer {
             .map(|(offer, prefix, obstacle)| Announcement {
                 prefix: prefix.to_string(),
                 tenant: offer.tenant.clone(),
-                state: if self.announced.contains(&prefix) { ANNOUNCED } else { obstacle.unwrap_or(WAITING) }
+                state: if self.holds(offer, prefix) { ANNOUNCED } else { obstacle.unwrap_or(WAITING) }
                     .into(),
             })
             .collect();
@@ -163,22 +193,25 @@ impl Announcer {
         api::Announcements { summary, problems, prefixes }
     }
 
-    /// Each prefix, with what speaks against announcing it.
-    fn judge<'a>(
-        &self,
-        outlook: &Outlook<'a>,
-    ) -> impl Iterator<Item = (&'a Offer, Prefix, Option<&'static str>)> {
+    fn judge<'a>(&self, outlook: &Outlook<'a>) -> impl Iterator<Item = Judged<'a>> {
         let outlook = *outlook;
         outlook.offers.iter().flat_map(move |offer| {
-            let drained = self.drained.covers(&offer.tenant).then_some(DRAINED);
-            let obstacle = move |prefix| drained.or_else(|| self.obstacle(&outlook, offer, prefix));
-            offer.prefixes.iter().map(move |&prefix| (offer, prefix, obstacle(prefix)))
+            // Each with the tenant's prefix that it lies in.
+            let always = offer.prefixes.iter().take_while(|_| !offer.is_on_demand).map(|&own| (own, own));
+            let diverted = self.orders.diverted(&offer.tenant).take_while(|_| offer.is_on_demand);
+            let diverted =
+                diverted.filter_map(|prefix| Some((prefix, *offer.prefixes.iter().find(|own| own.covers(&prefix))?)));
+            always.chain(diverted).map(move |both| (offer, both.0, self.obstacle(&outlook, offer, both)))
         })
     }
 
-    fn obstacle(&self, outlook: &Outlook, offer: &Offer, prefix: Prefix) -> Option<&'static str> {
+    fn holds(&self, offer: &Offer, prefix: Prefix) -> bool {
+        self.announced[usize::from(offer.is_on_demand)].contains(&prefix)
+    }
+
+    fn obstacle(&self, outlook: &Outlook, offer: &Offer, (prefix, own): (Prefix, Prefix)) -> Option<&'static str> {
         // A grantor must answer for a prefix to come, but gets a lease's time to restart before the prefix goes.
-        let is_out = self.is_new || self.announced.contains(&prefix);
+        let is_out = self.is_new || self.holds(offer, prefix);
         let serves = |grantor| match self.silences.get(grantor) {
             Some(None) => true,
             Some(Some(since)) => is_out && since.elapsed() < self.config.lease,
@@ -186,9 +219,13 @@ impl Announcer {
         };
         let mut routed =
             offer.grantors.iter().filter(|grantor| !outlook.unreachable.contains(grantor)).peekable();
-        if !outlook.front_is_up {
+        if self.drained.covers(&offer.tenant) {
+            Some(DRAINED)
+        } else if !offer.is_on_demand && self.orders.scrubbed.covers(&prefix) {
+            Some(SCRUBBED)
+        } else if !outlook.front_is_up {
             Some(FRONT_DOWN)
-        } else if !outlook.unreachable.contains(&prefix) {
+        } else if !outlook.unreachable.contains(&offer.router.unwrap_or(own)) {
             None
         } else if routed.peek().is_none() {
             Some(NO_ROUTE)
@@ -197,43 +234,41 @@ impl Announcer {
         }
     }
 
-    fn wanted(&mut self, outlook: &Outlook, now: Instant) -> BTreeSet<Prefix> {
-        let (clear, blocked): (Vec<_>, Vec<_>) = self
-            .judge(outlook)
-            .map(|(_, prefix, obstacle)| (prefix, obstacle))
-            .partition(|it| it.1.is_none());
-        let flapping = blocked.into_iter().filter(|it| it.1 != Some(DRAINED)).map(|it| it.0);
+    fn wanted(&mut self, outlook: &Outlook, now: Instant) -> Tables {
+        let (clear, blocked): (Vec<_>, Vec<_>) = self.judge(outlook).partition(|it| it.2.is_none());
+        let flapping = blocked.into_iter().filter(|it| !matches!(it.2, Some(DRAINED | SCRUBBED))).map(|it| it.1);
         self.damper.update(now, self.config.settle, flapping);
         let is_steered = |prefix: &Prefix| {
             let mut around = (0..=prefix.length()).filter_map(|length| Prefix::new(prefix.address(), length));
             self.steered.as_ref().is_none_or(|steered| around.any(|wider| steered.contains(&wider)))
         };
-        clear
-            .into_iter()
-            .map(|it| it.0)
-            .filter(|prefix| !self.damper.holds_back(prefix) && is_steered(prefix))
-            .collect()
+        let mut wanted = Tables::default();
+        for (offer, prefix, _) in clear.into_iter().filter(|it| !self.damper.holds_back(&it.1) && is_steered(&it.1)) {
+            wanted[usize::from(offer.is_on_demand)].insert(prefix);
+        }
+        wanted
     }
 
-    fn log_changes(&mut self, outlook: &Outlook, present: BTreeSet<Prefix>) {
+    fn log_changes(&mut self, outlook: &Outlook, present: Tables) {
         for (offer, prefix, obstacle) in self.judge(outlook) {
             let tenant = offer.tenant.as_str();
-            match (self.announced.contains(&prefix), present.contains(&prefix)) {
+            match (self.holds(offer, prefix), present[usize::from(offer.is_on_demand)].contains(&prefix)) {
                 (false, true) => info!(tenant, %prefix, "announced"),
                 (true, false) => warn!(tenant, %prefix, cause = obstacle.unwrap_or(WAITING), "withdrawn"),
                 _ => {}
             }
         }
-        (self.announced, self.is_new) = (present, false);
+        self.announced = present;
     }
 
-    fn note(&mut self, outcome: io::Result<()>) {
-        let table = self.config.table;
-        let fault =
-            outcome.err().map(|error| format!("cannot keep the announcements in table {table}: {error}"));
+    fn note(&mut self, fault: Option<String>) {
         if let Some(fault) = fault.as_ref().filter(|_| fault != self.fault) {
             tracing::error!("{fault}");
         }
         self.fault = fault;
     }
+}
+
+pub(crate) fn fault(lease: &Lease, error: &io::Error) -> String {
+    format!("cannot keep the announcements in table {}: {error}", lease.table())
 }

@@ -2,12 +2,14 @@
 
 mod announcer;
 mod bird;
+mod orders;
 mod standing;
 
 use std::collections::BTreeSet;
 
-pub(crate) use announcer::{Announcer, Offer, Outlook};
+pub(crate) use announcer::{Announcer, Offer, Outlook, fault};
 pub use bird::BirdConfig;
+pub(crate) use orders::Orders;
 
 /// What an operator has taken out of service.
 #[derive(Clone, Debug, Default)]

@@ -47,7 +47,7 @@ pub(super) fn notes(Settings { tenants, role, .. }: &Settings) -> Vec<String> {
         let after = match (assay.as_ref()?.keeps_marks, delivery) {
             (false, _) => "",
             (true, Delivery::Tunnel) => ", and its grantor needs a [tenant.assay] to take them off",
-            (true, Delivery::Direct { .. }) => ", and a later gate must take them off",
+            (true, _) => ", and a later gate must take them off",
         };
         let port = probe::PORT;
         Some(format!(

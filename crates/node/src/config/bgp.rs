@@ -13,6 +13,8 @@ use super::source::{Checked, Source, or};
 const DEFAULT_TABLE: u32 = 87;
 /// `AF_PACKET` has the tables from here on.
 const FIRST_TAKEN_TABLE: i64 = 870_000_000;
+/// Diversions, scrubbed prefixes and blackholes have tables of their own, each so far from the one before.
+const TABLE_STEP: u32 = 1000;
 /// The kernel's `default`, `main` and `local`, and the number that stands for all above 255.
 const KERNEL_TABLES: [u32; 4] = [252, 253, 254, 255];
 /// All are read every second, and adding or removing all must take much less than a lease.
@@ -28,6 +30,20 @@ pub struct Bgp {
     pub settle: Duration,
     /// How long they outlast an orderly stop.
     pub restart_grace: Duration,
+}
+
+impl Bgp {
+    pub fn diversion_table(&self) -> u32 {
+        self.table + TABLE_STEP
+    }
+
+    pub fn scrubber_table(&self) -> u32 {
+        self.table + 2 * TABLE_STEP
+    }
+
+    pub fn blackhole_table(&self) -> u32 {
+        self.table + 3 * TABLE_STEP
+    }
 }
 
 #[derive(Deserialize)]
@@ -75,10 +91,10 @@ pub(super) fn read(source: &Source, file: &File, role: Role, route_table: u32) -
 }
 
 fn table(source: &Source, written: &Spanned<Written>, route_table: u32) -> Checked<u32> {
-    let number = &written.get_ref().table;
-    let table = or(number, DEFAULT_TABLE, |number| source.number(number, 1..=FIRST_TAKEN_TABLE - 1))?;
-    let cause = if table == route_table {
-        format!("table {table} is also `route_table`, so packets would follow the gate's own announcements")
+    let (number, last) = (&written.get_ref().table, FIRST_TAKEN_TABLE - 1 - i64::from(3 * TABLE_STEP));
+    let table = or(number, DEFAULT_TABLE, |number| source.number(number, 1..=last))?;
+    let cause = if (0..4).any(|step| table + step * TABLE_STEP == route_table) {
+        format!("table {route_table} is also `route_table`, so packets would follow the gate's own announcements")
     } else if KERNEL_TABLES.contains(&table) {
         format!("table {table} is the kernel's own")
     } else {

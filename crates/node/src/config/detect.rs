@@ -89,6 +89,11 @@ pub(super) fn read(
     file.tenant.iter().zip(tenants).map(read).collect()
 }
 
+pub(super) fn is_off(file: &File, tenant: &super::schema::Tenant) -> bool {
+    let mode = tenant.detect.mode.as_ref().or(file.detect.mode.as_ref());
+    mode.is_some_and(|mode| mode.get_ref().trim().eq_ignore_ascii_case("off"))
+}
+
 impl Written {
     fn apply(
         &self,

@@ -7,6 +7,9 @@ mod cluster;
 mod contracts;
 mod control;
 mod detect;
+mod divert;
+mod escalate;
+mod gre;
 mod lent;
 pub mod party;
 mod placement;
@@ -28,6 +31,8 @@ pub(crate) use cluster::{SharedFiles, TENANTS_FILE, gather};
 pub use contracts::Contracts;
 pub use control::{Control, Dashboard};
 pub use detect::Detection;
+pub use divert::{Diversion, Diverts, Sensors};
+pub use escalate::{Community, Escalation, Meter, Uplink};
 pub use placement::Placement;
 pub(crate) use policy::MAX_SCRIPTS;
 use policy::Policies;
@@ -35,7 +40,7 @@ pub use schema::{Number, Text};
 pub(crate) use shelf::Kind;
 pub use shelf::{Shelf, Stamp};
 pub use source::{Checked, Source, or, read_alone};
-pub(crate) use tenant::ETHERNET_HEADER_BYTES;
+pub(crate) use tenant::{ETHERNET_HEADER_BYTES, FRAMING_BYTES};
 pub use tenant::Filed;
 use tunnels::Tunnels;
 use weir_engine::{FlowTable, Role, Settings};
@@ -69,7 +74,10 @@ pub struct Config {
     pub contracts: Contracts,
     /// For each tenant, whether its prefixes are announced.
     pub announced: Vec<bool>,
-    /// These two are also for each tenant.
+    pub diversion: Diversion,
+    pub escalation: Escalation,
+    /// These three are also for each tenant.
+    pub diverts: Vec<Option<Diverts>>,
     pub detection: Vec<Option<Detection>>,
     pub filed: Vec<Arc<Filed>>,
     pub warnings: Vec<Diagnostic>,
@@ -101,6 +109,7 @@ pub struct Network {
     pub route_table: u32,
     pub failsafe: Failsafe,
     pub bgp: Option<Bgp>,
+    pub sensors: Sensors,
     pub cluster: Option<Cluster>,
     /// The addresses that this machine takes as its own, in order.
     pub lent: Vec<Lent>,
@@ -167,6 +176,7 @@ impl Config {
             tenants,
         };
         network.lent = lent::addresses(&source, &settings)?;
+        gre::check_routers(&source, &file, &settings.tenants)?;
         police::check_marks(&source, &file.tenant, &settings)?;
         let contracts = match purpose {
             Purpose::Live => contracts::read(&source, &file, &settings)?,
@@ -176,6 +186,8 @@ impl Config {
             Purpose::Live => detect::read(&source, &file, role, &settings.tenants)?,
             Purpose::Replay => vec![None; file.tenant.len()],
         };
+        let (diversion, diverts) = divert::read(&source, &file, role, &mut network)?;
+        let escalation = escalate::read(&source, &file, role, &diversion, (&settings.tenants, &detection))?;
         let filed = file
             .tenant
             .iter()
@@ -188,6 +200,9 @@ impl Config {
             path: path.into(),
             settings,
             announced: file.tenant.iter().map(|it| network.bgp.is_some() && it.is_announced()).collect(),
+            diversion,
+            escalation,
+            diverts,
             detection,
             filed,
             program_names: policies.program_names(),
@@ -219,6 +234,8 @@ impl Config {
                 .filter(|names| !names.is_empty())
                 .and_then(|names| Tap::inspect(names)),
         );
+        problems.extend(Tap::inspect(&self.network.sensors.mirrors));
+        problems.extend(crate::control::inspect_uplinks(&self.escalation));
         problems.extend(crate::daemon::inspect_lent(self));
         problems.extend(crate::daemon::check_memory(&self.settings).err().map(|error| error.to_string()));
         problems
@@ -304,6 +321,7 @@ fn network(source: &Source, path: &Path, network: &schema::Network, purpose: Pur
         route_table: or(&network.route_table, MAIN_TABLE, |table| source.number(table, 1..=u32::MAX.into()))?,
         failsafe: failsafe(source, path, network)?,
         bgp: None,
+        sensors: Sensors::default(),
         cluster: None,
         lent: Vec::new(),
     })

@@ -26,6 +26,10 @@ pub(super) struct File {
     pub(super) contracts: super::contracts::Written,
     #[serde(default)]
     pub(super) detect: super::detect::Written,
+    pub(super) divert: Option<Spanned<super::divert::Written>>,
+    #[serde(default)]
+    pub(super) uplink: Vec<super::escalate::WrittenUplink>,
+    pub(super) escalate: Option<Spanned<super::escalate::Written>>,
     #[serde(default, alias = "neighbor")]
     pub(super) neighbour: Vec<super::contracts::WrittenNeighbour>,
     #[serde(default)]
@@ -81,6 +85,7 @@ pub(super) struct Tenant {
     pub(super) name: Text,
     pub(super) prefixes: Spanned<Vec<Text>>,
     pub(super) announce: Option<Spanned<bool>>,
+    pub(super) divert: Option<Text>,
     pub(super) link: Text,
     pub(super) framing: Option<Text>,
     pub(super) rules: Option<Text>,
@@ -115,6 +120,7 @@ pub(super) struct Tenant {
     pub(super) grantors: Vec<Grantor>,
     pub(super) key_file: Option<Text>,
     pub(super) source: Option<Text>,
+    pub(super) router: Option<Text>,
     pub(super) streams: Option<Number>,
     pub(super) lent: Option<Spanned<bool>>,
     pub(super) replies: Option<Text>,
@@ -165,6 +171,6 @@ pub(super) struct PolicyEntry {
 
 impl Tenant {
     pub(super) fn is_announced(&self) -> bool {
-        self.announce.as_ref().is_none_or(|announce| *announce.get_ref())
+        self.announce.as_ref().map_or(self.divert.is_none(), |announce| *announce.get_ref())
     }
 }

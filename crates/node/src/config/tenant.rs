@@ -18,7 +18,7 @@ const MAX_CAPACITIES: usize = 4096;
 
 pub(crate) const ETHERNET_HEADER_BYTES: u64 = 14;
 /// Ethernet's preamble, checksum and gap.
-const FRAMING_BYTES: u64 = 24;
+pub(crate) const FRAMING_BYTES: u64 = 24;
 
 /// A rules file as it is shown.
 #[derive(Default)]
@@ -64,7 +64,7 @@ pub(super) fn read(
     let framing =
         or(&tenant.framing, FRAMING_BYTES, |text| source.quantity(text, units::bytes, "0B", "256B"))?;
     let enforcement = enforcement(source, tenant)?;
-    let decides_here = tunnels.role == Role::Grantor || matches!(delivery, Delivery::Direct { .. });
+    let decides_here = tunnels.role == Role::Grantor || delivery != Delivery::Tunnel;
     let policy = policies.read(source, tenant, decides_here, enforcement != Enforcement::Never)?;
     // Only a gate filters, so a grantor's host needs no copy of the rules.
     let (rules, filter_key) = match tunnels.role {
@@ -74,7 +74,8 @@ pub(super) fn read(
     let police = police::read(source, tenant, &prefixes, tunnels)?;
     let delivery = match delivery {
         Delivery::Direct { mark } => Delivery::Direct { mark: mark || police.is_some() },
-        tunnel => tunnel,
+        Delivery::Gre { mark, ends } => Delivery::Gre { mark: mark || police.is_some(), ends },
+        Delivery::Tunnel => Delivery::Tunnel,
     };
     Ok(TenantSettings {
         name,

@@ -29,6 +29,7 @@ pub(super) struct Way {
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Direct,
+    Gre,
     Ipip,
     Udp,
 }
@@ -45,9 +46,14 @@ impl Tunnels {
     pub(super) fn way(&mut self, source: &Source, tenant: &schema::Tenant) -> Checked<Way> {
         let listed = tenant.grantors.iter().map(|grantor| (&grantor.address, &grantor.weight));
         let named: Vec<_> = tenant.grantor.iter().map(|address| (address, &None)).chain(listed).collect();
-        let kinds = [("direct", Kind::Direct), ("ipip", Kind::Ipip), ("udp", Kind::Udp)];
+        let kinds = [("direct", Kind::Direct), ("gre", Kind::Gre), ("ipip", Kind::Ipip), ("udp", Kind::Udp)];
         let default = if named.is_empty() { Kind::Direct } else { Kind::Udp };
         let kind = or(&tenant.delivery, default, |text| source.word(text, &kinds))?;
+        if kind == Kind::Gre {
+            return super::gre::way(source, tenant, (self.role, self.purpose));
+        } else if let Some(router) = &tenant.router {
+            return Err(source.error(router, "this needs delivery \"gre\""));
+        }
         let mut way =
             Way { delivery: Delivery::Direct { mark: false }, grantors: Vec::new(), overhead_bytes: 0 };
         if kind == Kind::Direct {
@@ -171,11 +177,11 @@ pub(super) fn endpoint(source: &Source, text: &schema::Text) -> Checked<(Address
     })
 }
 
-fn gate_address(source: &Source, text: &schema::Text, grantor: Address) -> Checked<Address> {
+pub(super) fn gate_address(source: &Source, text: &schema::Text, grantor: Address) -> Checked<Address> {
     let address = text.get_ref().trim().parse().ok().filter(|&ip| is_unicast(ip)).map(Address::from);
     address.filter(|address| address.family == grantor.family).ok_or_else(|| {
         let cause =
-            format!("{} is not an {} address, as the grantor's is", quote(text.get_ref()), grantor.family);
+            format!("{} is not an {} address, as the far end's is", quote(text.get_ref()), grantor.family);
         source.error(text, cause)
     })
 }

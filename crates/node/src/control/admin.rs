@@ -66,6 +66,7 @@ pub(super) fn problems(control: &Control) -> Vec<String> {
         changes,
         control.audits.problems(),
         control.placing.problems(),
+        control.measures.problems(),
     ]
     .concat()
 }

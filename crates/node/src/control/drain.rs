@@ -15,7 +15,7 @@ use crate::bgp::Drained;
 /// A record's key is a tenant's name in lower case, or empty for the whole gate.
 const KIND: &str = "drain";
 /// The records that a member does not share with its cluster.
-pub(super) const LOCAL_KINDS: &[&str] = &[KIND, super::rosters::KIND];
+pub(super) const LOCAL_KINDS: &[&str] = &[KIND, super::rosters::KIND, super::measures::KIND];
 
 pub(super) fn restore(records: &[Record]) -> Drained {
     let mut drained = Drained::default();

@@ -11,7 +11,7 @@ use weir_io::ports::Diverted;
 use weir_police::Report;
 
 use super::tenants::{Tenant, is_engaged};
-use super::{Control, admin, counters, rosters, rules};
+use super::{Control, admin, counters, network, rosters, rules};
 use crate::watch;
 
 /// Of each owner's added rules, and of each rules file, only the busiest are shown.
@@ -35,6 +35,7 @@ pub(super) fn metrics(control: &Control, call: Call<Nothing, Nothing>) -> Result
     states(control, &mut page, tenants.or_all(own));
     audits(control, &mut page, tenants.or_all(own));
     incidents(control, &mut page, tenants.or_all(own));
+    measures(control, &mut page, own);
     rule_hits(control, &mut page, tenants.or_all(own), own.is_none());
     if answers {
         fates(control, &mut page, tenants.or_all(own))?;
@@ -124,19 +125,37 @@ fn interfaces(control: &Control, page: &mut Page) {
         page.of("weir_socket_dropped_packets_total", "Packets lost between the kernel and a worker")
             .add(&[], packets);
     }
-    // Unlike /sys, this shows the thread's own network namespace.
-    let table = std::fs::read_to_string("/proc/thread-self/net/dev").unwrap_or_default();
-    let is_port =
-        |(name, _): &(&str, _)| control.node.start.network.ports.iter().any(|port| port.name == *name);
-    for (name, columns) in table.lines().filter_map(|line| line.trim().rsplit_once(':')).filter(is_port) {
-        let columns: Vec<u64> = columns.split_whitespace().map_while(|number| number.parse().ok()).collect();
-        // For each direction: bytes, packets, errors, drops, and four more.
-        for (direction, counts) in ["receive", "transmit"].into_iter().zip(columns.chunks_exact(8)) {
+    let counters = network::interface_counters();
+    for name in control.node.start.network.ports.iter().map(|port| port.name.as_str()) {
+        for (direction, counts) in ["receive", "transmit"].into_iter().zip(counters.get(name).into_iter().flatten()) {
             let labels = &[("interface", name), ("direction", direction)];
             page.of("weir_nic_dropped_packets_total", "Packets that an interface dropped or missed")
-                .add(labels, counts[3]);
-            page.of("weir_nic_errors_total", "An interface's errors").add(labels, counts[2]);
+                .add(labels, counts.drops);
+            page.of("weir_nic_errors_total", "An interface's errors").add(labels, counts.errors);
         }
+    }
+    for uplink in &control.measures.shown().uplinks {
+        let name = &[("uplink", uplink.name.as_str())];
+        page.of("weir_uplink_full", "Whether an uplink is above its threshold").add(name, uplink.full_for_ms.is_some().into());
+        if let Some(bps) = uplink.load_bps {
+            page.of("weir_uplink_bytes_per_second", "An uplink's load").add(name, bps / 8);
+        }
+    }
+    for sensor in control.sensors.describe() {
+        for (kind, &count) in &sensor.counts {
+            page.of("weir_sensor_events_total", "What an exporter or a mirror port has sent, and what did not count")
+                .add(&[("sensor", &sensor.name), ("kind", kind)], count);
+        }
+    }
+}
+
+fn measures(control: &Control, page: &mut Page, own: Option<&Tenant>) {
+    let (shown, mut counts) = (control.measures.shown(), BTreeMap::<_, u64>::new());
+    for measure in shown.measures.iter().filter(|it| own.is_none_or(|own| own.name.eq_ignore_ascii_case(&it.tenant))) {
+        *counts.entry((measure.tenant.as_str(), measure.kind.name())).or_default() += 1;
+    }
+    for ((tenant, kind), count) in counts {
+        page.of("weir_measures", "Diversions and steps of escalation in force").add(&[("tenant", tenant), ("kind", kind)], count);
     }
 }
 

@@ -20,12 +20,14 @@ mod input;
 mod items;
 mod keeper;
 mod lists;
+mod measures;
 mod metrics;
 mod network;
 mod placement;
 mod reload;
 mod rosters;
 mod rules;
+mod sensors;
 mod tenants;
 mod traffic;
 mod undo;
@@ -55,9 +57,12 @@ use follower::Follower;
 use incidents::Incidents;
 pub use items::{read_items, read_prefixes, read_rules};
 use keeper::Keeper;
+use measures::Measures;
+pub(crate) use measures::inspect_uplinks;
 use placement::{Door, Placing};
 pub(crate) use reload::Start;
 use rosters::Rosters;
+use sensors::Sensors;
 pub(crate) use tenants::Tenants;
 
 const PERIOD: Duration = Duration::from_millis(100);
@@ -76,6 +81,8 @@ pub(crate) struct Claim {
     contracts: Contracts,
     rosters: Rosters,
     incidents: Incidents,
+    measures: Measures,
+    sensors: Sensors,
     door: Option<Door>,
     server: Server,
 }
@@ -101,6 +108,8 @@ pub(crate) struct Control {
     contracts: Contracts,
     rosters: Rosters,
     incidents: Incidents,
+    measures: Measures,
+    sensors: Sensors,
     audits: Audits,
     door: Option<Door>,
     placing: Placing,
@@ -148,11 +157,13 @@ impl Claim {
         let (server, changes) =
             (Server { socket, tcp: tcp.transpose()?, attested, dashboard }, Changes::restore(&records));
         let (whole, hosts) = changes.load(whole)?;
-        let (tokens, feeds) =
-            (Tokens::restore(&records).into(), Keeper::restore(&Tenants::new(&whole), &records));
+        let tenants = Tenants::new(&whole);
+        let (tokens, feeds) = (Tokens::restore(&records).into(), Keeper::restore(&tenants, &records));
+        let measures = Measures::restore(whole.network.bgp, &records)?;
+        let sensors = Sensors::open(&whole.network.sensors)?;
         let (drained, rosters) = (drain::restore(&records), Rosters::restore(&records));
         Ok((
-            Self { drained, store, tokens, feeds, changes, contracts, rosters, incidents, door, server },
+            Self { drained, store, tokens, feeds, changes, contracts, rosters, incidents, measures, sensors, door, server },
             whole,
             hosts,
         ))
@@ -166,6 +177,10 @@ impl Claim {
         plan
     }
 
+    pub(crate) fn orders(&self, tenants: &Tenants) -> crate::bgp::Orders {
+        self.measures.orders(tenants)
+    }
+
     pub(crate) fn ledger(&self) -> &SharedLedger {
         &self.feeds.ledger
     }
@@ -175,7 +190,7 @@ impl Claim {
     }
 
     pub(crate) fn attach(self, node: Node) -> (Arc<Control>, Server) {
-        let Self { store, tokens, feeds, changes, contracts, rosters, incidents, door, server, .. } = self;
+        let Self { store, tokens, feeds, changes, contracts, rosters, incidents, measures, sensors, door, server, .. } = self;
         let (audits, placing, follower) = Default::default();
         (
             Control {
@@ -187,6 +202,8 @@ impl Claim {
                 contracts,
                 rosters,
                 incidents,
+                measures,
+                sensors,
                 audits,
                 door,
                 placing,
@@ -265,6 +282,11 @@ impl Control {
             .with(&api::LIST_ANNOUNCEMENTS, drain::list)
             .with(&api::DRAIN, |control, call| drain::set(control, call, true))
             .with(&api::UNDRAIN, |control, call| drain::set(control, call, false))
+            .with(&api::LIST_MEASURES, measures::list)
+            .with(&api::DIVERT, measures::divert)
+            .with(&api::UNDIVERT, measures::undivert)
+            .with(&api::ESCALATE, measures::escalate)
+            .with(&api::DEESCALATE, measures::deescalate)
             .with(&api::LIST_CONTRACTS, contracts::list)
             .with(&api::END_CONTRACT, contracts::end)
             .with(&api::LIST_FINDINGS, audits::list)
@@ -281,6 +303,10 @@ impl Control {
     /// Ends the feeds' items that have expired, and publishes what has changed.
     pub(crate) fn tend_feeds(&self) -> Result<()> {
         self.repeat(|| self.feeds.tend(&self.node, &self.store))
+    }
+
+    pub(crate) fn tend_measures(&self) -> Result<()> {
+        self.repeat(|| self.measures.tend(self))
     }
 
     pub(crate) fn tend_changes(&self) -> Result<()> {

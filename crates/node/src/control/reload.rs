@@ -71,6 +71,7 @@ pub(super) fn load(
         config.network.lent == node.start.network.lent,
         NeedsRestart("a server's lent addresses or `replies`")
     );
+    ensure!(config.network.sensors == node.start.network.sensors, NeedsRestart("`listen` or a mirror"));
     ensure!(config.network == node.start.network, NeedsRestart("[network] or [bgp]"));
     for (tunnel, running) in config.settings.tunnels.iter_mut().zip(&node.start.tunnels) {
         tunnel.gate = tunnel.gate.or(running.gate);

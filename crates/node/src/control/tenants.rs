@@ -11,7 +11,7 @@ use weir_text::quote;
 use weir_wire::{Address, Prefix, Time};
 
 use super::Control;
-use crate::config::{Config, Contracts, Detection, Filed};
+use crate::config::{Config, Contracts, Detection, Diversion, Diverts, Escalation, Filed};
 
 pub(crate) struct Tenants {
     pub(super) role: Role,
@@ -20,8 +20,12 @@ pub(crate) struct Tenants {
     /// The names of the programs that their policies can choose from.
     pub(super) programs: Vec<String>,
     pub(super) contracts: Contracts,
+    pub(super) diversion: Diversion,
+    pub(super) escalation: Escalation,
     /// By name in lower case.
     places: HashMap<String, usize>,
+    /// By the engine's index.
+    indexed: foldhash::HashMap<usize, usize>,
 }
 
 pub(super) struct Tenant {
@@ -40,12 +44,13 @@ pub(super) struct Tenant {
     pub rules: Arc<Rules>,
     pub filed: Arc<Filed>,
     pub detection: Option<Arc<Detection>>,
+    pub diverts: Option<Diverts>,
 }
 
 impl Tenants {
     /// For the first plan.
     pub(crate) fn new(
-        Config { settings, program_names, contracts, network, detection, filed, .. }: &Config,
+        Config { settings, program_names, contracts, network, detection, filed, diversion, escalation, diverts, .. }: &Config,
     ) -> Self {
         let is_placed = network.cluster.as_ref().is_some_and(|cluster| cluster.placement.is_some());
         let all = settings.tenants.iter().enumerate().map(|(index, tenant)| Tenant {
@@ -62,6 +67,7 @@ impl Tenants {
             monitors: tenant.monitors,
             filed: filed[index].clone(),
             detection: detection[index].clone().map(Arc::new),
+            diverts: diverts[index],
             rules: Arc::new(if is_placed { tenant.rules.clone() } else { Rules::default() }),
         });
         let places =
@@ -71,7 +77,10 @@ impl Tenants {
             all: all.collect(),
             programs: program_names.clone(),
             contracts: contracts.clone(),
+            diversion: diversion.clone(),
+            escalation: escalation.clone(),
             places,
+            indexed: (0..settings.tenants.len()).zip(0..).collect(),
         }
     }
 
@@ -80,7 +89,12 @@ impl Tenants {
         for status in plan.tenants(Time(0)) {
             self.all[self.places[&status.name.to_ascii_lowercase()]].index = status.index;
         }
+        self.indexed = self.all.iter().map(|tenant| tenant.index).zip(0..).collect();
         self
+    }
+
+    pub(super) fn at(&self, index: usize) -> Option<&Tenant> {
+        self.indexed.get(&index).map(|&place| &self.all[place])
     }
 
     pub(super) fn find(&self, name: &str) -> Option<&Tenant> {
@@ -115,6 +129,10 @@ impl Tenants {
 }
 
 impl Tenant {
+    pub(super) fn owns(&self, prefix: &Prefix) -> bool {
+        overlap(&self.prefixes, prefix).is_some_and(|own| own.covers(prefix))
+    }
+
     pub(super) fn has_part_of(&self, prefix: &Prefix) -> bool {
         overlap(&self.prefixes, prefix).is_some()
     }

@@ -122,7 +122,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel, abandon: Abandon) -> Resu
     let listed = ArcSwap::new(claim.listed(&tenants));
     let mut engines = runner::build_workers(&plan, &network.cpus)?;
     let (clock_at_start, started) = (snapshot.restore(&mut engines), Instant::now());
-    let mut routing = Routing::new(mirror, &network, targets, claim.drained.clone())?;
+    let mut routing = Routing::new(mirror, &network, targets, (claim.drained.clone(), claim.orders(&tenants)))?;
     let options =
         Options { mode: network.mode, workers: Some(workers), held_frames, failsafe: network.failsafe };
     let tap = (!network.outbound.is_empty()).then(|| Tap::open(&network.outbound)).transpose()?;
@@ -240,7 +240,10 @@ fn serve(
             spawn(scope, shared, "detect".into(), || control.detect()),
             spawn(scope, shared, "respond".into(), || control.respond()),
             spawn(scope, shared, "incidents".into(), || control.store_incidents()),
+            spawn(scope, shared, "measures".into(), || control.tend_measures()),
         ];
+        let sense = |sensor| spawn(scope, shared, format!("sensor-{sensor}"), move || control.sense(sensor));
+        helpers.extend((0..control.sensor_count()).map(sense));
         let follow = || spawn(scope, shared, "cluster".into(), || control.follow_cluster());
         helpers.extend(control.node.start.network.cluster.is_some().then(follow));
         let serve =

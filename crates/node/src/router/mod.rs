@@ -185,7 +185,7 @@ fn choose<'a>(tenants: &'a [TenantSettings], name: Option<&str>) -> Result<&'a T
 fn marked_packets(settings: &Settings, tenant: &TenantSettings) -> Result<Vec<(Prefix, Option<Tunnel>)>> {
     let TenantSettings { name, prefixes, .. } = tenant;
     match tenant.delivery {
-        Delivery::Direct { mark } => {
+        Delivery::Direct { mark } | Delivery::Gre { mark, .. } => {
             ensure!(mark, "tenant {name} keeps the DSCP that its senders chose: set `mark = true`");
             ensure!(
                 prefixes.len() <= MAX_PREFIXES,

@@ -10,6 +10,7 @@ mod feed;
 mod incident;
 mod items;
 mod list;
+mod measures;
 mod ports;
 mod rule;
 mod show;
@@ -173,6 +174,8 @@ enum Command {
     #[command(flatten)]
     Bgp(bgp::Command),
     #[command(flatten)]
+    Measures(measures::Command),
+    #[command(flatten)]
     Contracts(contract::Command),
     /// Show whose marks each tenant accepts, and who has exceeded a limit
     Rosters {
@@ -290,6 +293,7 @@ pub(crate) fn run(Args { command, connection }: Args, json: bool) -> Result<Exit
         Command::Placement { site } => steer::show(&client, site, json),
         Command::Contracts(command) => contract::run(&client, command, json),
         Command::Bgp(command) => bgp::run(&client, command, json),
+        Command::Measures(command) => measures::run(&client, command, json),
         Command::Token(command) => token(&client, command, json),
         Command::Openapi => {
             print(&client.call(&api::DESCRIBE, "", NOTHING, NOTHING)?, |all| format!("{all:#}\n"), json)

@@ -53,6 +53,17 @@ const CLIENTS_PACKETS: [sock_filter; 21] = [
     step(BPF_RET, 0),
 ];
 
+/// Takes the first `bytes` of one packet in `one_in`.
+pub(super) fn sample(one_in: u32, bytes: u32) -> [sock_filter; 5] {
+    [
+        step(BPF_LD | libc::BPF_W | BPF_ABS, (libc::SKF_AD_OFF + libc::SKF_AD_RANDOM) as u32),
+        step(BPF_ALU | libc::BPF_MOD, one_in),
+        if_equal(0, 0, 1),
+        step(BPF_RET, bytes),
+        step(BPF_RET, 0),
+    ]
+}
+
 pub struct Tap(Listeners);
 
 impl Tap {

@@ -15,6 +15,7 @@ use crate::sys::{self, Ethtool};
 
 /// Over 40,000 frames at an MTU of 1,500.
 const RING_BYTES: usize = 64 << 20;
+const SAMPLED_BYTES: usize = 160;
 /// What a frame may have beyond the MTU.
 const FRAMING_BYTES: usize = libc::ETH_HLEN as usize + 2 * TAG_BYTES;
 
@@ -43,9 +44,19 @@ pub struct Tapped<'a> {
 impl Wiretap {
     /// Opens an interface in the calling thread's network namespace.
     pub fn open(name: &str) -> Result<Self, Error> {
+        Self::open_with(name, None)
+    }
+
+    /// Shows only the start of frames that arrive, and of those one in `one_in`, which the kernel draws at random.
+    pub fn open_sampling(name: &str, one_in: u32) -> Result<Self, Error> {
+        Self::open_with(name, Some(one_in))
+    }
+
+    fn open_with(name: &str, one_in: Option<u32>) -> Result<Self, Error> {
         let interface = interface::open(&[PortSpec { name: name.into(), front: false }])?.remove(0);
-        let listeners = listen(&interface).map_err(|error| super::open_failed(&interface, &error))?;
-        Ok(Self { listeners, longest: longest_frame(&interface), warnings: warnings(&interface) })
+        let listeners = listen(&interface, one_in).map_err(|error| super::open_failed(&interface, &error))?;
+        let warnings = warnings(&interface, one_in.is_none());
+        Ok(Self { listeners, longest: longest_frame(&interface), warnings })
     }
 
     /// Shows some frames, or else waits at most `patience` for one.
@@ -76,10 +87,14 @@ impl Wiretap {
     }
 }
 
-fn listen(interface: &Interface) -> io::Result<Listeners> {
+fn listen(interface: &Interface, one_in: Option<u32>) -> io::Result<Listeners> {
     let fd = sys::socket(libc::AF_PACKET, libc::SOCK_RAW, 0)?;
-    let slot_bytes =
-        (Ring::HEADER_BYTES + longest_frame(interface)).next_multiple_of(libc::TPACKET_ALIGNMENT);
+    if let Some(one_in) = one_in {
+        sys::set_filter(fd.as_fd(), &super::tap::sample(one_in, SAMPLED_BYTES as u32))?;
+        sys::set_option(fd.as_fd(), SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, &1)?;
+    }
+    let shown_bytes = if one_in.is_some() { SAMPLED_BYTES } else { longest_frame(interface) };
+    let slot_bytes = (Ring::HEADER_BYTES + shown_bytes).next_multiple_of(libc::TPACKET_ALIGNMENT);
     let ring = Ring::with_size(fd.as_fd(), slot_bytes, RING_BYTES)?;
     // Unlike the interface's flag, this ends with the socket, however the process does.
     let everything = libc::packet_mreq {
@@ -97,9 +112,9 @@ fn longest_frame(interface: &Interface) -> usize {
     interface.mtu() as usize + FRAMING_BYTES
 }
 
-fn warnings(interface: &Interface) -> Vec<String> {
+fn warnings(interface: &Interface, sees_outgoing: bool) -> Vec<String> {
     let name = interface.name();
-    let is_on = |query| sys::ethtool(name, query).is_ok_and(|[value, ..]| value != 0);
+    let is_on = |query| sees_outgoing && sys::ethtool(name, query).is_ok_and(|[value, ..]| value != 0);
     let offloads = [
         (interface.gro, "merges received packets (GRO)", "gro"),
         (interface.lro, "merges received packets (LRO)", "lro"),

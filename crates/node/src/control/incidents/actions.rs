@@ -181,7 +181,9 @@ impl Case {
                 (if live.proposal.is_some() { matched } else { 0 }, live.normal_pps());
             let stage =
                 live.life.get_or_insert_with(|| Life::new(now, normal_pps, expiry)).observe(now, counted);
-            if stage == Stage::Expired {
+            // What an upstream router drops brings no hits here.
+            let is_upstream = control.measures.exports(&self.shown.tenant, self.shown.victim.parse().ok());
+            if stage == Stage::Expired && !is_upstream {
                 self.retire(control, number, ActionState::Expired);
             } else if live.lease_ends_ms < now_ms() + lease_ms(expiry) / 2 {
                 let renewed =

@@ -38,7 +38,7 @@ pub(super) struct Case {
 
 pub(super) fn hear(control: &Control, cases: &mut BTreeMap<u64, Case>, News { event, evidence }: News) {
     let (Event { change, incident }, tenants) = (event, control.node.tenants());
-    let tenant = tenants.all.iter().find(|tenant| tenant.index == incident.tenant as usize);
+    let tenant = tenants.at(incident.tenant as usize);
     let find = |cases: &BTreeMap<u64, Case>, id| {
         cases.values().find(|it| it.judged_as == Some(id)).map(|it| it.shown.id)
     };

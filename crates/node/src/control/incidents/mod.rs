@@ -20,7 +20,7 @@ use parking_lot::{Condvar, Mutex};
 use weir_control::api::{self, ActionState, Approval, Nothing, Owner, PAGE, Recent};
 use weir_control::store::Note;
 use weir_control::{Call, Caller, Refusal, Webhooks};
-use weir_detect::{Change, Event, Evidence, Judge, MAX_INCIDENTS};
+use weir_detect::{Change, Event, Evidence, Judge, MAX_INCIDENTS, Watcher};
 use weir_wire::Time;
 
 use super::{Control, PERIOD, Tenants, flows};
@@ -39,7 +39,7 @@ pub(super) struct Incidents {
     waiting: (Mutex<VecDeque<News>>, Condvar),
     /// Those that are open or have rules in force. It is held while rules change.
     cases: Mutex<BTreeMap<u64, Case>>,
-    webhooks: Webhooks,
+    pub webhooks: Webhooks,
 }
 
 struct News {
@@ -56,6 +56,11 @@ impl Incidents {
             cases: Mutex::default(),
             webhooks: Webhooks::new(FIRST_RETRY),
         }
+    }
+
+    /// `None` until a tenant wants detection.
+    pub(super) fn watcher(&self) -> Option<Watcher> {
+        self.judge.lock().as_mut().map(|judge| judge.watcher(&mut keys::random))
     }
 
     /// Only an incident's latest update is worth answering.
@@ -90,9 +95,11 @@ impl Control {
                 judge.configure(all);
                 known = Some(tenants);
             }
+            self.sensors.tell(self, judge);
             for event in judge.tick(shared.now()) {
                 self.incidents.post(judge, event);
             }
+            self.measures.observe(judge);
         })
     }
 

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 
-use arc_swap::ArcSwapOption;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use weir_control::api::Announcements;
+use weir_filter::PrefixSet;
 use weir_io::netlink::Mirror;
 use weir_io::ports::Ports;
 use weir_wire::Prefix;
 
 use super::{Routing, Targets};
-use crate::bgp::Announcer;
+use crate::bgp::{Announcer, Orders};
 use crate::daemon::Shared;
 
 /// Each caller waits for its answer, which bounds the queue. It gets `None` if the daemon is stopping.
@@ -27,6 +28,7 @@ pub(in crate::daemon) type Inspection = Box<dyn FnOnce(&mut Routing, &Shared, &m
 #[derive(Default)]
 pub(super) struct Report {
     pub announcements: ArcSwapOption<Announcements>,
+    pub diverting: ArcSwap<PrefixSet>,
     pub has_moved: AtomicBool,
 }
 
@@ -65,6 +67,16 @@ impl Inspector {
     /// Returns when the kernel's table shows the change.
     pub(crate) fn set_drained(&self, tenant: Option<String>, drained: bool) -> Option<()> {
         self.tell_announcer(move |announcer| announcer.drained.set(tenant.as_deref(), drained))
+    }
+
+    /// Likewise.
+    pub(crate) fn set_orders(&self, orders: Orders) {
+        self.tell_announcer(|announcer| announcer.orders = orders);
+    }
+
+    /// What is diverted and announced. It does not wait.
+    pub(crate) fn diverting(&self) -> Arc<PrefixSet> {
+        self.report.diverting.load_full()
     }
 
     /// Likewise. Until a call with `None`, only what lies within these prefixes is announced.

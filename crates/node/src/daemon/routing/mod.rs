@@ -15,6 +15,7 @@ pub(crate) use inspector::Inspector;
 use inspector::{Inspection, Report};
 pub(crate) use targets::Targets;
 use weir_engine::{Event, Interface, Neighbour, Network, NextHop, Route, Routes};
+use weir_filter::PrefixSet;
 use weir_io::netlink::{Hop, LinkInfo, Mirror};
 use weir_io::ports::{Health, PortSpec, Ports, Waker};
 use weir_wire::{Address, Prefix};
@@ -22,7 +23,7 @@ use weir_wire::{Address, Prefix};
 use super::Shared;
 use super::enclave::Chart;
 use super::log::log_event;
-use crate::bgp::{Announcer, Drained, Outlook};
+use crate::bgp::{Announcer, Drained, Orders, Outlook};
 use crate::config;
 
 /// The longest that a worker's request for a neighbour waits.
@@ -57,9 +58,9 @@ impl Routing {
         mirror: Mirror,
         network: &config::Network,
         targets: Targets,
-        drained: Drained,
+        stored: (Drained, Orders),
     ) -> Result<Self> {
-        let announcer = network.bgp.map(|bgp| Announcer::new(bgp, drained)).transpose();
+        let announcer = network.bgp.map(|bgp| Announcer::new(bgp, stored)).transpose();
         let mut routing = Self {
             mirror,
             ports: network.ports.clone(),
@@ -191,6 +192,7 @@ impl Routing {
             && announcer.tend(&outlook, is_healthy)
         {
             self.report.announcements.store(Some(announcer.report(&outlook).into()));
+            self.report.diverting.store(PrefixSet::new(announcer.diverting().collect()).into());
         }
     }
 

@@ -13,7 +13,7 @@ use crate::bgp::Offer;
 use crate::config::Config;
 
 pub(crate) struct Targets {
-    /// Tenants' prefixes, or their grantors, in order.
+    /// Tenants' prefixes, or the far ends of their tunnels, in order.
     pub(super) needed: Vec<Prefix>,
     pub(super) needed_map: PrefixMap,
     /// All that a worker ever looks up. The rest of a full table stays out of its cache, and its churn costs nothing.
@@ -22,23 +22,30 @@ pub(crate) struct Targets {
 }
 
 impl Targets {
-    pub(crate) fn of(Config { settings, announced, .. }: &Config) -> Self {
+    pub(crate) fn of(Config { settings, announced, diverts, .. }: &Config) -> Self {
         let (mut needed, mut looked_up, mut offers) = (Vec::new(), Vec::new(), Vec::new());
-        for (tenant, &is_announced) in settings.tenants.iter().zip(announced) {
+        for ((tenant, &is_announced), diverts) in settings.tenants.iter().zip(announced).zip(diverts) {
             let is_tunnelled = (settings.role, tenant.delivery) == (Role::Gate, Delivery::Tunnel);
             let grantors = tenant.grantors.iter().filter(|_| is_tunnelled);
             let grantors: Vec<_> =
                 grantors.map(|to| Prefix::host(settings.tunnels[to.tunnel].grantor)).collect();
-            needed.extend(&grantors);
+            let router = match tenant.delivery {
+                Delivery::Gre { ends, .. } => Some(Prefix::host(ends.destination())),
+                _ => None,
+            };
+            let is_routed = !is_tunnelled && router.is_none();
+            needed.extend(grantors.iter().chain(&router));
             needed.extend(
-                tenant.prefixes.iter().filter(|_| !is_tunnelled && tenant.residence == Residence::Network),
+                tenant.prefixes.iter().filter(|_| is_routed && tenant.residence == Residence::Network),
             );
-            looked_up.extend(tenant.prefixes.iter().chain(&grantors));
-            if is_announced {
+            looked_up.extend(tenant.prefixes.iter().chain(&grantors).chain(&router));
+            if is_announced || diverts.is_some() {
                 offers.push(Offer {
                     tenant: tenant.name.clone(),
                     prefixes: tenant.prefixes.clone(),
+                    is_on_demand: !is_announced,
                     grantors,
+                    router,
                 });
             }
         }
