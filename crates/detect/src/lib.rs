@@ -7,7 +7,8 @@
 //! 2. Give each worker a [`Watcher`] from [`Judge::watcher`]. It must see each packet once, **before the
 //!    filter**, so that an incident lasts while its rules drop it. It takes no lock and allocates nothing, knows
 //!    no settings, and passes its draws to the judge over a queue of its own.
-//! 3. On another thread, call [`Judge::tick`] about ten times a second. It returns [`Event`]s.
+//! 3. On another thread, call [`Judge::tick`] about ten times a second. It returns [`Event`]s. Before it,
+//!    [`Judge::tell`] adds draws from elsewhere, such as flow records.
 //! 4. For an incident that started or was updated, take its [`Evidence`] and call [`synthesize`], with the
 //!    proposals that are in force for it. That takes milliseconds and borrows nothing, so any thread can do it.
 //!    The [`Advice`] holds the rules to add, if any, and names the defence for what they leave.
@@ -54,8 +55,8 @@ mod watcher;
 
 pub use analysis::{Attack, Capture, Finding, MAX_KEPT, Report, Source, analyze};
 pub use judge::{
-    Cause, Change, Event, Incident, Judge, MAX_GAUGES, MAX_INCIDENTS, MAX_SAMPLE, Signal, Usage, VectorLoad,
-    Victim,
+    Cause, Change, Event, Incident, Judge, MAX_GAUGES, MAX_INCIDENTS, MAX_SAMPLE, MAX_TOLD, Signal, Usage,
+    VectorLoad, Victim,
 };
 pub use life::{Expiry, Life, Stage};
 pub use sample::{Drawn, Rate, Volume};

@@ -14,6 +14,15 @@ pub struct Drawn {
     pub time: Time,
     /// How many packets it stands for.
     pub weight: f32,
+    /// On how many independent samples that rests: one for a packet that was drawn, and more or less for a slice
+    /// of a flow record.
+    pub samples: f32,
+    /// For how many seconds its source may now tell nothing of this traffic, though it goes on. An incident that
+    /// consists of such traffic is held for so much longer.
+    pub gap_seconds: u16,
+    /// Whether its source has just begun to show traffic that it hid. The tenant's warm-up then starts again,
+    /// unless it has an incident.
+    pub is_new_view: bool,
     /// Whether its connection had sent before. Only the analysis of a capture sees enough to know.
     pub(crate) is_repeat: bool,
 }
@@ -41,7 +50,7 @@ pub(crate) struct Sample {
 
 impl Drawn {
     pub fn new(time: Time, headers: Headers, weight: f32) -> Self {
-        Self { headers, time, weight, is_repeat: false }
+        Self { headers, time, weight, samples: 1.0, gap_seconds: 0, is_new_view: false, is_repeat: false }
     }
 
     pub(crate) fn volume(&self) -> Volume {
@@ -117,10 +126,26 @@ pub(crate) fn thin(packets: &[Drawn], limit: usize, random: &mut Rng) -> Vec<Dra
     }
     let pick = |part: usize| {
         let part = &packets[part * packets.len() / limit..(part + 1) * packets.len() / limit];
+        if part.iter().any(|drawn| drawn.samples != 1.0) {
+            return by_weight(part, random);
+        }
         let drawn = part[random.usize(..part.len())];
         Drawn { weight: drawn.weight * part.len() as f32, ..drawn }
     };
     (0..limit).map(pick).collect()
+}
+
+/// One that stands for all. A flow record can outweigh thousands of others, and must not be lost among them.
+fn by_weight(part: &[Drawn], random: &mut Rng) -> Drawn {
+    let weight: f32 = part.iter().map(|drawn| drawn.weight).sum();
+    let mut rest = random.f32() * weight;
+    let is_reached = |drawn: &&Drawn| {
+        rest -= drawn.weight;
+        rest < 0.0
+    };
+    let drawn = part.iter().find(is_reached).unwrap_or(&part[0]);
+    let samples = part.iter().map(|drawn| drawn.samples).sum::<f32>().min(drawn.samples.max(1.0));
+    Drawn { weight, samples, ..*drawn }
 }
 
 /// The sum of the amounts for each key, the largest first and otherwise by key.

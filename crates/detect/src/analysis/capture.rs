@@ -37,7 +37,7 @@ impl Capture {
         let hash = SipHasher13::new().hash(&key);
         let tag = (hash >> 32) as u32 | 1;
         let is_repeat = std::mem::replace(&mut self.connections[hash as usize % CELLS], tag) == tag;
-        let drawn = Drawn { headers: *headers, time: Time(0) + time, weight: 1.0, is_repeat };
+        let drawn = Drawn { is_repeat, ..Drawn::new(Time(0) + time, *headers, 1.0) };
         self.volume += drawn.volume();
         self.cut_packets += u64::from(is_cut(headers));
         self.samples[Vector::of(headers).index()].add(&drawn, &mut self.random);

@@ -14,6 +14,8 @@ const MAX_CASES: usize = 2 * MAX_PARTS;
 const UPDATE_PERIOD: Duration = Duration::from_secs(1);
 /// A vector counts as flooding for so long after its alarm.
 const FRESH: Duration = Duration::from_secs(2);
+/// A gap in the draws prolongs an incident if it is announced within this time of an alarm.
+const ONGOING: Duration = Duration::from_secs(5);
 const SMOOTHING_SECONDS: f64 = 0.5;
 
 /// No victim covers another, and the oldest is first.
@@ -38,6 +40,8 @@ pub(super) struct Case {
     /// By vector: its last own alarm, and the last that it had a part in.
     alarmed: [Option<Time>; Vector::COUNT],
     blamed: [Option<Time>; Vector::COUNT],
+    /// How much longer than the hold it outlasts its last alarm.
+    grace: Duration,
     reported: Time,
     is_news: bool,
     /// The reported incidents that became part of it in this tick.
@@ -77,7 +81,7 @@ impl Cases {
         }
         let place = position(&self.0, victim).unwrap_or_default();
         let case = &mut self.0[place];
-        case.incident.last_alarm = now;
+        (case.incident.last_alarm, case.grace) = (now, Duration::ZERO);
         if let Signal::Vector(vector) = cause.signal {
             case.alarmed[vector.index()] = Some(now);
             case.add_vector(vector);
@@ -98,6 +102,7 @@ impl Cases {
                 case.recent.extend(tick.1, &own, MAX_SAMPLE, random);
             }
             case.measure(&own, (tick.1 - tick.0).as_secs_f64());
+            case.allow_for_gap(tick.1, &own);
         }
     }
 
@@ -173,6 +178,7 @@ impl Case {
             loads: None,
             alarmed: [None; Vector::COUNT],
             blamed: [None; Vector::COUNT],
+            grace: Duration::ZERO,
             reported: now,
             is_news: true,
             merged: vec![],
@@ -195,6 +201,17 @@ impl Case {
         }
     }
 
+    fn allow_for_gap(&mut self, now: Time, draws: &[Drawn]) {
+        let before_gap = || draws.iter().filter(|drawn| drawn.gap_seconds > 0);
+        let quiet = now - self.incident.last_alarm;
+        if quiet <= self.grace + ONGOING
+            && Volume::of(before_gap()).share_of(Volume::of(draws)).larger() > 0.5
+        {
+            let gap = before_gap().map(|drawn| drawn.gap_seconds).max().unwrap_or_default();
+            self.grace = self.grace.max(quiet.min(ONGOING) + Duration::from_secs(gap.into()));
+        }
+    }
+
     /// Returns whether it stays open.
     fn report(&mut self, now: Time, hold: Duration, docket: &mut Docket) -> bool {
         let is_new = self.incident.id == 0;
@@ -207,7 +224,7 @@ impl Case {
             self.incident.id = docket.last_id;
         }
         if self.incident.last_alarm < now {
-            let is_over = now - self.incident.last_alarm >= hold;
+            let is_over = now - self.incident.last_alarm >= hold.saturating_add(self.grace);
             if is_over {
                 docket.close(Change::Ended, self.incident.clone());
             }

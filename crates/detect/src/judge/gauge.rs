@@ -116,7 +116,7 @@ impl Gauge {
     pub(super) fn count(&mut self, drawn: &Drawn, vector: Vector) {
         for signal in Signal::of(vector) {
             let (amount, load) = (signal.amount(drawn), &mut self.loads[signal.index()]);
-            load.fresh = (load.fresh.0 + amount, load.fresh.1 + f64::from(amount).powi(2));
+            load.fresh = (load.fresh.0 + amount, load.fresh.1 + signal.variance(drawn));
             self.amounts[signal.index()] += amount;
             self.active |= 1 << signal.index();
         }
@@ -172,6 +172,12 @@ impl Gauge {
                 rate.max(*usual * (1.0 - step / RELUCTANCE))
             };
         }
+    }
+
+    /// Starts the warm-up again, and returns whether it had begun.
+    pub(super) fn unlearn(&mut self) -> bool {
+        self.usual = [0.0; Signal::COUNT];
+        std::mem::take(&mut self.learned_seconds) > 0.0
     }
 
     pub(super) fn usual(&self, learning: Option<Learning>) -> Option<&Rates> {

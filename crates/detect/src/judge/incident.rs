@@ -130,6 +130,11 @@ impl Signal {
     pub(super) fn amount(self, drawn: &Drawn) -> f32 {
         drawn.weight * if self.is_counted_in_packets() { 1.0 } else { 8.0 * drawn.headers.length as f32 }
     }
+
+    /// Of its amount. The slices of a flow record add up to the variance of the packets that were sampled for it.
+    pub(super) fn variance(self, drawn: &Drawn) -> f64 {
+        f64::from(self.amount(drawn)).powi(2) / f64::from(drawn.samples)
+    }
 }
 
 impl fmt::Display for Victim {

@@ -8,6 +8,7 @@ mod recent;
 mod table;
 mod tenant;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -28,6 +29,8 @@ use crate::{Drawn, Evidence, MAX_WAITING, Settings, Watcher};
 pub const MAX_INCIDENTS: usize = 256;
 /// Packets in an incident's sample.
 pub const MAX_SAMPLE: usize = 2_048;
+/// Draws that can be [told](Judge::tell) between two ticks. Any more are lost, and counted.
+pub const MAX_TOLD: usize = 65_536;
 
 /// The packets of normal traffic that are kept: for all tenants, and at least and at most for one.
 const NORMAL_PACKETS: usize = 1 << 19;
@@ -45,7 +48,8 @@ pub struct Judge {
     period_start: Time,
     random: Rng,
     /// The tick's draws, in the order of their tenants and times.
-    draws: Vec<Draw>,
+    draws: Vec<(u32, Drawn)>,
+    told: Vec<(u32, Drawn)>,
 }
 
 /// How near the judge is to its limits.
@@ -53,7 +57,7 @@ pub struct Judge {
 pub struct Usage {
     pub gauges: usize,
     pub incidents: usize,
-    /// Draws for which a worker's queue had no room.
+    /// Draws for which a queue had no room.
     pub lost_draws: u64,
     /// Alarms that began no incident because of [`MAX_INCIDENTS`].
     pub unreported: u64,
@@ -73,6 +77,7 @@ impl Judge {
             period_start: now,
             random: Rng::with_seed(random()),
             draws: Vec::new(),
+            told: Vec::new(),
         }
     }
 
@@ -108,9 +113,19 @@ impl Judge {
         }
     }
 
+    /// Adds a draw that came from no [`Watcher`] to the next tick. One that stands for nothing is ignored.
+    pub fn tell(&mut self, tenant: u32, drawn: Drawn) {
+        if self.told.len() == MAX_TOLD {
+            self.lost.fetch_add(1, Relaxed);
+        } else if [drawn.weight, drawn.samples].iter().all(|&amount| amount.is_normal() && amount > 0.0) {
+            self.told.push((tenant, drawn));
+        }
+    }
+
     /// To be called about ten times a second, on the clock that the watchers are given.
     pub fn tick(&mut self, now: Time) -> Vec<Event> {
         if now > self.last_tick {
+            self.unlearn();
             self.collect();
             self.judge((self.last_tick, now));
             self.last_tick = now;
@@ -149,28 +164,44 @@ impl Judge {
         }
     }
 
+    /// What was learned while traffic was hidden would make an attack of that traffic.
+    fn unlearn(&mut self) {
+        let mut undone = BTreeSet::new();
+        for &(index, _) in self.told.iter().filter(|(_, drawn)| drawn.is_new_view) {
+            if self.tenants.get_mut(index as usize).and_then(Option::as_mut).is_some_and(Tenant::unlearn) {
+                undone.insert(index);
+            }
+        }
+        if !undone.is_empty() {
+            for (_, gauge) in self.table.gauges.iter_mut().filter(|((own, _), _)| undone.contains(own)) {
+                gauge.unlearn();
+            }
+        }
+    }
+
     fn collect(&mut self) {
         self.draws.clear();
+        self.draws.append(&mut self.told);
         self.queues.retain_mut(|queue| {
             let is_last = queue.is_abandoned();
             // Only what is there now, since the worker goes on adding.
-            self.draws.extend(queue.read_chunk(queue.slots()).into_iter().flatten());
+            let draws = queue.read_chunk(queue.slots()).into_iter().flatten();
+            self.draws.extend(draws.map(|d| (d.tenant, Drawn::new(d.time, d.headers, d.weight))));
             !is_last
         });
-        self.draws.sort_by_key(|draw| (draw.tenant, draw.time));
+        self.draws.sort_by_key(|(tenant, drawn)| (*tenant, drawn.time));
     }
 
     fn judge(&mut self, tick: (Time, Time)) {
         let (mut rest, mut own) = (&self.draws[..], Vec::new());
         for (index, tenant) in (0..).zip(&mut self.tenants) {
             let draws;
-            (draws, rest) = rest.split_at(rest.iter().take_while(|draw| draw.tenant == index).count());
+            (draws, rest) = rest.split_at(rest.iter().take_while(|draw| draw.0 == index).count());
             let Some(tenant) = tenant else { continue };
             let allowed = &tenant.settings.allowed;
-            let counted =
-                draws.iter().filter(|d| !allowed.holds(d.headers.source(), d.headers.destination()));
+            let is_counted = |d: &Drawn| !allowed.holds(d.headers.source(), d.headers.destination());
             own.clear();
-            own.extend(counted.map(|draw| Drawn::new(draw.time, draw.headers, draw.weight)));
+            own.extend(draws.iter().map(|draw| draw.1).filter(is_counted));
             tenant.judge(tick, &own, &mut self.table, &mut self.random);
             tenant.report(tick.1, &mut self.docket);
         }

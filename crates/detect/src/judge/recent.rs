@@ -15,8 +15,8 @@ use crate::{Drawn, Settings, Vector};
 pub(super) const MAX_PARTS: usize = 4;
 
 const MAX_AGE: Duration = Duration::from_secs(10);
-/// An alarm is traced in the last tick's draws, and in earlier ones until they are this many.
-const ENOUGH: usize = 64;
+/// An alarm is traced in the last tick's draws, and in earlier ones until they hold this many samples.
+const ENOUGH: f32 = 64.0;
 /// A host or prefix stands out with this much of the load that is not yet accounted for.
 const STANDS_OUT: f64 = 0.15;
 /// So few sources with half of a load make it a transfer.
@@ -51,13 +51,14 @@ impl Recent {
     }
 
     pub(super) fn trace(&self, (last, now): (Time, Time), scope: Victim, alarm: &Alarm) -> Trace {
-        let (mut draws, mut since) = (Vec::new(), last);
+        let (mut draws, mut samples, mut since) = (Vec::new(), 0.0, last);
         for drawn in self.draws().rev() {
-            if draws.len() >= ENOUGH && drawn.time < last {
+            if samples >= ENOUGH && drawn.time < last {
                 break;
             }
             if scope.contains(drawn.headers.destination()) && alarm.signal.counts(&drawn.headers) {
                 since = since.min(drawn.time);
+                samples += drawn.samples;
                 draws.push(*drawn);
             }
         }
@@ -127,7 +128,7 @@ impl Trace {
             parts.push(victim);
             rest.retain(|drawn| part(drawn) != victim);
             // An incident is traced at every tick, and must not widen by the chance of one.
-            let error = rest.iter().map(|drawn| self.amount(drawn).powi(2)).sum::<f64>().sqrt();
+            let error = rest.iter().map(|drawn| self.signal.variance(drawn)).sum::<f64>().sqrt();
             let margin = if known.contains(&victim) { 4.0 * error } else { 0.0 };
             if self.sum(&rest) <= allowance + margin {
                 return Some(parts);

@@ -50,6 +50,15 @@ impl Tenant {
         self.peacetime.set_limit(sample_limit);
     }
 
+    /// Starts the warm-up again unless an incident is open. Returns whether its hosts and prefixes must too.
+    pub(super) fn unlearn(&mut self) -> bool {
+        let is_undone = self.cases.all().is_empty() && self.gauge.unlearn();
+        if is_undone {
+            self.usual = None;
+        }
+        is_undone
+    }
+
     /// Takes the draws of the tick that runs from the first time to the second.
     pub(super) fn judge(&mut self, tick: (Time, Time), draws: &[Drawn], table: &mut Table, random: &mut Rng) {
         if !draws.is_empty() {
