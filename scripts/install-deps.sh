@@ -67,6 +67,7 @@ find_missing() {
         program etcd etcd-server
         program swtpm swtpm
         program swtpm_setup swtpm-tools
+        program softflowd softflowd
         program openssl openssl
         program wg wireguard-tools
         program wireguard-go wireguard-go

@@ -48,6 +48,8 @@ pub struct Watcher {
     packets: u64,
     /// Of each batch, before its packets are sorted into cells.
     halvings: u32,
+    /// The packets that each one it is shown stands for.
+    shown_one_in: f32,
     secret: Secret,
     queue: rtrb::Producer<Draw>,
     lost: Arc<AtomicU64>,
@@ -94,10 +96,16 @@ impl Watcher {
             draws: 0,
             packets: 0,
             halvings: 0,
+            shown_one_in: 1.0,
             secret,
             queue,
             lost,
         }
+    }
+
+    /// For one that is shown only one packet in so many, at random.
+    pub fn behind_sampling(self, one_in: u32) -> Self {
+        Self { shown_one_in: one_in as f32, ..self }
     }
 
     /// Sees a batch of up to 64 packets. For each bit that is set in `places`, `packet` gives the packet in that
@@ -127,7 +135,7 @@ impl Watcher {
     #[inline(never)]
     fn draw(&mut self, time: Time, index: usize, tenant: u32, headers: &Headers) {
         let cell = &mut self.cells[index];
-        let weight = cell.one_in * (1 << self.halvings) as f32;
+        let weight = cell.one_in * (1 << self.halvings) as f32 * self.shown_one_in;
         if self.queue.push(Draw { headers: *headers, time, weight, tenant }).is_err() {
             self.lost.fetch_add(1, Relaxed);
         }

@@ -156,10 +156,15 @@ pub enum Enforcement {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Delivery {
-    Direct { mark: bool },
+    Direct {
+        mark: bool,
+    },
     Tunnel,
     /// To a router that only unwraps, so the gate is its own grantor. `mark` is for the inner header.
-    Gre { mark: bool, ends: Flow },
+    Gre {
+        mark: bool,
+        ends: Flow,
+    },
 }
 
 impl Delivery {

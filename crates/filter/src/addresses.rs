@@ -18,7 +18,7 @@ pub(crate) struct List {
 }
 
 /// Ascending prefixes. None covers another, and no two are the halves of a shorter one.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PrefixSet(Box<[Prefix]>);
 
 impl Addresses {

@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result};
 
-use crate::{Host, Process};
+use crate::patience::wait_until;
+use crate::{Family, Host, Port, Process};
 
 /// A running BIRD. Dropping it kills it.
 #[derive(Debug)]
@@ -21,6 +22,22 @@ impl Bird {
         let mut process = process.context("BGP in the lab needs the package bird2")?;
         process.wait_for(&["Started"])?;
         Ok(Self { process, host: host.clone() })
+    }
+
+    /// The options of a BGP session between two ports, each with its AS. BIRD's own settings would wait for seconds
+    /// before it begins, and for minutes after it has failed.
+    pub fn session((own, own_as): (&Port, u32), (peer, peer_as): (&Port, u32), family: Family) -> String {
+        let [own, peer] = [own, peer].map(|port| port.address.ip(family));
+        format!(
+            "local {own} as {own_as}; neighbor {peer} as {peer_as};
+             connect delay time 1; connect retry time 1; error wait time 1,1;"
+        )
+    }
+
+    pub(crate) fn wait_for_sessions(&self, count: usize) -> Result<()> {
+        wait_until("the BGP sessions are up", || {
+            Ok(self.ask("show protocols")?.matches("Established").count() == count)
+        })
     }
 
     /// What `birdc` answers.

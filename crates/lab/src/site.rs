@@ -237,12 +237,12 @@ impl Site {
             .enter(|| fs::remove_file(&file).with_context(|| format!("cannot remove {}", file.display())))
     }
 
-    fn internet(&self) -> &Host {
+    pub(crate) fn internet(&self) -> &Host {
         &self.front.near.host
     }
 
     /// Links a host to the internet, whose end of the link gets `name`.
-    fn attach(&self, network: Network, near: (&Host, &str), name: &str) -> Result<Link> {
+    pub(crate) fn attach(&self, network: Network, near: (&Host, &str), name: &str) -> Result<Link> {
         let link = Link::new(network, near, (self.internet(), name))?;
         link.near.host.route(Network::ALL, link.far.address)?;
         Ok(link)

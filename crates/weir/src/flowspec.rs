@@ -108,7 +108,13 @@ impl Export {
         limits.check()?;
         let hold = weir_text::units::duration(&self.hold).context("--hold")?;
         let (with_filed, with_imported, only_detected) = (self.filed, self.imported, self.detected);
-        let choice = Choice { tenants: self.tenant, with_filed, with_imported, only_detected, only_escalated: self.escalated };
+        let choice = Choice {
+            tenants: self.tenant,
+            with_filed,
+            with_imported,
+            only_detected,
+            only_escalated: self.escalated,
+        };
         let apply = |text: &str| deliver(text, self.write.as_deref(), self.then.as_deref());
         let export = match &self.rules {
             Some(path) => export::from_rules(

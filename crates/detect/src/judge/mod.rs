@@ -141,6 +141,17 @@ impl Judge {
         self.tenants.iter().flatten().flat_map(|tenant| tenant.cases.all()).map(|case| &case.incident)
     }
 
+    /// Those that counted in the last tick, each with its tenant.
+    pub fn draws(&self) -> impl Iterator<Item = (u32, &Drawn)> {
+        let has_counted = |(tenant, drawn): &&(u32, Drawn)| {
+            let tenant = self.tenants.get(*tenant as usize).and_then(Option::as_ref);
+            tenant.is_some_and(|it| {
+                !it.settings.allowed.holds(drawn.headers.source(), drawn.headers.destination())
+            })
+        };
+        self.draws.iter().filter(has_counted).map(|(tenant, drawn)| (*tenant, drawn))
+    }
+
     /// What [`crate::synthesize`] needs to know of an open incident, as of its last event.
     pub fn evidence(&self, incident: &Incident) -> Option<Evidence> {
         let tenant = self.tenants.get(incident.tenant as usize)?.as_ref()?;

@@ -38,7 +38,9 @@ pub(super) type Wrapped = [Result<u16, Obstacle>; Batch::CAPACITY];
 /// How one packet is delivered.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Way {
-    Direct { mark: bool },
+    Direct {
+        mark: bool,
+    },
     Tunnel(usize),
     /// That of this target's tenant.
     Gre(Target),
@@ -264,7 +266,11 @@ fn outer_label(note: &Note) -> Label {
 /// Lowers the TTL, and leaves the frame with only the IP packet and `room` before it.
 /// Returns the frame's buffer from [`FRONT`] bytes before the IP packet.
 #[inline(always)]
-pub(super) fn relay<'a>(frame: &'a mut Frame, headers: &Headers, room: usize) -> Result<&'a mut [u8], Obstacle> {
+pub(super) fn relay<'a>(
+    frame: &'a mut Frame,
+    headers: &Headers,
+    room: usize,
+) -> Result<&'a mut [u8], Obstacle> {
     let start = (frame.headroom() + usize::from(headers.l3)).checked_sub(FRONT).ok_or(Obstacle::Headroom)?;
     frame.reframe(headers.l3.into(), headers.length as usize, room).ok_or(Obstacle::Headroom)?;
     let buffer = &mut frame.buffer_mut()[start..];

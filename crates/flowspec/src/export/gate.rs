@@ -43,7 +43,9 @@ pub fn from_gate(gate: &Client, choice: &Choice, limits: Limits) -> Result<Expor
     if choice.only_escalated {
         let measures = gate.call(&api::LIST_MEASURES, "", &Owner::default(), NOTHING)?.measures;
         for tenant in &mut tenants {
-            let own = measures.iter().filter(|it| it.kind == MeasureKind::Flowspec && it.tenant.eq_ignore_ascii_case(&tenant.name));
+            let own = measures.iter().filter(|it| {
+                it.kind == MeasureKind::Flowspec && it.tenant.eq_ignore_ascii_case(&tenant.name)
+            });
             tenant.prefixes = own.map(|measure| measure.prefix.clone()).collect();
         }
         tenants.retain(|tenant| !tenant.prefixes.is_empty());

@@ -34,6 +34,10 @@ pub struct Network {
 impl Family {
     pub const BOTH: [Self; 2] = [Self::V4, Self::V6];
 
+    pub fn version(self) -> u8 {
+        if self == Self::V4 { 4 } else { 6 }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::V4 => "IPv4",

@@ -7,7 +7,9 @@ mod bulk;
 mod cluster;
 mod congestion;
 mod detect;
+mod divert;
 mod endpoints;
+mod escalate;
 mod exhibition;
 mod flood;
 mod game;
@@ -54,6 +56,8 @@ pub const SCENARIOS: &[Scenario] = &[
     endpoints::SCENARIO,
     offload::SCENARIO,
     detect::SCENARIO,
+    divert::SCENARIO,
+    escalate::SCENARIO,
 ];
 
 /// A flood aims this far above the link's rate, to reach ten times on a busy machine too.

@@ -10,8 +10,8 @@ use weir_io::netlink::Lease;
 use weir_text::quote;
 use weir_wire::{Address, Prefix};
 
-use super::{Drained, Orders};
 use super::standing::{Damper, Standing};
+use super::{Drained, Orders};
 use crate::config::Bgp;
 
 const RENEWALS_IN_LEASE: u32 = 5;
@@ -172,8 +172,7 @@ impl Announcer {
             .map(|(offer, prefix, obstacle)| Announcement {
                 prefix: prefix.to_string(),
                 tenant: offer.tenant.clone(),
-                state: if self.holds(offer, prefix) { ANNOUNCED } else { obstacle.unwrap_or(WAITING) }
-                    .into(),
+                state: if self.holds(offer, prefix) { ANNOUNCED } else { obstacle.unwrap_or(WAITING) }.into(),
             })
             .collect();
         let cause = |it: &Announcement| CAUSES.iter().find(|cause| cause.0 == it.state).map(|cause| cause.1);
@@ -199,8 +198,8 @@ impl Announcer {
             // Each with the tenant's prefix that it lies in.
             let always = offer.prefixes.iter().take_while(|_| !offer.is_on_demand).map(|&own| (own, own));
             let diverted = self.orders.diverted(&offer.tenant).take_while(|_| offer.is_on_demand);
-            let diverted =
-                diverted.filter_map(|prefix| Some((prefix, *offer.prefixes.iter().find(|own| own.covers(&prefix))?)));
+            let diverted = diverted
+                .filter_map(|prefix| Some((prefix, *offer.prefixes.iter().find(|own| own.covers(&prefix))?)));
             always.chain(diverted).map(move |both| (offer, both.0, self.obstacle(&outlook, offer, both)))
         })
     }
@@ -209,7 +208,12 @@ impl Announcer {
         self.announced[usize::from(offer.is_on_demand)].contains(&prefix)
     }
 
-    fn obstacle(&self, outlook: &Outlook, offer: &Offer, (prefix, own): (Prefix, Prefix)) -> Option<&'static str> {
+    fn obstacle(
+        &self,
+        outlook: &Outlook,
+        offer: &Offer,
+        (prefix, own): (Prefix, Prefix),
+    ) -> Option<&'static str> {
         // A grantor must answer for a prefix to come, but gets a lease's time to restart before the prefix goes.
         let is_out = self.is_new || self.holds(offer, prefix);
         let serves = |grantor| match self.silences.get(grantor) {
@@ -236,14 +240,17 @@ impl Announcer {
 
     fn wanted(&mut self, outlook: &Outlook, now: Instant) -> Tables {
         let (clear, blocked): (Vec<_>, Vec<_>) = self.judge(outlook).partition(|it| it.2.is_none());
-        let flapping = blocked.into_iter().filter(|it| !matches!(it.2, Some(DRAINED | SCRUBBED))).map(|it| it.1);
+        let flapping =
+            blocked.into_iter().filter(|it| !matches!(it.2, Some(DRAINED | SCRUBBED))).map(|it| it.1);
         self.damper.update(now, self.config.settle, flapping);
         let is_steered = |prefix: &Prefix| {
             let mut around = (0..=prefix.length()).filter_map(|length| Prefix::new(prefix.address(), length));
             self.steered.as_ref().is_none_or(|steered| around.any(|wider| steered.contains(&wider)))
         };
         let mut wanted = Tables::default();
-        for (offer, prefix, _) in clear.into_iter().filter(|it| !self.damper.holds_back(&it.1) && is_steered(&it.1)) {
+        for (offer, prefix, _) in
+            clear.into_iter().filter(|it| !self.damper.holds_back(&it.1) && is_steered(&it.1))
+        {
             wanted[usize::from(offer.is_on_demand)].insert(prefix);
         }
         wanted

@@ -137,7 +137,9 @@ protocol pipe weir_blackholes{v} {{
     for uplink in &escalation.uplinks {
         let (name, marks) = (&uplink.name, marks(&uplink.blackhole_communities));
         let blackholes = match has_blackholes && !marks.is_empty() {
-            true => format!("            if proto = \"weir_lease_blackholed{v}\" then {{ {marks}accept; }}\n"),
+            true => {
+                format!("            if proto = \"weir_lease_blackholed{v}\" then {{ {marks}accept; }}\n")
+            }
             false => String::new(),
         };
         write!(
@@ -177,7 +179,9 @@ protocol kernel {protocol}{v} {{
 fn marks(communities: &[Community]) -> String {
     let mark = |community: &Community| match community {
         Community::Standard(high, low) => format!("bgp_community.add(({high}, {low})); "),
-        Community::Large(first, second, third) => format!("bgp_large_community.add(({first}, {second}, {third})); "),
+        Community::Large(first, second, third) => {
+            format!("bgp_large_community.add(({first}, {second}, {third})); ")
+        }
     };
     communities.iter().map(mark).collect()
 }

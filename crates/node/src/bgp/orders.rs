@@ -16,8 +16,12 @@ pub(crate) struct Orders {
 impl Orders {
     /// A prefix is announced as its two halves, which win over the route that the network has for it.
     pub(crate) fn divert(&mut self, tenant: &str, prefix: Prefix) {
-        let half = |bits| Prefix::new(Address { bits, ..prefix.address() }, prefix.length() + 1).unwrap_or(prefix);
-        self.diverted.entry(tenant.to_ascii_lowercase()).or_default().extend([prefix.first(), prefix.last()].map(half));
+        let half =
+            |bits| Prefix::new(Address { bits, ..prefix.address() }, prefix.length() + 1).unwrap_or(prefix);
+        self.diverted
+            .entry(tenant.to_ascii_lowercase())
+            .or_default()
+            .extend([prefix.first(), prefix.last()].map(half));
     }
 
     pub(super) fn diverted(&self, tenant: &str) -> impl Iterator<Item = Prefix> + use<'_> {

@@ -94,7 +94,9 @@ fn table(source: &Source, written: &Spanned<Written>, route_table: u32) -> Check
     let (number, last) = (&written.get_ref().table, FIRST_TAKEN_TABLE - 1 - i64::from(3 * TABLE_STEP));
     let table = or(number, DEFAULT_TABLE, |number| source.number(number, 1..=last))?;
     let cause = if (0..4).any(|step| table + step * TABLE_STEP == route_table) {
-        format!("table {route_table} is also `route_table`, so packets would follow the gate's own announcements")
+        format!(
+            "table {route_table} is also `route_table`, so packets would follow the gate's own announcements"
+        )
     } else if KERNEL_TABLES.contains(&table) {
         format!("table {table} is the kernel's own")
     } else {

@@ -77,11 +77,15 @@ pub(super) fn read(
     let read = |tenant| if role == Role::Gate { of_tenant(source, file, tenant) } else { Ok(None) };
     let tenants: Vec<_> = file.tenant.iter().map(read).collect::<Checked<_>>()?;
     if let Some(table) = table.filter(|_| file.uplink.is_empty() && tenants.iter().all(Option::is_none)) {
-        source.warn([source.error(table, "this has no effect until a tenant has `divert = \"auto\"` or `\"manual\"`")]);
+        source
+            .warn([source
+                .error(table, "this has no effect until a tenant has `divert = \"auto\"` or `\"manual\"`")]);
     }
     let terms = Terms {
         after: Duration::ZERO,
-        hold: or(&written.hold, Duration::from_mins(5), |it| source.quantity(it, units::duration, "1s", "1d"))?,
+        hold: or(&written.hold, Duration::from_mins(5), |it| {
+            source.quantity(it, units::duration, "1s", "1d")
+        })?,
         max: or(&written.max, 64, |it| source.number(it, 1..=MAX_MEASURES as i64))?,
     };
     network.sensors = sensors(source, written, network)?;
@@ -137,10 +141,12 @@ fn sensors(source: &Source, written: &Written, network: &Network) -> Checked<Sen
     })?;
     match (written.listen.first(), written.exporter.first()) {
         (Some(place), None) => {
-            return Err(source.error(place, "records count only from a listed [[divert.exporter]], and there is none"));
+            return Err(source
+                .error(place, "records count only from a listed [[divert.exporter]], and there is none"));
         }
         (None, Some(exporter)) => {
-            return Err(source.error(&exporter.address, "this needs `listen` under [divert], where its records arrive"));
+            return Err(source
+                .error(&exporter.address, "this needs `listen` under [divert], where its records arrive"));
         }
         _ => {}
     }

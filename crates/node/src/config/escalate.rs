@@ -11,10 +11,10 @@ use weir_filter::PrefixSet;
 use weir_text::{quote, units};
 use weir_wire::{Family, Prefix};
 
+use super::Detection;
 use super::divert::{Diversion, distinct, host_address};
 use super::schema::{File, Number, Text};
 use super::source::{Checked, Source, or};
-use super::Detection;
 use crate::measures::{Kind, Terms};
 
 const MAX_UPLINKS: usize = 64;
@@ -127,7 +127,8 @@ pub(super) fn read(
     if role != Role::Gate {
         return Ok(Escalation::default());
     }
-    let names = distinct(source, file.uplink.iter().map(|it| &it.name), MAX_UPLINKS, |text| name(source, text))?;
+    let names =
+        distinct(source, file.uplink.iter().map(|it| &it.name), MAX_UPLINKS, |text| name(source, text))?;
     let uplinks = names.into_iter().zip(&file.uplink).map(|(name, it)| uplink(source, name, it, diversion));
     let mut escalation = Escalation { uplinks: uplinks.collect::<Checked<_>>()?, ..Escalation::default() };
     let Some(table) = &file.escalate else { return Ok(escalation) };
@@ -145,7 +146,9 @@ pub(super) fn read(
     if let Some(WrittenStep { after, hold, max }) = flowspec {
         escalation.steps.insert(Kind::Flowspec, terms(source, (after, 10), (hold, 600), (max, 16))?);
     }
-    if let Some(WrittenScrubber { after, hold, max, ipv4_length, ipv6_length, communities, withdraw }) = scrubber {
+    if let Some(WrittenScrubber { after, hold, max, ipv4_length, ipv6_length, communities, withdraw }) =
+        scrubber
+    {
         escalation.steps.insert(Kind::Scrubber, terms(source, (after, 30), (hold, 1800), (max, 4))?);
         escalation.scrubbed_lengths = [
             or(ipv4_length, 24, |it| source.number(it, 8..=32))?,
@@ -163,7 +166,10 @@ pub(super) fn read(
 }
 
 /// A blackhole needs an incident, and no more can arrive than an uplink carries.
-fn unnoticed(escalation: &Escalation, (tenants, detections): (&[TenantSettings], &[Option<Detection>])) -> Option<String> {
+fn unnoticed(
+    escalation: &Escalation,
+    (tenants, detections): (&[TenantSettings], &[Option<Detection>]),
+) -> Option<String> {
     let narrowest = escalation.uplinks.iter().min_by_key(|uplink| uplink.threshold_bps)?;
     let is_blind = |it: &Detection| it.settings.host.bps > narrowest.threshold_bps;
     let (tenant, _) = tenants.iter().zip(detections).find(|(_, it)| it.as_ref().is_some_and(is_blind))?;
@@ -185,14 +191,20 @@ fn terms(
     let time = |(text, seconds)| {
         or(text, Duration::from_secs(seconds), |it: &Text| source.quantity(it, units::duration, "1s", "1d"))
     };
-    Ok(Terms { after: time(after)?, hold: time(hold)?, max: or(max.0, max.1, |it| source.number(it, 1..=MAX_IN_FORCE))? })
+    Ok(Terms {
+        after: time(after)?,
+        hold: time(hold)?,
+        max: or(max.0, max.1, |it| source.number(it, 1..=MAX_IN_FORCE))?,
+    })
 }
 
 fn name(source: &Source, text: &Text) -> Checked<String> {
     let name = text.get_ref().trim().to_ascii_lowercase();
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     let cause = format!("{} is not 1 to {MAX_NAME_LEN} letters, digits and `_`", quote(text.get_ref()));
-    (is_plain && (1..=MAX_NAME_LEN).contains(&name.len())).then_some(name).ok_or_else(|| source.error(text, cause))
+    (is_plain && (1..=MAX_NAME_LEN).contains(&name.len()))
+        .then_some(name)
+        .ok_or_else(|| source.error(text, cause))
 }
 
 fn uplink(source: &Source, name: String, written: &WrittenUplink, diversion: &Diversion) -> Checked<Uplink> {
@@ -206,7 +218,8 @@ fn uplink(source: &Source, name: String, written: &WrittenUplink, diversion: &Di
             Meter::Exporter(address, or(index, None, |it| source.number(it, 0..=u32::MAX.into()).map(Some))?)
         }
         _ => {
-            let cause = "an uplink's load is read either from an `interface`, or from an `exporter` and its `index`";
+            let cause =
+                "an uplink's load is read either from an `interface`, or from an `exporter` and its `index`";
             return Err(source.error(&written.name, cause));
         }
     };
@@ -217,14 +230,17 @@ fn uplink(source: &Source, name: String, written: &WrittenUplink, diversion: &Di
         meter,
         rate_bps,
         threshold_bps: (rate_bps as f64 * share) as u64,
-        blackhole_communities: or(&written.blackhole_communities, vec![BLACKHOLE], |it| communities(source, it))?,
+        blackhole_communities: or(&written.blackhole_communities, vec![BLACKHOLE], |it| {
+            communities(source, it)
+        })?,
     })
 }
 
 fn communities(source: &Source, written: &[Text]) -> Checked<Vec<Community>> {
     distinct(source, written, MAX_COMMUNITIES, |text| {
         let cause = "is not a community, such as 65535:666, 4200000000:0:666 or no-export";
-        community(text.get_ref().trim()).ok_or_else(|| source.error(text, format!("{} {cause}", quote(text.get_ref()))))
+        community(text.get_ref().trim())
+            .ok_or_else(|| source.error(text, format!("{} {cause}", quote(text.get_ref()))))
     })
 }
 
@@ -232,7 +248,9 @@ fn community(text: &str) -> Option<Community> {
     match text.to_ascii_lowercase().replace('_', "-").split(':').collect::<Vec<_>>()[..] {
         ["no-export"] => Some(Community::Standard(65_535, 65_281)),
         [high, low] => Some(Community::Standard(high.parse().ok()?, low.parse().ok()?)),
-        [first, second, third] => Some(Community::Large(first.parse().ok()?, second.parse().ok()?, third.parse().ok()?)),
+        [first, second, third] => {
+            Some(Community::Large(first.parse().ok()?, second.parse().ok()?, third.parse().ok()?))
+        }
         _ => None,
     }
 }

@@ -21,25 +21,39 @@ pub(super) fn way(source: &Source, tenant: &Tenant, (role, purpose): (Role, Purp
         return Err(source.error(place, "a GRE tunnel ends at a router, and not at a grantor"));
     }
     let (Some(router), Some(own)) = (&tenant.router, &tenant.source) else {
-        return Err(source.error(place, "GRE needs both ends of the tunnel: `router`, and this gate's as `source`"));
+        return Err(
+            source.error(place, "GRE needs both ends of the tunnel: `router`, and this gate's as `source`")
+        );
     };
     let router = Address::from(host_address(source, router)?);
     let ends = Flow { family: router.family, src: gate_address(source, own, router)?.bits, dst: router.bits };
     let mark = tenant.mark.as_ref().is_some_and(|mark| *mark.get_ref());
     Ok(Way {
-        delivery: if purpose == Purpose::Live { Delivery::Gre { mark, ends } } else { Delivery::Direct { mark } },
+        delivery: if purpose == Purpose::Live {
+            Delivery::Gre { mark, ends }
+        } else {
+            Delivery::Direct { mark }
+        },
         grantors: Vec::new(),
         overhead_bytes: Delivery::gre_overhead(&ends) as u32,
     })
 }
 
 /// The tunnel's own packets would be attracted to the gate along with that tenant's.
-pub(super) fn check_routers(source: &Source, file: &File, tenants: &[weir_engine::TenantSettings]) -> Checked<()> {
+pub(super) fn check_routers(
+    source: &Source,
+    file: &File,
+    tenants: &[weir_engine::TenantSettings],
+) -> Checked<()> {
     for text in file.tenant.iter().filter_map(|tenant| tenant.router.as_ref()) {
         let router = Address::from(host_address(source, text)?);
-        if let Some(owner) = tenants.iter().find(|it| it.prefixes.iter().any(|prefix| prefix.contains(router))) {
+        if let Some(owner) =
+            tenants.iter().find(|it| it.prefixes.iter().any(|prefix| prefix.contains(router)))
+        {
             let cause = "so the tunnel's packets would come back to the gate: end it at an address outside all tenants";
-            return Err(source.error(text, format!("{router} belongs to tenant {}, {cause}", quote(&owner.name))));
+            return Err(
+                source.error(text, format!("{router} belongs to tenant {}, {cause}", quote(&owner.name)))
+            );
         }
     }
     Ok(())

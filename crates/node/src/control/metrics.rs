@@ -127,7 +127,9 @@ fn interfaces(control: &Control, page: &mut Page) {
     }
     let counters = network::interface_counters();
     for name in control.node.start.network.ports.iter().map(|port| port.name.as_str()) {
-        for (direction, counts) in ["receive", "transmit"].into_iter().zip(counters.get(name).into_iter().flatten()) {
+        for (direction, counts) in
+            ["receive", "transmit"].into_iter().zip(counters.get(name).into_iter().flatten())
+        {
             let labels = &[("interface", name), ("direction", direction)];
             page.of("weir_nic_dropped_packets_total", "Packets that an interface dropped or missed")
                 .add(labels, counts.drops);
@@ -136,26 +138,33 @@ fn interfaces(control: &Control, page: &mut Page) {
     }
     for uplink in &control.measures.shown().uplinks {
         let name = &[("uplink", uplink.name.as_str())];
-        page.of("weir_uplink_full", "Whether an uplink is above its threshold").add(name, uplink.full_for_ms.is_some().into());
+        page.of("weir_uplink_full", "Whether an uplink is above its threshold")
+            .add(name, uplink.full_for_ms.is_some().into());
         if let Some(bps) = uplink.load_bps {
             page.of("weir_uplink_bytes_per_second", "An uplink's load").add(name, bps / 8);
         }
     }
     for sensor in control.sensors.describe() {
         for (kind, &count) in &sensor.counts {
-            page.of("weir_sensor_events_total", "What an exporter or a mirror port has sent, and what did not count")
-                .add(&[("sensor", &sensor.name), ("kind", kind)], count);
+            page.of(
+                "weir_sensor_events_total",
+                "What an exporter or a mirror port has sent, and what did not count",
+            )
+            .add(&[("sensor", &sensor.name), ("kind", kind)], count);
         }
     }
 }
 
 fn measures(control: &Control, page: &mut Page, own: Option<&Tenant>) {
     let (shown, mut counts) = (control.measures.shown(), BTreeMap::<_, u64>::new());
-    for measure in shown.measures.iter().filter(|it| own.is_none_or(|own| own.name.eq_ignore_ascii_case(&it.tenant))) {
+    for measure in
+        shown.measures.iter().filter(|it| own.is_none_or(|own| own.name.eq_ignore_ascii_case(&it.tenant)))
+    {
         *counts.entry((measure.tenant.as_str(), measure.kind.name())).or_default() += 1;
     }
     for ((tenant, kind), count) in counts {
-        page.of("weir_measures", "Diversions and steps of escalation in force").add(&[("tenant", tenant), ("kind", kind)], count);
+        page.of("weir_measures", "Diversions and steps of escalation in force")
+            .add(&[("tenant", tenant), ("kind", kind)], count);
     }
 }
 

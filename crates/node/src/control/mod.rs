@@ -163,7 +163,20 @@ impl Claim {
         let sensors = Sensors::open(&whole.network.sensors)?;
         let (drained, rosters) = (drain::restore(&records), Rosters::restore(&records));
         Ok((
-            Self { drained, store, tokens, feeds, changes, contracts, rosters, incidents, measures, sensors, door, server },
+            Self {
+                drained,
+                store,
+                tokens,
+                feeds,
+                changes,
+                contracts,
+                rosters,
+                incidents,
+                measures,
+                sensors,
+                door,
+                server,
+            },
             whole,
             hosts,
         ))
@@ -190,7 +203,20 @@ impl Claim {
     }
 
     pub(crate) fn attach(self, node: Node) -> (Arc<Control>, Server) {
-        let Self { store, tokens, feeds, changes, contracts, rosters, incidents, measures, sensors, door, server, .. } = self;
+        let Self {
+            store,
+            tokens,
+            feeds,
+            changes,
+            contracts,
+            rosters,
+            incidents,
+            measures,
+            sensors,
+            door,
+            server,
+            ..
+        } = self;
         let (audits, placing, follower) = Default::default();
         (
             Control {

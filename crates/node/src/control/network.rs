@@ -85,7 +85,8 @@ pub(super) fn interface_counters() -> std::collections::BTreeMap<String, [Traffi
         let (name, columns) = line.trim().rsplit_once(':')?;
         let columns: Vec<u64> = columns.split_whitespace().map_while(|number| number.parse().ok()).collect();
         let ([received, sent], _) = columns.as_chunks::<8>() else { return None };
-        let traffic = |&[bytes, packets, errors, drops, ..]: &[u64; 8]| Traffic { bytes, packets, errors, drops };
+        let traffic =
+            |&[bytes, packets, errors, drops, ..]: &[u64; 8]| Traffic { bytes, packets, errors, drops };
         Some((name.to_owned(), [received, sent].map(traffic)))
     };
     table.lines().filter_map(read).collect()

@@ -58,14 +58,17 @@ impl Sensors {
                 .or_else(|_| sockopt::set_socket_recv_buffer_size(&socket, SOCKET_BYTES))?;
             anyhow::Ok(socket)
         };
-        let sockets =
-            config.listen.iter().map(|at| listen(at).with_context(|| format!("cannot listen for flow records on {at}")));
+        let sockets = config
+            .listen
+            .iter()
+            .map(|at| listen(at).with_context(|| format!("cannot listen for flow records on {at}")));
         let mirrors = config.mirrors.iter().map(|name| {
             let tap = Wiretap::open_sampling(name, config.mirror_sampling)?;
             tap.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
             Ok(Mirror { name: name.clone(), tap: tap.into(), frames: 0.into(), missed: 0.into() })
         });
-        let records = Records { configured: None, tenants: Collector::new(Vec::new()), uplinks: BTreeMap::new() };
+        let records =
+            Records { configured: None, tenants: Collector::new(Vec::new()), uplinks: BTreeMap::new() };
         Ok(Self {
             sockets: sockets.collect::<Result<_>>()?,
             mirrors: mirrors.collect::<Result<_>>()?,
@@ -87,7 +90,9 @@ impl Sensors {
     pub(super) fn count(&self, now: Time, uplink: (IpAddr, Option<u32>), framing: u64) -> Option<u64> {
         let mut records = self.records.lock();
         let (collector, bytes) = records.uplinks.get_mut(&uplink)?;
-        collector.release(now, |_, it| *bytes += f64::from(it.weight) * (u64::from(it.headers.length) + framing) as f64);
+        collector.release(now, |_, it| {
+            *bytes += f64::from(it.weight) * (u64::from(it.headers.length) + framing) as f64
+        });
         Some(*bytes as u64)
     }
 
@@ -104,9 +109,13 @@ impl Sensors {
             counts.extend(exporter.ignored.iter().map(|(reason, &count)| (reason.name(), count)));
             sensor(exporter.address.to_string(), counts)
         });
-        let unlisted = (!self.sockets.is_empty()).then(|| sensor("unlisted".into(), vec![("datagrams", counts.unlisted)]));
+        let unlisted = (!self.sockets.is_empty())
+            .then(|| sensor("unlisted".into(), vec![("datagrams", counts.unlisted)]));
         let mirrors = self.mirrors.iter().map(|it| {
-            sensor(it.name.clone(), vec![("frames", it.frames.load(Relaxed)), ("missed", it.missed.load(Relaxed))])
+            sensor(
+                it.name.clone(),
+                vec![("frames", it.frames.load(Relaxed)), ("missed", it.missed.load(Relaxed))],
+            )
         });
         exporters.chain(unlisted).chain(mirrors).collect()
     }
@@ -136,8 +145,11 @@ impl Control {
             match received {
                 Ok((length, from)) => {
                     let datagram = &buffer[..length];
-                    records.tenants.receive(now, from, datagram, |headers| tenant_of(&plan, &tenants, headers));
-                    let own = records.uplinks.iter_mut().filter(|(uplink, _)| uplink.0 == from.ip().to_canonical());
+                    records
+                        .tenants
+                        .receive(now, from, datagram, |headers| tenant_of(&plan, &tenants, headers));
+                    let own =
+                        records.uplinks.iter_mut().filter(|(uplink, _)| uplink.0 == from.ip().to_canonical());
                     own.for_each(|(_, (collector, _))| collector.receive(now, from, datagram, |_| Some(0)));
                 }
                 Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
@@ -154,13 +166,17 @@ impl Control {
         let (shared, mut tap, mut watcher) = (&self.node.shared, mirror.tap.lock(), None);
         let (mut batch, mut counted_at) = (Vec::new(), Time(0));
         while !shared.stopping() {
-            let (tenants, plan, diverting) = (self.node.tenants(), shared.plan.load_full(), self.node.routing.diverting());
+            let (tenants, plan, diverting) =
+                (self.node.tenants(), shared.plan.load_full(), self.node.routing.diverting());
             let mut frames = 0;
             tap.watch(PATIENCE, |frame| {
                 frames += 1;
-                let headers = weir_wire::parse_captured(Link::Ethernet, frame.bytes, frame.wire_len).ok().flatten();
+                let headers =
+                    weir_wire::parse_captured(Link::Ethernet, frame.bytes, frame.wire_len).ok().flatten();
                 let headers = headers.filter(|headers| !is_within(&diverting, headers));
-                batch.extend(headers.and_then(|headers| Some((tenant_of(&plan, &tenants, &headers)?, headers))));
+                batch.extend(
+                    headers.and_then(|headers| Some((tenant_of(&plan, &tenants, &headers)?, headers))),
+                );
             });
             let (now, one_in) = (shared.now(), self.node.start.network.sensors.mirror_sampling);
             watcher = watcher.or_else(|| Some(self.incidents.watcher()?.behind_sampling(one_in)));
@@ -189,8 +205,12 @@ impl Records {
         for uplink in &tenants.escalation.uplinks {
             let Meter::Exporter(address, index) = uplink.meter else { continue };
             let listed = exporters.iter().filter(|exporter| exporter.address == address);
-            let own = listed.map(|it| Exporter { interfaces: index.map_or(it.interfaces.clone(), |index| vec![index]), ..it.clone() });
-            let kept = || before.remove(&(address, index)).unwrap_or_else(|| (Collector::new(Vec::new()), 0.0));
+            let own = listed.map(|it| Exporter {
+                interfaces: index.map_or(it.interfaces.clone(), |index| vec![index]),
+                ..it.clone()
+            });
+            let kept =
+                || before.remove(&(address, index)).unwrap_or_else(|| (Collector::new(Vec::new()), 0.0));
             self.uplinks.entry((address, index)).or_insert_with(kept).0.configure(own.collect());
         }
     }

@@ -50,7 +50,18 @@ pub(super) struct Tenant {
 impl Tenants {
     /// For the first plan.
     pub(crate) fn new(
-        Config { settings, program_names, contracts, network, detection, filed, diversion, escalation, diverts, .. }: &Config,
+        Config {
+            settings,
+            program_names,
+            contracts,
+            network,
+            detection,
+            filed,
+            diversion,
+            escalation,
+            diverts,
+            ..
+        }: &Config,
     ) -> Self {
         let is_placed = network.cluster.as_ref().is_some_and(|cluster| cluster.placement.is_some());
         let all = settings.tenants.iter().enumerate().map(|(index, tenant)| Tenant {

@@ -122,7 +122,8 @@ pub fn run(config: Config, set_log_level: SetLogLevel, abandon: Abandon) -> Resu
     let listed = ArcSwap::new(claim.listed(&tenants));
     let mut engines = runner::build_workers(&plan, &network.cpus)?;
     let (clock_at_start, started) = (snapshot.restore(&mut engines), Instant::now());
-    let mut routing = Routing::new(mirror, &network, targets, (claim.drained.clone(), claim.orders(&tenants)))?;
+    let mut routing =
+        Routing::new(mirror, &network, targets, (claim.drained.clone(), claim.orders(&tenants)))?;
     let options =
         Options { mode: network.mode, workers: Some(workers), held_frames, failsafe: network.failsafe };
     let tap = (!network.outbound.is_empty()).then(|| Tap::open(&network.outbound)).transpose()?;

@@ -70,7 +70,9 @@ impl Book {
 
     /// Whether someone has lately ended such a measure for any part of the prefix.
     pub(super) fn is_barred(&self, (kind, prefix): Key) -> bool {
-        self.ended.iter().any(|(key, ended)| key.0 == kind && ended.holds.is_none() && key.1.overlaps(&prefix))
+        self.ended
+            .iter()
+            .any(|(key, ended)| key.0 == kind && ended.holds.is_none() && key.1.overlaps(&prefix))
     }
 
     /// What a measure gets that the gate begins now.

@@ -35,7 +35,8 @@ impl Gauge {
             self.readings.pop_front();
         }
         let span = self.readings.front().copied().filter(is_old).zip(bytes);
-        self.load_bps = span.map(|((then, first), last)| (8.0 * (last - first) as f64 / (now - then).as_secs_f64()) as u64);
+        self.load_bps = span
+            .map(|((then, first), last)| (8.0 * (last - first) as f64 / (now - then).as_secs_f64()) as u64);
         self.is_full = self.load_bps.is_some_and(|load| load >= threshold_bps);
         self.spell = self.spell.filter(|&(_, last)| now - last < LULL);
         if self.is_full {

@@ -43,7 +43,9 @@ impl Climber<'_> {
         let next = ladders.iter().find_map(|ladder| {
             ladder.iter().find(|claim| self.is_open(claim)).map(|claim| (ladder, claim.key.0))
         });
-        if let Some((ladder, kind)) = next.filter(|(_, kind)| self.now - waited_since >= self.terms[kind].after) {
+        if let Some((ladder, kind)) =
+            next.filter(|(_, kind)| self.now - waited_since >= self.terms[kind].after)
+        {
             for claim in ladder.iter().filter(|claim| claim.key.0 == kind) {
                 if self.is_open(claim) {
                     self.begin(claim, "escalation");
@@ -65,7 +67,8 @@ impl Climber<'_> {
             return false;
         }
         let room = self.book.check_room(key.0, tenant, &self.terms[&key.0]);
-        room.map_err(|cause| self.obstacles.push(format!("no {} for {}: {cause}", key.0.name(), key.1))).is_ok()
+        room.map_err(|cause| self.obstacles.push(format!("no {} for {}: {cause}", key.0.name(), key.1)))
+            .is_ok()
     }
 
     fn begin(&mut self, Claim { key, tenant }: &Claim, by: &str) {

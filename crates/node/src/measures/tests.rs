@@ -18,7 +18,9 @@ struct Gate {
 }
 
 fn claims(all: &[(Kind, &str)]) -> Vec<Claim> {
-    all.iter().map(|&(kind, prefix)| Claim { key: (kind, prefix.parse().unwrap()), tenant: "shop".into() }).collect()
+    all.iter()
+        .map(|&(kind, prefix)| Claim { key: (kind, prefix.parse().unwrap()), tenant: "shop".into() })
+        .collect()
 }
 
 fn at(second: u64) -> Time {
@@ -37,7 +39,8 @@ impl Gate {
         let ladders: Vec<_> = ladders.iter().map(|ladder| claims(ladder)).collect();
         let step = |state| {
             let (now, book, terms) = (at(self.second), &mut self.book, &self.terms);
-            let mut climber = Climber { book, terms, now, now_ms: 0, begun: Vec::new(), obstacles: Vec::new() };
+            let mut climber =
+                Climber { book, terms, now, now_ms: 0, begun: Vec::new(), obstacles: Vec::new() };
             match state {
                 '#' if ladders[0][0].key.0 == Kind::Divert => climber.divert(&ladders[0]),
                 '#' => drop(climber.escalate(&ladders, self.waited_since)),
@@ -82,9 +85,13 @@ fn an_attack_that_outlasts_its_blackhole_gets_that_again_for_twice_as_long() {
 
 #[test]
 fn the_next_victim_has_its_turn_until_the_cap_is_reached() {
-    let (mut gate, ladders) = (Gate::new(), ["192.0.2.1", "192.0.2.2", "192.0.2.3"].map(|it| [(Kind::Blackhole, it)]));
+    let (mut gate, ladders) =
+        (Gate::new(), ["192.0.2.1", "192.0.2.2", "192.0.2.3"].map(|it| [(Kind::Blackhole, it)]));
     assert_eq!(gate.play("########", &ladders.each_ref().map(|it| &it[..])), "00112222");
-    assert_eq!(gate.obstacles, ["no blackhole for 192.0.2.3/32: `max` for this step is 2, and so many are in force"]);
+    assert_eq!(
+        gate.obstacles,
+        ["no blackhole for 192.0.2.3/32: `max` for this step is 2, and so many are in force"]
+    );
 }
 
 #[test]
@@ -115,7 +122,9 @@ fn an_uplink_stays_full_through_a_short_lull_and_a_counter_that_is_reset_is_no_l
             _ => bytes,
         };
         gauge.count(at(second), (state != '?').then_some(bytes), 8000);
-        gauge.full_since().map_or('.', |since| char::from_digit((since.0 / 1_000_000_000) as u32, 36).unwrap())
+        gauge
+            .full_since()
+            .map_or('.', |since| char::from_digit((since.0 / 1_000_000_000) as u32, 36).unwrap())
     };
     assert_eq!((0..).zip("###..#0#?#.....##".chars()).map(step).collect::<String>(), ".11..1.1.......ff");
 }

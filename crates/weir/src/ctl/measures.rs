@@ -5,7 +5,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use weir_control::Client;
-use weir_control::api::{self, EndedMeasures, Measure, MeasureChoice, MeasureKind, MeasureOrder, Measures, Owner};
+use weir_control::api::{
+    self, EndedMeasures, Measure, MeasureChoice, MeasureKind, MeasureOrder, Measures, Owner,
+};
 
 use super::text::{date, left, rate, span, table};
 use super::{NOTHING, print};
@@ -53,12 +55,18 @@ pub(super) fn run(client: &Client, command: Command, json: bool) -> Result<ExitC
         }
         print(&measure, begun, json)
     };
-    let end = |operation, step: &str, prefix| print(&client.call(operation, step, &MeasureChoice { prefix }, NOTHING)?, ended, json);
+    let end = |operation, step: &str, prefix| {
+        print(&client.call(operation, step, &MeasureChoice { prefix }, NOTHING)?, ended, json)
+    };
     match command {
-        Command::Measures { tenant } => print(&client.call(&api::LIST_MEASURES, "", &Owner { tenant }, NOTHING)?, list, json),
+        Command::Measures { tenant } => {
+            print(&client.call(&api::LIST_MEASURES, "", &Owner { tenant }, NOTHING)?, list, json)
+        }
         Command::Divert { prefix, lifetime } => begin(&api::DIVERT, "", MeasureOrder { prefix, lifetime }),
         Command::Undivert { prefix } => end(&api::UNDIVERT, "", prefix),
-        Command::Escalate { step, prefix, lifetime } => begin(&api::ESCALATE, &step, MeasureOrder { prefix, lifetime }),
+        Command::Escalate { step, prefix, lifetime } => {
+            begin(&api::ESCALATE, &step, MeasureOrder { prefix, lifetime })
+        }
         Command::Deescalate { step, prefix } => end(&api::DEESCALATE, &step, prefix),
     }
 }
@@ -70,7 +78,8 @@ fn steps() -> PossibleValuesParser {
 /// A tenant's token cannot tell.
 fn measure_is_held_back(client: &Client, Measure { kind, tenant, .. }: &Measure) -> bool {
     let all = || client.call(&api::LIST_ANNOUNCEMENTS, "", &Owner { tenant: Some(tenant.clone()) }, NOTHING);
-    *kind == MeasureKind::Divert && all().is_ok_and(|all| all.prefixes.iter().any(|it| it.state != "announced"))
+    *kind == MeasureKind::Divert
+        && all().is_ok_and(|all| all.prefixes.iter().any(|it| it.state != "announced"))
 }
 
 fn begun(Measure { kind, prefix, tenant, left_ms, .. }: &Measure) -> String {
@@ -78,26 +87,38 @@ fn begun(Measure { kind, prefix, tenant, left_ms, .. }: &Measure) -> String {
 }
 
 fn ended(EndedMeasures { ended }: &EndedMeasures) -> String {
-    let lines: String = ended.iter().map(|it| format!("Ended: {} for {}.\n", it.kind.name(), it.prefix)).collect();
+    let lines: String =
+        ended.iter().map(|it| format!("Ended: {} for {}.\n", it.kind.name(), it.prefix)).collect();
     if ended.is_empty() { "None was in force there.\n".into() } else { lines }
 }
 
 fn list(Measures { measures, uplinks, sensors, problems }: &Measures) -> String {
     problems.iter().for_each(output::warn);
     let rows = measures.iter().map(|it| {
-        [it.kind.name().into(), it.prefix.clone(), it.tenant.clone(), it.by.clone(), date(it.since_ms), span(it.left_ms)]
+        [
+            it.kind.name().into(),
+            it.prefix.clone(),
+            it.tenant.clone(),
+            it.by.clone(),
+            date(it.since_ms),
+            span(it.left_ms),
+        ]
     });
     let mut parts = vec![match measures.is_empty() {
         true => "No measure is in force.\n".into(),
         false => table(Some(["MEASURE", "PREFIX", "TENANT", "BY", "SINCE", "LEFT"]), rows),
     }];
     let rows = uplinks.iter().map(|it| {
-        let load = it.load_bps.map_or("-".into(), |bps| format!("{:.0}%", 100.0 * bps as f64 / it.rate_bps as f64));
+        let load =
+            it.load_bps.map_or("-".into(), |bps| format!("{:.0}%", 100.0 * bps as f64 / it.rate_bps as f64));
         [it.name.clone(), rate(it.rate_bps), load, left(it.full_for_ms)]
     });
     parts.extend((!uplinks.is_empty()).then(|| table(Some(["UPLINK", "RATE", "LOAD", "FULL FOR"]), rows)));
     let rows = sensors.iter().map(|it| {
-        [it.name.clone(), Vec::from_iter(it.counts.iter().map(|(kind, count)| format!("{kind} {count}"))).join(", ")]
+        [
+            it.name.clone(),
+            Vec::from_iter(it.counts.iter().map(|(kind, count)| format!("{kind} {count}"))).join(", "),
+        ]
     });
     parts.extend((!sensors.is_empty()).then(|| table(Some(["SENSOR", "COUNTS"]), rows)));
     parts.join("\n")

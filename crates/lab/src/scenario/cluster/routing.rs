@@ -1,7 +1,7 @@
 //! BIRD's configuration on each host, as `docs/bgp.md` has it.
 
 use super::world::{GATES, World};
-use crate::{Family, Port};
+use crate::{Bird, Family, Port};
 
 /// What `weir bird-config` writes on a gate, and `weir steer` on a site's router.
 pub(super) const INCLUDED_FILE: &str = "weir.conf";
@@ -11,8 +11,6 @@ const SITES_AS: u32 = 64_501;
 const GATES_AS: u32 = 65_001;
 const COMMON: &str =
     "protocol device {}\nprotocol bfd { interface \"*\" { interval 100 ms; multiplier 5; }; }\n";
-/// BIRD's own wait for seconds before a session begins, and for minutes after one has failed.
-const EAGER: &str = "connect delay time 1; connect retry time 1; error wait time 1,1;";
 
 #[derive(Clone, Copy)]
 pub(super) struct Routing<'a> {
@@ -23,7 +21,8 @@ pub(super) struct Routing<'a> {
 impl Routing<'_> {
     /// A region hears the prefix from its own site, and by a longer path from the other region.
     pub(super) fn region(self, site: usize) -> String {
-        let (v, uplink, peering) = (self.version(), &self.world.sites[site].uplink, &self.world.peering);
+        let (v, uplink, peering) =
+            (self.family.version(), &self.world.sites[site].uplink, &self.world.peering);
         let ends = [&peering.near, &peering.far];
         let own = self.session((&uplink.near, REGIONS_AS[site]), (&uplink.far, SITES_AS));
         let other = self.session((ends[site], REGIONS_AS[site]), (ends[1 - site], REGIONS_AS[1 - site]));
@@ -37,7 +36,7 @@ impl Routing<'_> {
 
     /// The gates' announcements have their own table, so that no route of the steering hides them from upstream.
     pub(super) fn router(self, site: usize) -> String {
-        let (v, uplink) = (self.version(), &self.world.sites[site].uplink);
+        let (v, uplink) = (self.family.version(), &self.world.sites[site].uplink);
         let upstream = self.session((&uplink.far, SITES_AS), (&uplink.near, REGIONS_AS[site]));
         let mut text = head(&uplink.far)
             + &format!(
@@ -57,7 +56,7 @@ impl Routing<'_> {
     }
 
     pub(super) fn gate(self, gate: usize) -> String {
-        let (v, front) = (self.version(), &self.world.gates[gate].front);
+        let (v, front) = (self.family.version(), &self.world.gates[gate].front);
         let session = self.session((&front.far, GATES_AS), (&front.near, SITES_AS));
         head(&front.far)
             + &format!(
@@ -65,13 +64,8 @@ impl Routing<'_> {
             )
     }
 
-    fn session(self, (own, own_as): (&Port, u32), (peer, peer_as): (&Port, u32)) -> String {
-        let [own, peer] = [own, peer].map(|port| port.address.ip(self.family));
-        format!("local {own} as {own_as}; neighbor {peer} as {peer_as}; bfd; {EAGER}")
-    }
-
-    fn version(self) -> u8 {
-        if self.family == Family::V4 { 4 } else { 6 }
+    fn session(self, own: (&Port, u32), peer: (&Port, u32)) -> String {
+        Bird::session(own, peer, self.family) + " bfd;"
     }
 }
 

@@ -16,7 +16,10 @@ use crate::measures::{Kind, Measure};
 const USUAL_DIVERSION: Duration = Duration::from_hours(1);
 const LONGEST: Duration = Duration::from_hours(24);
 
-pub(in crate::control) fn list(control: &Control, call: Call<Owner, Nothing>) -> Result<api::Measures, Refusal> {
+pub(in crate::control) fn list(
+    control: &Control,
+    call: Call<Owner, Nothing>,
+) -> Result<api::Measures, Refusal> {
     let (tenants, mut all) = (control.node.tenants(), api::Measures::clone(&control.measures.shown()));
     if let Some(tenant) = tenants.of_call(&call.caller, call.query.tenant.as_deref())? {
         all.measures.retain(|measure| measure.tenant.eq_ignore_ascii_case(&tenant.name));
@@ -27,19 +30,31 @@ pub(in crate::control) fn list(control: &Control, call: Call<Owner, Nothing>) ->
     })
 }
 
-pub(in crate::control) fn divert(control: &Control, call: Call<Nothing, MeasureOrder>) -> Result<api::Measure, Refusal> {
+pub(in crate::control) fn divert(
+    control: &Control,
+    call: Call<Nothing, MeasureOrder>,
+) -> Result<api::Measure, Refusal> {
     begin(control, Kind::Divert, &call)
 }
 
-pub(in crate::control) fn undivert(control: &Control, call: Call<MeasureChoice, Nothing>) -> Result<EndedMeasures, Refusal> {
+pub(in crate::control) fn undivert(
+    control: &Control,
+    call: Call<MeasureChoice, Nothing>,
+) -> Result<EndedMeasures, Refusal> {
     end(control, Kind::Divert, &call)
 }
 
-pub(in crate::control) fn escalate(control: &Control, call: Call<Nothing, MeasureOrder>) -> Result<api::Measure, Refusal> {
+pub(in crate::control) fn escalate(
+    control: &Control,
+    call: Call<Nothing, MeasureOrder>,
+) -> Result<api::Measure, Refusal> {
     begin(control, step(&call.name)?, &call)
 }
 
-pub(in crate::control) fn deescalate(control: &Control, call: Call<MeasureChoice, Nothing>) -> Result<EndedMeasures, Refusal> {
+pub(in crate::control) fn deescalate(
+    control: &Control,
+    call: Call<MeasureChoice, Nothing>,
+) -> Result<EndedMeasures, Refusal> {
     end(control, step(&call.name)?, &call)
 }
 
@@ -56,13 +71,20 @@ fn begin(control: &Control, kind: Kind, call: &Call<Nothing, MeasureOrder>) -> R
     let is_widened = kind == Kind::Scrubber && tenants.escalation.steps.contains_key(&kind);
     let key = (kind, if is_widened { tenants.escalation.scrubbed(asked) } else { asked });
     permit::check_new(control, &tenants, &tenant.name, key).map_err(Refusal::conflict)?;
-    let (terms, now, earlier) = (terms(&tenants)[&kind], control.measures.now(), state.book.get(&key).cloned());
+    let (terms, now, earlier) =
+        (terms(&tenants)[&kind], control.measures.now(), state.book.get(&key).cloned());
     let is_new = earlier.is_none();
     if is_new {
         state.book.check_room(kind, &tenant.name, &terms).map_err(Refusal::conflict)?;
     }
     let until = now + lifetime.unwrap_or(if kind == Kind::Divert { USUAL_DIVERSION } else { terms.hold });
-    let new = || Measure { tenant: tenant.name.clone(), by: call.caller.name.clone(), since_ms: now_ms(), until, holds: 1 };
+    let new = || Measure {
+        tenant: tenant.name.clone(),
+        by: call.caller.name.clone(),
+        since_ms: now_ms(),
+        until,
+        holds: 1,
+    };
     let measure = Measure { until, ..earlier.unwrap_or_else(new) };
     state.stored.put(control, &call.caller, (key, &measure), now)?;
     state.book.put(key, measure.clone());
@@ -79,7 +101,8 @@ fn begin(control: &Control, kind: Kind, call: &Call<Nothing, MeasureOrder>) -> R
 fn end(control: &Control, kind: Kind, call: &Call<MeasureChoice, Nothing>) -> Result<EndedMeasures, Refusal> {
     let (mut state, tenants, now) = (lock(control)?, control.node.tenants(), control.measures.now());
     let (asked, own) = (input::prefix(&call.query.prefix)?, call.caller.own_tenant());
-    let visible = || state.book.of(kind).filter(|(_, it)| own.is_none_or(|own| own.eq_ignore_ascii_case(&it.tenant)));
+    let visible =
+        || state.book.of(kind).filter(|(_, it)| own.is_none_or(|own| own.eq_ignore_ascii_case(&it.tenant)));
     let chosen: Vec<_> = visible().map(|(prefix, _)| prefix).filter(|prefix| asked.covers(prefix)).collect();
     if let Some((wider, _)) = visible().find(|(prefix, _)| chosen.is_empty() && prefix.covers(&asked)) {
         return Err(Refusal::conflict(format!("{asked} is part of {wider}: name that to end it")));
@@ -94,7 +117,9 @@ fn end(control: &Control, kind: Kind, call: &Call<MeasureChoice, Nothing>) -> Re
         stored = stored.and(state.stored.delete(control, &call.caller, both));
     }
     stored.map_err(|refusal| refusal.after("it is withdrawn, but a restart may bring it back"))?;
-    Ok(EndedMeasures { ended: ended.iter().map(|(key, it)| api::Measure { left_ms: 0, ..describe(key, it, now) }).collect() })
+    Ok(EndedMeasures {
+        ended: ended.iter().map(|(key, it)| api::Measure { left_ms: 0, ..describe(key, it, now) }).collect(),
+    })
 }
 
 fn step(name: &str) -> Result<Kind, Refusal> {

@@ -34,7 +34,9 @@ pub(super) struct Sight {
 
 impl Sight {
     pub(super) fn observe(&mut self, now: Time, judge: &Judge) {
-        let attacks = judge.incidents().map(|it| (it.tenant as usize, it.victim, it.vectors.iter().map(|it| it.rate.bps).sum()));
+        let attacks = judge
+            .incidents()
+            .map(|it| (it.tenant as usize, it.victim, it.vectors.iter().map(|it| it.rate.bps).sum()));
         self.attacks = attacks.collect();
         self.attacks.sort_by(|a, b| b.2.total_cmp(&a.2));
         for (tenant, drawn) in judge.draws().take_while(|_| self.is_tallying) {
@@ -43,7 +45,11 @@ impl Sight {
         }
         if now >= self.tallied_since + TALLY_PERIOD {
             let seconds = (now - std::mem::replace(&mut self.tallied_since, now)).as_secs_f64();
-            self.busiest = self.bytes.drain().map(|((tenant, address), bytes)| (tenant, address, 8.0 * bytes / seconds)).collect();
+            self.busiest = self
+                .bytes
+                .drain()
+                .map(|((tenant, address), bytes)| (tenant, address, 8.0 * bytes / seconds))
+                .collect();
             self.busiest.sort_by(|a, b| b.2.total_cmp(&a.2));
             self.busiest.truncate(MAX_BUSIEST);
         }
@@ -51,13 +57,18 @@ impl Sight {
 }
 
 /// The diversions, and if an uplink is full the steps for each victim that may be the cause.
-pub(super) fn gather(control: &Control, tenants: &Tenants, full: Option<(&Uplink, Time)>) -> (Vec<Claim>, Vec<Ladder>) {
+pub(super) fn gather(
+    control: &Control,
+    tenants: &Tenants,
+    full: Option<(&Uplink, Time)>,
+) -> (Vec<Claim>, Vec<Ladder>) {
     let (attacks, busiest) = {
         let mut sight = control.measures.sight.lock();
         sight.is_tallying = full.is_some();
         (sight.attacks.clone(), sight.busiest.clone())
     };
-    let attacks: Vec<_> = attacks.into_iter().filter_map(|it| Some((tenants.at(it.0)?, it.1, it.2))).collect();
+    let attacks: Vec<_> =
+        attacks.into_iter().filter_map(|it| Some((tenants.at(it.0)?, it.1, it.2))).collect();
     // One beyond a cap shows that it is reached.
     let claims = |tenant: &Tenant, kind, prefixes: &mut dyn Iterator<Item = Prefix>| -> Vec<_> {
         let most = tenants.escalation.steps.get(&kind).unwrap_or(&tenants.diversion.terms).max + 1;
@@ -66,20 +77,28 @@ pub(super) fn gather(control: &Control, tenants: &Tenants, full: Option<(&Uplink
         permitted.take(most).map(|key| Claim { key, tenant: tenant.name.clone() }).collect()
     };
     let diverted = attacks.iter().filter(|(tenant, ..)| tenant.diverts == Some(Diverts::Auto));
-    let diversions = diverted.flat_map(|&(tenant, victim, _)| claims(tenant, Kind::Divert, &mut parts(tenant, victim)));
-    let Some(rate) = full.map(|(uplink, _)| uplink.rate_bps as f64) else { return (diversions.collect(), Vec::new()) };
+    let diversions =
+        diverted.flat_map(|&(tenant, victim, _)| claims(tenant, Kind::Divert, &mut parts(tenant, victim)));
+    let Some(rate) = full.map(|(uplink, _)| uplink.rate_bps as f64) else {
+        return (diversions.collect(), Vec::new());
+    };
 
-    let (escalation, busier_than) = (&tenants.escalation, |share: f64| busiest.iter().filter(move |it| it.2 >= share * rate));
+    let (escalation, busier_than) =
+        (&tenants.escalation, |share: f64| busiest.iter().filter(move |it| it.2 >= share * rate));
     let plan = control.node.shared.plan.load();
-    let monitored: Vec<_> = plan.tenants(Time(0)).iter().filter(|it| it.monitors).map(|it| it.index).collect();
+    let monitored: Vec<_> =
+        plan.tenants(Time(0)).iter().filter(|it| it.monitors).map(|it| it.index).collect();
     let ladder = |tenant: &Tenant, victim: Victim, steps: &[Kind]| -> Ladder {
         let rung = |&kind: &Kind| match kind {
             _ if !escalation.steps.contains_key(&kind) => Vec::new(),
             Kind::Blackhole => {
-                let within = busier_than(INCIDENTS_SHARE).filter(|it| it.0 == tenant.index && victim.contains(it.1));
+                let within =
+                    busier_than(INCIDENTS_SHARE).filter(|it| it.0 == tenant.index && victim.contains(it.1));
                 claims(tenant, kind, &mut within.map(|it| Prefix::host(it.1))).into_iter().take(1).collect()
             }
-            Kind::Scrubber => claims(tenant, kind, &mut parts(tenant, victim).map(|part| escalation.scrubbed(part))),
+            Kind::Scrubber => {
+                claims(tenant, kind, &mut parts(tenant, victim).map(|part| escalation.scrubbed(part)))
+            }
             _ => claims(tenant, kind, &mut parts(tenant, victim)),
         };
         if monitored.contains(&tenant.index) { Vec::new() } else { steps.iter().flat_map(rung).collect() }

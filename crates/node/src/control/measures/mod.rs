@@ -134,7 +134,8 @@ impl Measures {
             let has_step = climber.escalate(&ladders, waited_since);
             if climber.begun.len() > before {
                 *last_step = now;
-            } else if !has_step && tenants.escalation.steps.values().all(|it| now - waited_since >= it.after) {
+            } else if !has_step && tenants.escalation.steps.values().all(|it| now - waited_since >= it.after)
+            {
                 let cause = if ladders.is_empty() { "no victim stands out" } else { "no step is left" };
                 climber.obstacles.push(format!("uplink {} stays full, and {cause}", uplink.name));
             }
@@ -170,7 +171,8 @@ impl Measures {
         }
         if is_news {
             control.node.routing.set_orders(orders(&state.book, &tenants, Time(0)));
-            let exported = state.book.of(Kind::Flowspec).map(|(prefix, measure)| (measure.tenant.clone(), prefix));
+            let exported =
+                state.book.of(Kind::Flowspec).map(|(prefix, measure)| (measure.tenant.clone(), prefix));
             self.exported.store(Arc::new(exported.collect()));
             state.published = Some(keys);
         }
@@ -190,9 +192,15 @@ impl State {
             return Vec::new();
         }
         self.published = None;
-        let forbidden = self.book.all().filter_map(|(key, it)| Some((*key, permit::check(tenants, &it.tenant, *key).err()?)));
+        let forbidden = self
+            .book
+            .all()
+            .filter_map(|(key, it)| Some((*key, permit::check(tenants, &it.tenant, *key).err()?)));
         let forbidden: Vec<_> = forbidden.collect();
-        forbidden.into_iter().filter_map(|(key, cause)| Some(((key, self.book.end(&key, now)?), cause))).collect()
+        forbidden
+            .into_iter()
+            .filter_map(|(key, cause)| Some(((key, self.book.end(&key, now)?), cause)))
+            .collect()
     }
 
     /// Without a daemon, a table's routes end with the first that is due, but not before a restart has had its time.
@@ -224,7 +232,11 @@ fn orders(book: &Book, tenants: &Tenants, now: Time) -> Orders {
     orders
 }
 
-fn describe(&(kind, prefix): &Key, Measure { tenant, by, since_ms, until, .. }: &Measure, now: Time) -> api::Measure {
+fn describe(
+    &(kind, prefix): &Key,
+    Measure { tenant, by, since_ms, until, .. }: &Measure,
+    now: Time,
+) -> api::Measure {
     let (tenant, by, left_ms) = (tenant.clone(), by.clone(), (*until - now).as_millis() as u64);
     api::Measure { kind, prefix: prefix.to_string(), tenant, by, since_ms: *since_ms, left_ms }
 }

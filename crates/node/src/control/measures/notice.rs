@@ -31,8 +31,14 @@ fn subject((kind, prefix): &Key, measure: &Measure) -> String {
     format!("{} for {prefix} of tenant {}", kind.name(), measure.tenant)
 }
 
-fn send(control: &Control, (kind, prefix): &Key, measure: &Measure, (event, text, undo): (&str, &str, Option<String>)) {
-    let (tenants, gate) = (control.node.tenants(), control.node.start.network.cluster.as_ref().map(|it| &it.member.name));
+fn send(
+    control: &Control,
+    (kind, prefix): &Key,
+    measure: &Measure,
+    (event, text, undo): (&str, &str, Option<String>),
+) {
+    let (tenants, gate) =
+        (control.node.tenants(), control.node.start.network.cluster.as_ref().map(|it| &it.member.name));
     let body = json!({
         "version": 1, "event": event, "text": text, "gate": gate, "tenant": measure.tenant,
         "victim": prefix.to_string(), "action": kind.name(), "undo": undo,

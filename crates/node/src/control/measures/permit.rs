@@ -17,7 +17,9 @@ pub(super) fn check(tenants: &Tenants, tenant: &str, (kind, prefix): Key) -> Res
         Kind::Divert if tenant.diverts.is_none() => format!("tenant {} has no `divert`", quote(&tenant.name)),
         Kind::Divert => return Ok(()),
         _ if !escalation.steps.contains_key(&kind) => format!("there is no [escalate.{}]", kind.name()),
-        Kind::Blackhole if prefix != Prefix::host(prefix.address()) => "a blackhole is for one address".into(),
+        Kind::Blackhole if prefix != Prefix::host(prefix.address()) => {
+            "a blackhole is for one address".into()
+        }
         Kind::Blackhole if spared() => format!("{} is on `never_blackhole`", prefix.address()),
         Kind::Blackhole if is_grantor() => format!("{} is a grantor's", prefix.address()),
         _ => return Ok(()),
@@ -28,7 +30,12 @@ pub(super) fn check(tenants: &Tenants, tenant: &str, (kind, prefix): Key) -> Res
 pub(super) fn check_new(control: &Control, tenants: &Tenants, tenant: &str, key: Key) -> Result<(), String> {
     check(tenants, tenant, key)?;
     let address = key.1.address();
-    let is_own = || control.node.routing.ask(move |mirror, _| mirror.links().any(|link| link.addresses.contains(&address)));
+    let is_own = || {
+        control
+            .node
+            .routing
+            .ask(move |mirror, _| mirror.links().any(|link| link.addresses.contains(&address)))
+    };
     match key.0 == Kind::Blackhole && is_own() != Some(false) {
         true => Err(format!("{address} is this machine's own")),
         false => Ok(()),

@@ -43,19 +43,34 @@ pub(super) fn restore(records: &[Record]) -> (Book, Stored) {
 }
 
 impl Stored {
-    pub(super) fn put(&mut self, control: &Control, by: &Caller, (key, measure): (Key, &Measure), now: Time) -> Result<(), Refusal> {
+    pub(super) fn put(
+        &mut self,
+        control: &Control,
+        by: &Caller,
+        (key, measure): (Key, &Measure),
+        now: Time,
+    ) -> Result<(), Refusal> {
         let (Measure { tenant, since_ms, holds, until, .. }, left) = (measure.clone(), measure.until - now);
         let value = serde_json::json!(Value { tenant, by: measure.by.clone(), since_ms, holds }).to_string();
         let edit = Edit::Put { key: name(key), value, expires_ms: Some(now_ms() + left.as_millis() as u64) };
         let action = format!("{}{}", key.0.name(), if self.0.contains_key(&key) { " renew" } else { "" });
         let detail = format!("{} for {}s", key.1, left.as_secs_f64().round());
-        control.store.commit(Note { by, tenant: Some(&measure.tenant), action: &action, detail }, KIND, &[edit])?;
+        control.store.commit(
+            Note { by, tenant: Some(&measure.tenant), action: &action, detail },
+            KIND,
+            &[edit],
+        )?;
         self.0.insert(key, until);
         Ok(())
     }
 
     /// A record that cannot be removed still has its expiry.
-    pub(super) fn delete(&mut self, control: &Control, by: &Caller, (key, measure): &(Key, Measure)) -> Result<(), Refusal> {
+    pub(super) fn delete(
+        &mut self,
+        control: &Control,
+        by: &Caller,
+        (key, measure): &(Key, Measure),
+    ) -> Result<(), Refusal> {
         self.0.remove(key);
         let (action, detail) = (format!("{} end", key.0.name()), key.1.to_string());
         let note = Note { by, tenant: Some(&measure.tenant), action: &action, detail };

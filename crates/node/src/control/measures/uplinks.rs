@@ -31,13 +31,16 @@ impl Uplinks {
         let (interfaces, mut before) = (network::interface_counters(), std::mem::take(&mut self.gauges));
         for Uplink { name, meter, threshold_bps, .. } in uplinks {
             let bytes = match *meter {
-                Meter::Interface(ref name) => interfaces.get(name).map(|[it, _]| it.bytes + FRAMING_BYTES * it.packets),
+                Meter::Interface(ref name) => {
+                    interfaces.get(name).map(|[it, _]| it.bytes + FRAMING_BYTES * it.packets)
+                }
                 Meter::Exporter(address, index) => {
                     let framing = ETHERNET_HEADER_BYTES + FRAMING_BYTES;
                     control.sensors.count(control.node.shared.now(), (address, index), framing)
                 }
             };
-            let mut gauge = before.remove(name).filter(|it| it.0 == *meter).map_or(Gauge::new(WINDOW), |it| it.1);
+            let mut gauge =
+                before.remove(name).filter(|it| it.0 == *meter).map_or(Gauge::new(WINDOW), |it| it.1);
             gauge.count(now, bytes, *threshold_bps);
             self.gauges.insert(name.clone(), (meter.clone(), gauge));
         }
@@ -46,7 +49,11 @@ impl Uplinks {
 
     /// The one that has been full for longest, and since when.
     pub(super) fn fullest<'a>(&self, tenants: &'a Tenants) -> Option<(&'a Uplink, Time)> {
-        let full = tenants.escalation.uplinks.iter().filter_map(|it| Some((it, self.gauges.get(&it.name)?.1.full_since()?)));
+        let full = tenants
+            .escalation
+            .uplinks
+            .iter()
+            .filter_map(|it| Some((it, self.gauges.get(&it.name)?.1.full_since()?)));
         full.min_by_key(|&(_, since)| since)
     }
 
@@ -54,7 +61,12 @@ impl Uplinks {
         let describe = |Uplink { name, rate_bps, .. }: &Uplink| {
             let gauge = self.gauges.get(name).map(|it| &it.1);
             let full_for_ms = gauge.and_then(Gauge::full_since).map(|since| (now - since).as_millis() as u64);
-            UplinkLoad { name: name.clone(), rate_bps: *rate_bps, load_bps: gauge.and_then(Gauge::load_bps), full_for_ms }
+            UplinkLoad {
+                name: name.clone(),
+                rate_bps: *rate_bps,
+                load_bps: gauge.and_then(Gauge::load_bps),
+                full_for_ms,
+            }
         };
         tenants.escalation.uplinks.iter().map(describe).collect()
     }
