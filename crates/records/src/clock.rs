@@ -3,7 +3,7 @@
 //! The offset need not be exact, but it must be steady: if it followed each datagram's delay, successive records
 //! of one flow would overlap, and their rates would add up.
 
-use crate::MAX_DELAY;
+use crate::timeline::{MAX_DELAY, SMOOTHING};
 
 /// A reading that is further from what was expected means that the clock was set, or that datagrams were held up.
 const STEP: f64 = 10.0;
@@ -19,7 +19,7 @@ pub(crate) struct Clock {
     last: Option<(f64, f64)>,
     /// The latest end of any record.
     horizon: f64,
-    /// The horizon at the last step. Nothing may begin before it, since that time is already accounted for.
+    /// Up to where records from before the last step are played. Later ones do not count for that time.
     floor: f64,
 }
 
@@ -47,7 +47,7 @@ impl Clock {
     }
 
     pub(crate) fn reset(&mut self, now: f64) {
-        (self.last, self.floor) = (Some((now, now)), self.horizon);
+        (self.last, self.floor) = (Some((now, now)), self.horizon + SMOOTHING);
     }
 
     /// When the last datagram was sent.

@@ -138,7 +138,7 @@ impl Source {
             [0, 0, 0, 5, ..] => {
                 let (header, samples) = sflow::decode(datagram).ok_or(Reason::Malformed)?;
                 let (stream, ledger, _) = self.admit(now, header, datagram)?;
-                let sent = stream.uptime.sent();
+                let sent = stream.sampled();
                 let floor = stream.uptime.cover(sent);
                 for sample in samples {
                     let timed = sample.map(|sample| (Record { start: sent, end: sent, ..sample }, floor));

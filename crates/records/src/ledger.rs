@@ -156,7 +156,18 @@ impl Ledger {
     fn resume(&mut self, stream: StreamId, record: &mut Record) -> Result<(), Reason> {
         let Some(stamp) = record.stamp.filter(|_| record.end - record.start >= 1.0) else { return Ok(()) };
         let Headers { src, dst, sport, dport, proto, tos, icmp_type, .. } = record.headers;
-        let key = (stream, stamp, record.input, src, dst, sport, dport, proto, tos, icmp_type);
+        let key = (
+            (stream, self.counts.restarts),
+            stamp,
+            record.input,
+            src,
+            dst,
+            sport,
+            dport,
+            proto,
+            tos,
+            icmp_type,
+        );
         let (hash, slot) = self.slot(key, FLOW_SLOTS);
         let (known, length) = self.flows[slot];
         let whole = record.end - record.start;

@@ -45,7 +45,7 @@ pub(crate) fn thin<T: Weighty>(items: &mut Vec<T>, target: usize, random: &mut R
                 }
             }
             for stratum in &mut strata {
-                let room = (quota - stratum.large).max(quota.min(1.0));
+                let room = (quota - stratum.large).max(1e-6);
                 let bar = if stratum.count <= quota { 0.0 } else { stratum.small / room };
                 *stratum = Stratum { bar, large: 0.0, small: 0.0, ..*stratum };
             }

@@ -1,7 +1,7 @@
 //! An exporter's records at the times when their packets passed, played back after a delay.
 //!
-//! All that is played in one tick was on the wire at one moment. So however records are cut, held back or flushed,
-//! the judge sees no load that never was. Times are seconds on the collector's clock.
+//! All flows that are played in one tick were under way at one moment. So records that are held back or flushed
+//! together do not add up. Times are seconds on the collector's clock.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use crate::thin::{Weighty, thin};
 pub const MAX_DELAY: Duration = Duration::from_secs(330);
 
 /// Loads are means over this long, since exporters' times are often no finer.
-const SMOOTHING: f64 = 1.0;
+pub(crate) const SMOOTHING: f64 = 1.0;
 /// Added to the delay, so that a record's start is still ahead at the next tick.
 const MARGIN: f64 = 0.2;
 /// The delay allows for the latest record of this period and of the one before.

@@ -6,4 +6,5 @@ mod limits;
 mod public_data;
 mod scoring;
 mod synthesis;
+mod told;
 mod traffic;

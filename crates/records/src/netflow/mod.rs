@@ -18,6 +18,8 @@ use crate::stream::{Header, Stream, StreamId};
 
 const IPFIX: u16 = 10;
 const FIRST_DATA_SET: u16 = 256;
+/// In one datagram.
+const MAX_RECORDS: usize = 4_096;
 
 pub(crate) struct Message<'a> {
     pub(crate) header: Header,
@@ -52,13 +54,15 @@ impl<'a> Message<'a> {
             let outcome = match (self.header.id.version, id) {
                 (9, 0 | 1) | (IPFIX, 2 | 3) => stream.templates.define(id, set),
                 (_, ..FIRST_DATA_SET) => Ok(()),
-                _ => stream.templates.records(id, set).map(|(is_options, records)| {
-                    if is_options {
-                        records.iter().for_each(|values| rates.learn(arrival, values, ledger));
-                    } else {
-                        flows.extend(records.into_iter().map(|values| (id, values)));
-                    }
-                }),
+                _ => stream.templates.records(id, set, MAX_RECORDS - flows.len()).map(
+                    |(is_options, records)| {
+                        if is_options {
+                            records.iter().for_each(|values| rates.learn(arrival, values, ledger));
+                        } else {
+                            flows.extend(records.into_iter().map(|values| (id, values)));
+                        }
+                    },
+                ),
             };
             outcome.unwrap_or_else(|reason| ledger.counts.ignore(reason));
         }

@@ -10,8 +10,6 @@ use crate::reader::Reader;
 /// For one stream. Beyond it, the one that was sent longest ago is forgotten.
 const MAX_TEMPLATES: usize = 256;
 const MAX_FIELDS: usize = 256;
-/// In one set. A jumbo frame holds no more records with two addresses and a count.
-const MAX_RECORDS: usize = 1_024;
 const VARIABLE: u16 = u16::MAX;
 const ENTERPRISE_BIT: u16 = 0x8000;
 
@@ -58,11 +56,12 @@ impl Templates {
         std::mem::take(&mut self.has_awaited)
     }
 
-    /// Whether a data set holds options, and its records.
+    /// Whether a data set holds options, and its records. It is refused if they are more than `most`.
     pub(super) fn records<'a>(
         &mut self,
         id: u16,
         set: Reader<'a>,
+        most: usize,
     ) -> Result<(bool, Vec<Values<'a>>), Reason> {
         let Some(template) = self.known.iter().find(|template| template.id == id) else {
             if !self.missed.contains(&id) {
@@ -71,15 +70,15 @@ impl Templates {
             }
             return Err(Reason::NoTemplate);
         };
-        Ok((template.is_options, template.cut(set).ok_or(Reason::BadTemplate)?))
+        Ok((template.is_options, template.cut(set, most).ok_or(Reason::BadTemplate)?))
     }
 }
 
 impl Template {
-    fn cut<'a>(&self, mut set: Reader<'a>) -> Option<Vec<Values<'a>>> {
+    fn cut<'a>(&self, mut set: Reader<'a>, most: usize) -> Option<Vec<Values<'a>>> {
         let least = |&(_, length): &(_, u16)| if length == VARIABLE { 1 } else { usize::from(length) };
         let (shortest, mut records) = (self.fields.iter().map(least).sum::<usize>(), Vec::new());
-        while set.0.len() >= shortest && records.len() < MAX_RECORDS {
+        while set.0.len() >= shortest && records.len() < most {
             let mut values = Values::NONE;
             for &(field, length) in &self.fields {
                 let length = match length {

@@ -1,0 +1,7 @@
+mod alarms;
+mod decoding;
+mod exporters;
+mod limits;
+mod quiet;
+mod rig;
+mod router;
