@@ -114,7 +114,7 @@ impl Ledger {
         let is_new_view = now < *self.new_view_until.get_or_insert(now + NEW_VIEW);
         let tenant = tenant_of(&record.headers).ok_or(Reason::NoTenant)?;
         self.check_direction(now, &record)?;
-        self.resume(stream, &mut record)?;
+        self.resume(stream, floor, &mut record)?;
         self.counts.counted += 1;
         self.counts.without_rate += u64::from(known_rate.is_none());
         self.counts.sampling = known_rate.map(|rate| rate.round() as u32);
@@ -153,21 +153,12 @@ impl Ledger {
     }
 
     /// Some routers give every record of a flow the flow's first start, though it counts only the packets since the last.
-    fn resume(&mut self, stream: StreamId, record: &mut Record) -> Result<(), Reason> {
+    fn resume(&mut self, stream: StreamId, floor: f64, record: &mut Record) -> Result<(), Reason> {
         let Some(stamp) = record.stamp.filter(|_| record.end - record.start >= 1.0) else { return Ok(()) };
         let Headers { src, dst, sport, dport, proto, tos, icmp_type, .. } = record.headers;
-        let key = (
-            (stream, self.counts.restarts),
-            stamp,
-            record.input,
-            src,
-            dst,
-            sport,
-            dport,
-            proto,
-            tos,
-            icmp_type,
-        );
+        // After a restart or a step of the clock, the same stamp is another time.
+        let epoch = (stream, self.counts.restarts, floor.to_bits());
+        let key = (epoch, stamp, record.input, src, dst, sport, dport, proto, tos, icmp_type);
         let (hash, slot) = self.slot(key, FLOW_SLOTS);
         let (known, length) = self.flows[slot];
         let whole = record.end - record.start;
