@@ -97,24 +97,30 @@ impl Collector {
     }
 
     /// Yields the draws for the time since the last call, each with its tenant.
-    pub fn release(&mut self, now: Time, mut each: impl FnMut(u32, Drawn)) {
+    pub fn release(&mut self, now: Time, each: impl FnMut(u32, Drawn)) {
+        self.release_only(now, |_, _| true, each);
+    }
+
+    /// The same for those that are wanted, which is asked with the time at which such packets really passed.
+    pub fn release_only(
+        &mut self,
+        now: Time,
+        is_wanted: impl Fn(&Headers, Time) -> bool,
+        mut each: impl FnMut(u32, Drawn),
+    ) {
         let last = self.released.unwrap_or(now);
         self.released = Some(now.max(last));
         if now <= last {
             return;
         }
         for source in self.sources.values_mut() {
-            source.ledger.timeline.play(now, (now - last).as_secs_f64(), &mut self.draws);
+            let (timeline, first) = (&mut source.ledger.timeline, self.draws.len());
+            timeline.play(now, (now - last).as_secs_f64(), &mut self.draws);
+            let passed = Time(now.0.saturating_sub((timeline.delay * 1e9) as u64));
+            self.draws.extract_if(first.., |(_, drawn)| !is_wanted(&drawn.headers, passed)).for_each(drop);
             thin(&mut self.draws, MAX_DRAWS / 5 * 4, &mut self.random);
         }
         self.draws.drain(..).for_each(|(tenant, drawn)| each(tenant, drawn));
-    }
-
-    /// Drops the records that wait for a tenant, for when its index is given to another.
-    pub fn forget_tenant(&mut self, tenant: u32) {
-        for source in self.sources.values_mut() {
-            source.ledger.timeline.entries.retain(|entry| entry.tenant != tenant);
-        }
     }
 
     pub fn counts(&self) -> Counts {

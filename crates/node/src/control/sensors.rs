@@ -2,7 +2,7 @@
 //!
 //! They count only for tenants that can be diverted, and not for what is: the gate sees those packets itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::ErrorKind;
 use std::net::{IpAddr, UdpSocket};
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use weir_detect::Judge;
 use weir_engine::{Destination, Plan};
 use weir_filter::PrefixSet;
 use weir_io::ports::Wiretap;
-use weir_records::{Collector, Exporter, ExporterCounts};
+use weir_records::{Collector, Exporter, ExporterCounts, MAX_DELAY};
 use weir_wire::{Headers, Link, Prefix, Time};
 
 use super::{Control, Tenants};
@@ -27,6 +27,8 @@ use crate::config::{self, Meter};
 const PATIENCE: Duration = Duration::from_millis(50);
 /// An exporter that empties its cache sends thousands of datagrams at once.
 const SOCKET_BYTES: usize = 16 << 20;
+/// Each may be searched for every record.
+const MAX_ENDINGS: usize = 64;
 
 pub(super) struct Sensors {
     sockets: Vec<UdpSocket>,
@@ -44,8 +46,17 @@ struct Mirror {
 struct Records {
     configured: Option<Arc<Tenants>>,
     tenants: Collector,
+    diverted: Diverted,
     /// By exporter and interface, all that an uplink carries, and the bytes of that so far.
     uplinks: BTreeMap<(IpAddr, Option<u32>), (Collector, f64)>,
+}
+
+/// Records come late, and those of a diversion that has ended must not begin another.
+#[derive(Default)]
+struct Diverted {
+    now: Arc<PrefixSet>,
+    /// Each with the time until which it was.
+    earlier: VecDeque<(PrefixSet, Time)>,
 }
 
 impl Sensors {
@@ -67,8 +78,12 @@ impl Sensors {
             tap.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
             Ok(Mirror { name: name.clone(), tap: tap.into(), frames: 0.into(), missed: 0.into() })
         });
-        let records =
-            Records { configured: None, tenants: Collector::new(Vec::new()), uplinks: BTreeMap::new() };
+        let records = Records {
+            configured: None,
+            tenants: Collector::new(Vec::new()),
+            diverted: Diverted::default(),
+            uplinks: BTreeMap::new(),
+        };
         Ok(Self {
             sockets: sockets.collect::<Result<_>>()?,
             mirrors: mirrors.collect::<Result<_>>()?,
@@ -78,22 +93,25 @@ impl Sensors {
 
     /// Call this before each tick of the judge.
     pub(super) fn tell(&self, control: &Control, judge: &mut Judge) {
-        let diverting = control.node.routing.diverting();
-        self.records.lock().tenants.release(control.node.shared.now(), |tenant, drawn| {
-            if !is_within(&diverting, &drawn.headers) {
-                judge.tell(tenant, drawn);
-            }
-        });
+        let (now, Records { tenants, diverted, .. }) = (control.node.shared.now(), &mut *self.records.lock());
+        diverted.follow(now, control.node.routing.diverting());
+        let is_unseen = |headers: &Headers, passed| !diverted.held(headers, passed);
+        tenants.release_only(now, is_unseen, |tenant, drawn| judge.tell(tenant, drawn));
     }
 
-    /// A counter of the bytes that have come over an uplink, with `framing` more for each packet.
-    pub(super) fn count(&self, now: Time, uplink: (IpAddr, Option<u32>), framing: u64) -> Option<u64> {
+    /// A counter of the bytes that have come over an uplink, with `framing` more for each packet, and how late it is.
+    pub(super) fn count(
+        &self,
+        now: Time,
+        uplink: (IpAddr, Option<u32>),
+        framing: u64,
+    ) -> Option<(u64, Duration)> {
         let mut records = self.records.lock();
         let (collector, bytes) = records.uplinks.get_mut(&uplink)?;
         collector.release(now, |_, it| {
             *bytes += f64::from(it.weight) * (u64::from(it.headers.length) + framing) as f64
         });
-        Some(*bytes as u64)
+        Some((*bytes as u64, Duration::from_millis(collector.counts().exporters.first()?.delay_ms)))
     }
 
     pub(super) fn describe(&self) -> Vec<Sensor> {
@@ -213,6 +231,28 @@ impl Records {
                 || before.remove(&(address, index)).unwrap_or_else(|| (Collector::new(Vec::new()), 0.0));
             self.uplinks.entry((address, index)).or_insert_with(kept).0.configure(own.collect());
         }
+    }
+}
+
+impl Diverted {
+    fn follow(&mut self, now: Time, diverting: Arc<PrefixSet>) {
+        let before = std::mem::replace(&mut self.now, diverting);
+        if !Arc::ptr_eq(&before, &self.now) {
+            let ended: Vec<_> =
+                before.all().iter().copied().filter(|prefix| !self.now.covers(prefix)).collect();
+            self.earlier.extend((!ended.is_empty()).then(|| (PrefixSet::new(ended), now)));
+        }
+        while self.earlier.len() > MAX_ENDINGS
+            || self.earlier.front().is_some_and(|it| now - it.1 > MAX_DELAY)
+        {
+            self.earlier.pop_front();
+        }
+    }
+
+    /// Whether the gate has seen such packets itself, at that time or since.
+    fn held(&self, headers: &Headers, time: Time) -> bool {
+        let mut later = self.earlier.iter().rev().take_while(|it| it.1 > time);
+        is_within(&self.now, headers) || later.any(|it| is_within(&it.0, headers))
     }
 }
 

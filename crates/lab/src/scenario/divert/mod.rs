@@ -10,7 +10,7 @@ use super::amplification::ATTACKS;
 use super::siege::upload;
 use super::{DEADLINE, Scenario, Settings};
 use crate::config::Delivery;
-use crate::patience::{holds_soon, wait_until};
+use crate::patience::wait_until;
 use crate::report::milliseconds;
 use crate::workload::{Caller, Session};
 use crate::{Flood, Progress, Report, Site, Totals, WebServer};
@@ -66,8 +66,10 @@ fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
     let ended = Instant::now();
     wait_until("the victim is released", || Ok(!border.diverts()?))?;
     let (released_after, diverted) = (ended.elapsed(), border.count("diverted")?);
+    // These bring the exporter's last records of the flood, too.
+    let released = upload(&uploads, seconds.max(2), progress)?;
     let broken_connections = Session::count_broken(&sessions);
-    let is_aside = holds_soon(|| Ok(border.count("diverted")? == diverted))?;
+    let is_aside = border.count("diverted")? == diverted;
     let incidents = gate.call("GET /v1/incidents", None)?["incidents"].as_array().map_or(0, Vec::len);
     drop(sessions);
     let counters = gate.stop()?;
@@ -79,7 +81,8 @@ fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
         flood.measure(&site.front.far, || upload(&uploads, seconds, progress))?;
     flood.stop()?;
 
-    let phases = [("quiet", &quiet), ("undefended", &undefended), ("defended", &defended)];
+    let phases =
+        [("quiet", &quiet), ("undefended", &undefended), ("defended", &defended), ("released", &released)];
     let mut report = Report::new(SCENARIO.name, phases.map(|(name, phase)| (name, phase.clone())));
     report.flood(site.design.link_bps, &[("undefended", undefended_bps), ("defended", defended_bps)]);
     let detect_ms = detected.map_or(f64::NAN, |time| milliseconds(time.saturating_duration_since(began)));
@@ -117,6 +120,9 @@ fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
     report.check("the announcement stays inside the network", !has_leaked);
     report.check("no packet loops", looped == 0 && returned > 0);
     report.check("no connection breaks", broken_connections == 0);
-    report.check("once released, no packet goes to the gate", is_aside);
+    report.check(
+        "released, every upload completes and no packet goes to the gate",
+        released.all_completed() && is_aside,
+    );
     Ok(report)
 }

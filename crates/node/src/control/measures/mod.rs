@@ -50,6 +50,7 @@ struct State {
     book: Book,
     stored: Stored,
     uplinks: Uplinks,
+    /// When its effect can first show.
     last_step: Time,
     /// The configuration against which the book was last checked.
     checked: Option<Arc<Tenants>>,
@@ -125,7 +126,7 @@ impl Measures {
         state.uplinks.read(control, &tenants, now);
         let full = state.uplinks.fullest(&tenants);
         let (diversions, ladders) = claims::gather(control, &tenants, full);
-        let State { book, last_step, .. } = &mut *state;
+        let State { book, last_step, uplinks, .. } = &mut *state;
         let (begun, obstacles) = Default::default();
         let mut climber = Climber { book, terms: &terms, now, now_ms: now_ms(), begun, obstacles };
         climber.divert(&diversions);
@@ -133,7 +134,7 @@ impl Measures {
             let (before, waited_since) = (climber.begun.len(), since.max(*last_step));
             let has_step = climber.escalate(&ladders, waited_since);
             if climber.begun.len() > before {
-                *last_step = now;
+                *last_step = now + uplinks.delay;
             } else if !has_step && tenants.escalation.steps.values().all(|it| now - waited_since >= it.after)
             {
                 let cause = if ladders.is_empty() { "no victim stands out" } else { "no step is left" };

@@ -19,6 +19,8 @@ pub(super) struct Uplinks {
     /// By name.
     gauges: BTreeMap<String, (Meter, Gauge)>,
     read_at: Time,
+    /// How late the news is that an uplink is full. A step's effect takes as long to show.
+    pub delay: Duration,
     pub faults: Vec<String>,
 }
 
@@ -29,19 +31,22 @@ impl Uplinks {
             return;
         }
         let (interfaces, mut before) = (network::interface_counters(), std::mem::take(&mut self.gauges));
+        self.delay = Duration::ZERO;
         for Uplink { name, meter, threshold_bps, .. } in uplinks {
-            let bytes = match *meter {
-                Meter::Interface(ref name) => {
-                    interfaces.get(name).map(|[it, _]| it.bytes + FRAMING_BYTES * it.packets)
-                }
+            let (bytes, delay) = match *meter {
+                Meter::Interface(ref name) => interfaces
+                    .get(name)
+                    .map(|[it, _]| (it.bytes + FRAMING_BYTES * it.packets, Duration::ZERO)),
                 Meter::Exporter(address, index) => {
                     let framing = ETHERNET_HEADER_BYTES + FRAMING_BYTES;
                     control.sensors.count(control.node.shared.now(), (address, index), framing)
                 }
-            };
+            }
+            .unzip();
             let mut gauge =
                 before.remove(name).filter(|it| it.0 == *meter).map_or(Gauge::new(WINDOW), |it| it.1);
             gauge.count(now, bytes, *threshold_bps);
+            self.delay = self.delay.max(delay.filter(|_| gauge.full_since().is_some()).unwrap_or_default());
             self.gauges.insert(name.clone(), (meter.clone(), gauge));
         }
         (self.read_at, self.faults) = (now, missing(uplinks, &interfaces));

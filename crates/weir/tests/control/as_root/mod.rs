@@ -9,6 +9,7 @@ mod feeds;
 mod gate;
 mod incidents;
 mod log;
+mod measures;
 mod rig;
 mod rules;
 mod state;

@@ -299,3 +299,22 @@ fn a_flood_is_noticed_and_stopped_without_a_rule_to_begin_with() {
         assert_eq!(demo.0["checks"][claim], true, "{claim}");
     }
 }
+
+/// Both mostly wait, on narrow links, so they share a turn.
+#[test]
+#[ignore = "needs root"]
+fn a_gate_diverts_a_flood_and_releases_it_and_another_escalates_to_a_blackhole_and_back() {
+    let _turn = take_turn();
+    let [divert, escalate] = std::thread::scope(|scope| {
+        let run = |args| scope.spawn(move || Demo::run_in_turn(Command::new(WEIR), args));
+        ["divert --seconds 1", "escalate --seconds 1 --ipv6"].map(run).map(|demo| demo.join().unwrap())
+    });
+    for demo in [&divert, &escalate] {
+        let checks = demo.0["checks"].as_object().unwrap();
+        let failed = checks.iter().filter(|(claim, holds)| **holds != true && !claim.contains("ten times"));
+        assert_eq!(Vec::from_iter(failed), []);
+    }
+    assert_eq!(["looped_packets", "broken_connections"].map(|name| divert.figure(name)), [0.0; 2]);
+    assert!(divert.figure("gate_dropped_rule") > divert.figure("returned_packets"));
+    assert!(escalate.figure("blackhole_ms") < escalate.figure("withdrawn_ms"));
+}
