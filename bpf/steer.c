@@ -21,7 +21,9 @@
 #define MAX_TAGS 8
 #define FRAGMENT_OFFSET 0x1fff
 
-enum kind { OTHER, TENANT, TUNNEL };
+#include "local.h"
+
+enum kind { OTHER, TENANT, LOCAL, TUNNEL };
 
 struct tag {
 	__be16 control;
@@ -82,7 +84,7 @@ struct {
 	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
 	__type(key, struct prefix);
-	__type(value, __u8);
+	__type(value, __u8); // Whether its tenant is this machine.
 } prefixes SEC(".maps");
 
 struct {
@@ -131,6 +133,7 @@ static __always_inline enum kind classify(const struct port *port, __be16 ethert
 	struct prefix destination = { .bits = 8 * sizeof(struct target) };
 	struct target *target = &destination.target;
 	const struct udphdr *udp = NULL;
+	const __u8 *is_local;
 	__u8 protocol;
 
 	if (ethertype == bpf_htons(ETH_P_IP)) {
@@ -155,9 +158,12 @@ static __always_inline enum kind classify(const struct port *port, __be16 ethert
 		return OTHER;
 	}
 
-	if (port->is_front && bpf_map_lookup_elem(&prefixes, &destination) && !bpf_map_lookup_elem(&own, target))
+	is_local = port->is_front ? bpf_map_lookup_elem(&prefixes, &destination) : NULL;
+	if (is_local && !*is_local && !bpf_map_lookup_elem(&own, target))
 		return TENANT;
-	return is_tunnel(*target, protocol, udp, end) ? TUNNEL : OTHER;
+	if (is_tunnel(*target, protocol, udp, end))
+		return TUNNEL;
+	return is_local && *is_local && bpf_map_lookup_elem(&own, target) ? LOCAL : OTHER;
 }
 
 // Any worker may own a packet's flow, so one that hangs loses packets of every queue, and only passing them
@@ -217,6 +223,8 @@ int weir_steer(struct xdp_md *context)
 	}
 
 	switch (classify(port, ethertype, next, end)) {
+	case LOCAL:
+		return stays_with_kernel(context, ethertype, next, end) ? XDP_PASS : steer_tenants(port, queue);
 	case TENANT:
 		return steer_tenants(port, queue);
 	case TUNNEL:

@@ -32,7 +32,7 @@ pub use logs::{Logs, Outcomes, RoundLogs, Senders};
 pub use network::{Interface, Neighbour, Network, NextHop, Route, Routes};
 pub use outbound::{Invitation, Outbound};
 pub use outcome::{ByReason, Counters, DecisionCounts, Reason};
-pub use outside::{Event, HOST_PORT, Handoff, Outside};
+pub use outside::{Event, HOST_PORT, Handoff, LOCAL_PORT, Outside};
 pub use packet::{Note, Packet};
 pub use plan::{
     Agreed, Amendment, Assaying, Cells, Destination, Holder, NeedsRestart, Plan, Rulebook, Target,

@@ -44,14 +44,15 @@ impl Outbound {
         let Destination::Tenant(target) = plan.destination(packet.source()) else { return None };
         let tenant = plan.tenant(target);
         let is_internal = matches!(plan.destination(packet.destination()), Destination::Tenant(other) if other.tenant == target.tenant);
-        if is_internal || tenant.enforcement == Enforcement::Never {
+        // A local tenant's prefixes can be the whole Internet, of which it has only the machine's addresses.
+        if (is_internal && tenant.delivery != Delivery::Local) || tenant.enforcement == Enforcement::Never {
             return None;
         }
         let flow = tenant.flow(Flow { family: packet.family, src: packet.dst, dst: packet.src });
         let workers = match (plan.role, tenant.delivery) {
             (Role::Gate, _) => plan.keepers(tenant, &flow),
             (Role::Grantor, Delivery::Tunnel) => 0..plan.workers,
-            (Role::Grantor, Delivery::Direct { .. }) => return None,
+            (Role::Grantor, Delivery::Direct { .. } | Delivery::Local) => return None,
         };
         let hash = self.hash.pair(flow.src, flow.dst);
         let note = hash ^ now.0 >> PERIOD_SHIFT << 1 ^ u64::from(basis == Basis::Opened);

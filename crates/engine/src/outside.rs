@@ -5,6 +5,8 @@ use crate::{Fate, Note, Packet, Question, Reason, Sample};
 
 /// The port that stands for this machine's own kernel. Its frames are bare IP packets.
 pub const HOST_PORT: usize = u16::MAX as usize;
+/// The same for frames that keep their link header, and go in as if they had just arrived on their `origin`.
+pub const LOCAL_PORT: usize = HOST_PORT - 1;
 
 /// What a worker needs of the world. No method may block.
 pub trait Outside {

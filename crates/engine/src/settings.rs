@@ -156,8 +156,12 @@ pub enum Enforcement {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Delivery {
-    Direct { mark: bool },
+    Direct {
+        mark: bool,
+    },
     Tunnel,
+    /// To this machine's own kernel, at [`crate::LOCAL_PORT`].
+    Local,
 }
 
 impl Settings {

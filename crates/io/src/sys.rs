@@ -217,8 +217,17 @@ pub(crate) fn ethtool(interface: &str, query: Ethtool) -> io::Result<[u32; 8]> {
 
 /// Makes a device for bare IP packets, which lasts as long as `/dev/net/tun` stays open under this descriptor.
 pub(crate) fn make_tun(fd: BorrowedFd<'_>, name: &str) -> io::Result<()> {
+    make_device(fd, name, libc::IFF_TUN)
+}
+
+/// The same for Ethernet frames.
+pub(crate) fn make_tap(fd: BorrowedFd<'_>, name: &str) -> io::Result<()> {
+    make_device(fd, name, libc::IFF_TAP)
+}
+
+fn make_device(fd: BorrowedFd<'_>, name: &str, kind: i32) -> io::Result<()> {
     let mut request = request_about(name);
-    request.ifr_ifru.ifru_flags = (libc::IFF_TUN | libc::IFF_NO_PI | libc::IFF_TUN_EXCL) as _;
+    request.ifr_ifru.ifru_flags = (kind | libc::IFF_NO_PI | libc::IFF_TUN_EXCL) as _;
     // SAFETY: the pointer is valid for the call.
     check(unsafe { libc::ioctl(fd.as_raw_fd(), libc::TUNSETIFF as _, &raw mut request) }).map(drop)
 }

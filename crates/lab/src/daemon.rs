@@ -79,6 +79,13 @@ impl Daemon {
         Ok(Self { process, host: host.clone() })
     }
 
+    /// Starts `weir protect` with these arguments, and waits likewise.
+    pub fn protect(weir: &Path, host: &Host, arguments: &str) -> Result<Self> {
+        let mut process = Shell { weir, host }.spawn(&format!("protect {arguments} --json"))?;
+        process.wait_for(&["ready workers"])?;
+        Ok(Self { process, host: host.clone() })
+    }
+
     /// Replaces the file of a Lua policy, sends SIGHUP, and waits for the answer.
     pub fn reload(&mut self, policy: &Policy) -> Result<Reload> {
         store(&self.host, policy)?;

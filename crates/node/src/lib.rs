@@ -11,6 +11,7 @@ pub mod files;
 pub mod keys;
 pub mod lookout;
 mod programs;
+pub mod protect;
 pub mod replay;
 pub mod router;
 pub mod scripts;

@@ -23,6 +23,7 @@ mod manuals;
 mod output;
 mod place;
 mod policy;
+mod protect;
 mod replay;
 mod router;
 mod seeds;
@@ -90,6 +91,8 @@ enum Command {
         #[command(flatten)]
         log: log::Args,
     },
+    /// Protect this server, with no configuration. It starts in monitor mode, and never drops management traffic
+    Protect(protect::Args),
     /// Run a gate in an enclave, and pass frames to it
     Relay {
         #[command(flatten)]
@@ -186,6 +189,7 @@ impl Command {
     fn has_own_log(&self) -> bool {
         match self {
             Self::Run { .. }
+            | Self::Protect(_)
             | Self::Relay { .. }
             | Self::GuardianProcess(_)
             | Self::Hub(hub::Args::Run { .. })
@@ -211,6 +215,7 @@ fn main() -> ExitCode {
         Command::RouterConfig(args) => router::run(&args, json),
         Command::BirdConfig { config } => router::bird(&config, json),
         Command::Run { config, log } => with_log(log, |log, set_level| run(&config, log, set_level, json)),
+        Command::Protect(args) => protect::run(args, json),
         Command::Relay { log, args } => with_log(log, |_, _| enclave::relay(args, json)),
         Command::Enclave(args) => enclave::run(args, json),
         Command::Agent(agent::Args::Run { config, log }) => with_log(log, |_, _| agent::run(&config, json)),

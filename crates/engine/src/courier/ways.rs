@@ -10,7 +10,7 @@ use super::uplink::{Stream, Uplink};
 use crate::batch::Slots;
 use crate::network::{NoPath, Path};
 use crate::packet::set_tos;
-use crate::{Batch, Delivery, HOST_PORT, Network, Note, Packet, Plan, Role, Target};
+use crate::{Batch, Delivery, HOST_PORT, LOCAL_PORT, Network, Note, Packet, Plan, Role, Target};
 
 /// The most that delivery writes before an IP packet.
 const FRONT: usize = Path::ROOM + Family::V6.header_len() + tunnel::OVERHEAD;
@@ -41,6 +41,7 @@ enum Way {
     Direct { mark: bool },
     Tunnel(usize),
     Host,
+    Local,
 }
 
 impl Ways {
@@ -87,6 +88,14 @@ impl Ways {
                 }
                 return;
             }
+            Way::Local => {
+                for (index, frame, headers, note) in batch.span(run) {
+                    let unpadded =
+                        frame.reframe(headers.l3.into(), headers.length as usize, note.link_len.into());
+                    wrapped[index] = unpadded.map(|()| LOCAL_PORT as u16).ok_or(Obstacle::Headroom);
+                }
+                return;
+            }
             Way::Host => {
                 for (index, frame, headers, _) in batch.span(run) {
                     let bare = frame.reframe(headers.l3.into(), headers.length as usize, 0);
@@ -113,6 +122,7 @@ impl Ways {
             (Role::Grantor, ..) | (_, Delivery::Direct { .. }, _) if tenant.is_on_host => Some(Way::Host),
             (Role::Grantor, ..) => Some(Way::Direct { mark: false }),
             (_, Delivery::Direct { mark }, _) => Some(Way::Direct { mark }),
+            (_, Delivery::Local, _) => Some(Way::Local),
             (_, Delivery::Tunnel, &[tunnel]) if !self.dead[tunnel] => Some(Way::Tunnel(tunnel)),
             _ => None,
         }
@@ -140,7 +150,7 @@ impl Ways {
         let obstacle =
             match self.only_way(note.target).unwrap_or_else(|| self.way(note.target, frame, headers)) {
                 Way::Direct { .. } => self.path(headers).err().map(Obstacle::Path),
-                Way::Host => None,
+                Way::Host | Way::Local => None,
                 Way::Tunnel(tunnel) => {
                     let streams = &self.uplinks[tunnel].streams;
                     let stream = &streams[stream_for(&self.plan, headers, streams.len())];

@@ -3,6 +3,7 @@
 mod claim;
 mod failsafe;
 mod interface;
+mod local;
 mod packet;
 #[allow(unsafe_code)]
 mod pool;
@@ -21,6 +22,8 @@ pub use failsafe::{
     Diverted, Failsafe, Health, Launcher, OnFailure, PortStatus, Status, detach, find, set_bypass, status,
 };
 use interface::Interface;
+use local::Inlets;
+pub use local::{Local, MAX_MANAGEMENT, Management};
 pub use packet::{Tap, Tapped, Wiretap, guard};
 pub use steering::{Endpoint, MAX_ENDPOINTS, MAX_OWN_ADDRESSES, MAX_PREFIXES, Steering};
 pub use survey::{Survey, XdpSupport, survey};
@@ -71,6 +74,7 @@ pub struct Ports {
     losses: Arc<Losses>,
     health: Health,
     watch: Watch,
+    inlets: Arc<Inlets>,
     /// Last, so that the next gate finds everything cleaned up.
     _claims: Vec<Claim>,
 }
@@ -129,10 +133,15 @@ impl Ports {
             return Err(Error(format!("{workers} workers are not possible: choose 1 to {MAX_WORKERS}")));
         }
         options.failsafe.check()?;
+        if steering.local.is_on() && options.mode != Mode::Xdp {
+            return Err(Error("only AF_XDP can protect this machine's own addresses".into()));
+        }
         let steering = &steering.normalised()?;
         let claims = interface::open(specs)?.iter().map(Claim::take).collect::<Result<_, _>>()?;
         // Read again, because the gate that held the claims may have changed them since.
         let interfaces = &interface::open(specs)?;
+        let inlets =
+            Arc::new(if steering.local.is_on() { Inlets::open(interfaces)? } else { Inlets::default() });
         let takeover = Takeover::begin(interfaces, &options.failsafe);
 
         let losses = Arc::default();
@@ -142,14 +151,15 @@ impl Ports {
             Mode::Packet => packet::open(&plan, None),
             Mode::Auto => xdp::open(&plan).or_else(|obstacle| packet::open(&plan, Some(&obstacle))),
         };
-        let Opened { backend, board, workers, descriptions } = takeover.finish(opened)?;
+        let Opened { backend, board, mut workers, descriptions } = takeover.finish(opened)?;
+        workers.iter_mut().for_each(|worker| worker.inlets = inlets.clone());
         let cautions = match backend {
             Backend::Xdp(_) => Interface::xdp_cautions,
             Backend::Packet(_) => Interface::packet_cautions,
         };
         interfaces.iter().flat_map(cautions).for_each(|caution| tracing::warn!("{caution}"));
         let (health, watch, specs) = (Health::new(board), Watch::default(), specs.to_vec());
-        let mut ports = Self { backend, specs, descriptions, losses, health, watch, _claims: claims };
+        let mut ports = Self { backend, specs, descriptions, losses, health, watch, inlets, _claims: claims };
         // The bypass may have been switched while the earlier program was still the one to tell.
         ports.follow_bypass(&interface::open(&ports.specs)?);
         Ok((ports, workers))
@@ -189,7 +199,8 @@ impl Ports {
         match &mut self.backend {
             Backend::Xdp(xdp) => xdp.update(&own, &interfaces),
             Backend::Packet(packet) => packet.update(own, &interfaces),
-        }
+        }?;
+        self.inlets.follow().map_err(|error| Error::system("hand packets back to the kernel", &error))
     }
 
     /// Replaces the tenants' prefixes. Call it in the ports' network namespace.

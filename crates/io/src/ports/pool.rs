@@ -15,7 +15,7 @@ use super::{Error, Options};
 pub(super) type Chunk = &'static mut [u8];
 
 /// An Ethernet header and eight VLAN tags.
-const MAX_LINK_HEADER_BYTES: usize = 14 + 8 * 4;
+pub(super) const MAX_LINK_HEADER_BYTES: usize = 14 + 8 * 4;
 const MIN_CHUNK_BYTES: usize = 2048;
 const MAX_ARENA_BYTES: usize = 64 << 30;
 /// Chunks that move between a cache and the shared list at once.

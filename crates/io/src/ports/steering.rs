@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use weir_wire::{Address, Prefix, proto};
 
-use super::Error;
+use super::{Error, Local, MAX_MANAGEMENT};
 
 pub const MAX_PREFIXES: usize = 1 << 20;
 pub const MAX_ENDPOINTS: usize = 4096;
@@ -21,6 +21,8 @@ pub struct Steering {
     pub endpoints: Vec<Endpoint>,
     /// The machine's addresses. They stay with the kernel even inside a prefix, except for endpoints.
     pub own: Vec<Address>,
+    /// The other exception, which only `AF_XDP` can make.
+    pub local: Local,
 }
 
 /// One of this process's own tunnel ends.
@@ -55,8 +57,10 @@ impl Steering {
     pub(super) fn normalised(&self) -> Result<Self, Error> {
         let prefixes = normalised_prefixes(&self.prefixes)?;
         within_limit(self.endpoints.len(), MAX_ENDPOINTS, "tunnel ends")?;
+        within_limit(self.local.management.len(), MAX_MANAGEMENT, "entries for management")?;
 
-        Ok(Self { prefixes, endpoints: self.endpoints.clone(), own: normalised_own(&self.own)? })
+        let (endpoints, local) = (self.endpoints.clone(), self.local.clone());
+        Ok(Self { prefixes, endpoints, own: normalised_own(&self.own)?, local })
     }
 
     /// Each tunnel's address and UDP port, sorted. Port zero stands for IP in IP.

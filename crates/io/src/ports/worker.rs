@@ -8,6 +8,7 @@ use std::time::Duration;
 use weir_wire::Frame;
 
 use super::failsafe::{Board, Pulse};
+use super::local::Inlets;
 use super::packet::{Receiver, Sender};
 use super::pool::{Arena, Cache};
 use super::xdp::Socket;
@@ -27,6 +28,7 @@ pub struct WorkerIo {
     polled: Vec<libc::pollfd>,
     first_source: usize,
     has_slept: bool,
+    pub(super) inlets: Arc<Inlets>,
 }
 
 #[derive(Default)]
@@ -83,6 +85,15 @@ impl WorkerIo {
             },
             None => Err(frame),
         }
+    }
+
+    /// Gives a frame to this machine's stack, as if it had just arrived on its `origin`.
+    pub fn deliver_locally(&mut self, mut frame: Frame) -> Result<(), Frame> {
+        if !self.inlets.deliver(&mut frame) {
+            return Err(frame);
+        }
+        self.recycle(frame);
+        Ok(())
     }
 
     /// Has the kernel send what is queued, takes back sent frames, and refills the receive rings. Once a
@@ -148,8 +159,17 @@ impl WorkerIo {
         let sources = sockets.sources.iter().map(|source| source.as_fd().as_raw_fd());
         let polled = [waker.fd()].into_iter().chain(sources).map(sys::readable).collect();
         let losses = losses.clone();
-        let mut worker =
-            Self { sockets, cache, losses, waker, pulse, polled, first_source: 0, has_slept: false };
+        let mut worker = Self {
+            sockets,
+            cache,
+            losses,
+            waker,
+            pulse,
+            polled,
+            first_source: 0,
+            has_slept: false,
+            inlets: Arc::default(),
+        };
         worker.flush();
         Ok(worker)
     }

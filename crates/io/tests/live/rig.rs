@@ -51,6 +51,7 @@ pub(crate) fn steering() -> Steering {
             .into(),
         endpoints: vec![end("198.18.0.1", true), end("2001:db8::1", true), end("198.19.0.1", false)],
         own: ["198.18.0.1", "2001:db8::1", "198.19.0.1", "2001:db8:19::1"].map(address).into(),
+        ..Steering::default()
     }
 }
 

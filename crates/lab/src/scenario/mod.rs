@@ -19,6 +19,7 @@ mod offload;
 mod policies;
 mod restart;
 mod siege;
+mod single_host;
 mod spoofed;
 mod syn_flood;
 
@@ -42,6 +43,7 @@ pub const SCENARIOS: &[Scenario] = &[
     multi_vector::SCENARIO,
     policies::SCENARIO,
     hosting::SCENARIO,
+    single_host::SCENARIO,
     spoofed::SCENARIO,
     game::SCENARIO,
     restart::SCENARIO,

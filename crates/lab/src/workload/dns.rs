@@ -23,6 +23,11 @@ pub(crate) fn serve(host: &Host) -> Result<Service> {
     Service::start(host, PORT, answer)
 }
 
+/// Spends `work` on each datagram, one after another.
+pub(crate) fn serve_slowly(host: &Host, work: Duration) -> Result<Service> {
+    Service::start_with_work(host, PORT, answer, work)
+}
+
 /// Gives every name the addresses of a site's services.
 pub(crate) fn name_services(host: &Host) -> Result<Service> {
     Service::start(host, PORT, |query| {

@@ -37,9 +37,21 @@ pub(crate) struct Call(UdpSocket);
 
 impl Service {
     pub(crate) fn start(host: &Host, port: u16, answer: fn(&[u8]) -> Vec<u8>) -> Result<Self> {
+        Self::start_with_work(host, port, answer, Duration::ZERO)
+    }
+
+    /// One that works on each datagram keeps the kernel's usual buffer, which it can empty in a moment.
+    pub(crate) fn start_with_work(
+        host: &Host,
+        port: u16,
+        answer: fn(&[u8]) -> Vec<u8>,
+        work: Duration,
+    ) -> Result<Self> {
         let socket = host.enter(|| Ok(UdpSocket::bind((Ipv6Addr::UNSPECIFIED, port))?))?;
         setsockopt(&socket, sockopt::Ipv6RecvPacketInfo, &true)?;
-        sys::grow_receive_buffer(&socket)?;
+        if work.is_zero() {
+            sys::grow_receive_buffer(&socket)?;
+        }
         socket.set_read_timeout(Some(POLL))?;
         let alive = Arc::new(());
         let watch: Weak<()> = Arc::downgrade(&alive);
@@ -47,6 +59,7 @@ impl Service {
             while watch.strong_count() > 0 {
                 // A datagram that gets no answer is the client's to report.
                 serve(&socket, answer).ok();
+                thread::sleep(work);
             }
         });
         Ok(Self { _alive: alive })

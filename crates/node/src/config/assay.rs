@@ -47,6 +47,7 @@ pub(super) fn notes(Settings { tenants, role, .. }: &Settings) -> Vec<String> {
         let after = match (assay.as_ref()?.keeps_marks, delivery) {
             (false, _) => "",
             (true, Delivery::Tunnel) => ", and its grantor needs a [tenant.assay] to take them off",
+            (true, Delivery::Local) => ", and nothing takes them off before this machine's stack",
             (true, Delivery::Direct { .. }) => ", and a later gate must take them off",
         };
         let port = probe::PORT;

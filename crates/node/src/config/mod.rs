@@ -8,6 +8,7 @@ mod contracts;
 mod control;
 mod detect;
 mod lent;
+mod local;
 pub mod party;
 mod placement;
 mod police;
@@ -28,6 +29,7 @@ pub(crate) use cluster::{SharedFiles, TENANTS_FILE, gather};
 pub use contracts::Contracts;
 pub use control::{Control, Dashboard};
 pub use detect::Detection;
+pub(crate) use local::MAX_WRITTEN as MAX_WRITTEN_MANAGEMENT;
 pub use placement::Placement;
 pub(crate) use policy::MAX_SCRIPTS;
 use policy::Policies;
@@ -40,7 +42,7 @@ pub use tenant::Filed;
 use tunnels::Tunnels;
 use weir_engine::{FlowTable, Role, Settings};
 use weir_io::host::Lent;
-use weir_io::ports::{Failsafe, Launcher, MAX_PORTS, MAX_PREFIXES, Mode, OnFailure, PortSpec, Tap};
+use weir_io::ports::{Failsafe, Launcher, Local, MAX_PORTS, MAX_PREFIXES, Mode, OnFailure, PortSpec, Tap};
 use weir_police::ShareTable;
 use weir_policy::Spec;
 use weir_text::{Diagnostic, quote, units};
@@ -104,6 +106,7 @@ pub struct Network {
     pub cluster: Option<Cluster>,
     /// The addresses that this machine takes as its own, in order.
     pub lent: Vec<Lent>,
+    pub local: Local,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -167,6 +170,7 @@ impl Config {
             tenants,
         };
         network.lent = lent::addresses(&source, &settings)?;
+        local::read(&source, &file, &settings, &mut network)?;
         police::check_marks(&source, &file.tenant, &settings)?;
         let contracts = match purpose {
             Purpose::Live => contracts::read(&source, &file, &settings)?,
@@ -306,6 +310,7 @@ fn network(source: &Source, path: &Path, network: &schema::Network, purpose: Pur
         bgp: None,
         cluster: None,
         lent: Vec::new(),
+        local: Local::default(),
     })
 }
 

@@ -43,6 +43,8 @@ pub(super) struct Network {
     pub(super) back: Vec<Text>,
     #[serde(default)]
     pub(super) outbound: Vec<Text>,
+    #[serde(default)]
+    pub(super) management: Vec<Text>,
     pub(super) io: Option<Text>,
     pub(super) workers: Option<Number>,
     #[serde(default)]
@@ -165,6 +167,6 @@ pub(super) struct PolicyEntry {
 
 impl Tenant {
     pub(super) fn is_announced(&self) -> bool {
-        self.announce.as_ref().is_none_or(|announce| *announce.get_ref())
+        !self.is_local() && self.announce.as_ref().is_none_or(|announce| *announce.get_ref())
     }
 }

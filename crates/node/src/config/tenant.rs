@@ -64,7 +64,7 @@ pub(super) fn read(
     let framing =
         or(&tenant.framing, FRAMING_BYTES, |text| source.quantity(text, units::bytes, "0B", "256B"))?;
     let enforcement = enforcement(source, tenant)?;
-    let decides_here = tunnels.role == Role::Grantor || matches!(delivery, Delivery::Direct { .. });
+    let decides_here = tunnels.role == Role::Grantor || delivery != Delivery::Tunnel;
     let policy = policies.read(source, tenant, decides_here, enforcement != Enforcement::Never)?;
     // Only a gate filters, so a grantor's host needs no copy of the rules.
     let (rules, filter_key) = match tunnels.role {

@@ -31,6 +31,7 @@ enum Kind {
     Direct,
     Ipip,
     Udp,
+    Local,
 }
 
 impl Tunnels {
@@ -45,11 +46,16 @@ impl Tunnels {
     pub(super) fn way(&mut self, source: &Source, tenant: &schema::Tenant) -> Checked<Way> {
         let listed = tenant.grantors.iter().map(|grantor| (&grantor.address, &grantor.weight));
         let named: Vec<_> = tenant.grantor.iter().map(|address| (address, &None)).chain(listed).collect();
-        let kinds = [("direct", Kind::Direct), ("ipip", Kind::Ipip), ("udp", Kind::Udp)];
+        let kinds =
+            [("direct", Kind::Direct), ("ipip", Kind::Ipip), ("udp", Kind::Udp), ("local", Kind::Local)];
         let default = if named.is_empty() { Kind::Direct } else { Kind::Udp };
         let kind = or(&tenant.delivery, default, |text| source.word(text, &kinds))?;
         let mut way =
             Way { delivery: Delivery::Direct { mark: false }, grantors: Vec::new(), overhead_bytes: 0 };
+        if kind == Kind::Local {
+            self.direct(source, tenant)?;
+            return Ok(Way { delivery: super::local::delivery(source, tenant, self.purpose)?, ..way });
+        }
         if kind == Kind::Direct {
             return Ok(Way { delivery: self.direct(source, tenant)?, ..way });
         }

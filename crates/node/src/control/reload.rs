@@ -71,6 +71,10 @@ pub(super) fn load(
         config.network.lent == node.start.network.lent,
         NeedsRestart("a server's lent addresses or `replies`")
     );
+    ensure!(
+        config.network.local == node.start.network.local,
+        NeedsRestart("`management`, or the prefixes with delivery \"local\"")
+    );
     ensure!(config.network == node.start.network, NeedsRestart("[network] or [bgp]"));
     for (tunnel, running) in config.settings.tunnels.iter_mut().zip(&node.start.tunnels) {
         tunnel.gate = tunnel.gate.or(running.gate);

@@ -47,7 +47,7 @@ pub(crate) fn steering(
     }
     let protected = settings.tenants.iter().filter(|_| settings.role == Role::Gate);
     let prefixes = protected.flat_map(|tenant| tenant.prefixes.clone()).collect();
-    Ok((Steering { prefixes, endpoints, own }, warnings))
+    Ok((Steering { prefixes, endpoints, own, ..Steering::default() }, warnings))
 }
 
 /// A grantor without a route is dead until it has one, which is no reason to leave all tenants unprotected. Its tunnel

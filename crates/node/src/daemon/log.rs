@@ -42,3 +42,16 @@ pub(super) fn log_event(event: Event) {
         Event::Resolve { .. } => {}
     }
 }
+
+/// At the start. What was stored can differ from what the configuration says.
+pub(super) fn log_monitored(plan: &weir_engine::Plan) {
+    let mut monitored = plan.tenants(weir_wire::Time(0)).into_iter().filter(|tenant| tenant.monitors);
+    if let Some(first) = monitored.next() {
+        let others = Some(monitored.count()).filter(|&count| count > 0);
+        tracing::info!(
+            "monitor mode for tenant {}{}: `weir top` shows what would be dropped, and `weir ctl monitor off` enforces",
+            first.name,
+            others.map(|count| format!(" and {count} more")).unwrap_or_default()
+        );
+    }
+}

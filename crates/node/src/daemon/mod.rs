@@ -104,7 +104,8 @@ pub fn run(config: Config, set_log_level: SetLogLevel, abandon: Abandon) -> Resu
     let (needs, targets, tenants) = (Needs::of(&config), Targets::of(&config), Tenants::new(&config));
     let Config { path, mut settings, network, .. } = config;
     let mirror = targets.open_mirror(network.route_table)?;
-    let (steering, warnings) = steering(&mut settings, &mirror, &network.ports)?;
+    let (mut steering, warnings) = steering(&mut settings, &mirror, &network.ports)?;
+    steering.local = crate::protect::complete(&network.local);
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let workers = network.workers.map_or_else(|| ports::default_workers(&network.ports, network.mode), Ok)?;
     let held_frames = settings.queued_frames as usize
@@ -117,15 +118,16 @@ pub fn run(config: Config, set_log_level: SetLogLevel, abandon: Abandon) -> Resu
     // Tables can take seconds to build, so the ports stay as they are until those are there.
     let plan =
         Arc::new(claim.amended(Plan::new(Settings { workers, ..settings }, &mut keys::random), &tenants));
+    log::log_monitored(&plan);
     let (policies, askers) = Policies::start(hosts, workers, claim.ledger());
     let (watch, samplers) = Watch::new(drops, workers);
     let listed = ArcSwap::new(claim.listed(&tenants));
     let mut engines = runner::build_workers(&plan, &network.cpus)?;
     let (clock_at_start, started) = (snapshot.restore(&mut engines), Instant::now());
     let mut routing = Routing::new(mirror, &network, targets, claim.drained.clone())?;
+    let tap = outbound::open(&network)?;
     let options =
         Options { mode: network.mode, workers: Some(workers), held_frames, failsafe: network.failsafe };
-    let tap = (!network.outbound.is_empty()).then(|| Tap::open(&network.outbound)).transpose()?;
     let (mut ports, ios) = Ports::open(&network.ports, &options, &steering)?;
     ports.describe().iter().for_each(|port| tracing::info!("{port}"));
     let keeper = Keeper::start(&network.lent)?;

@@ -9,10 +9,18 @@ use weir_io::ports::Tap;
 use weir_wire::Link;
 
 use super::Shared;
-use crate::keys;
+use crate::{config, keys};
 
 /// A restart waits for this.
 const IDLE_PERIOD: Duration = Duration::from_millis(10);
+
+/// `None` if there is nothing to watch. A machine that is its own tenant sends by its front ports.
+pub(super) fn open(network: &config::Network) -> Result<Option<Tap>> {
+    let fronts = network.ports.iter().filter(|port| port.front && network.local.is_on());
+    let leaving: Vec<_> = fronts.map(|port| port.name.clone()).collect();
+    let watches = !(network.outbound.is_empty() && leaving.is_empty());
+    Ok(watches.then(|| Tap::open(&network.outbound, &leaving)).transpose()?)
+}
 
 /// `rings` lead to the workers. A grant that finds no room is lost, and a later packet brings another.
 pub(super) fn watch(shared: &Shared, mut tap: Tap, mut rings: Vec<Producer<Handoff>>) -> Result<()> {

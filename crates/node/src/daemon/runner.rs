@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use rtrb::{Consumer, Producer, PushError, RingBuffer};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use weir_engine::{
-    Batch, Counters, Event, HOST_PORT, Handoff, Outside, Plan, Question, Reason, Sample, Worker,
+    Batch, Counters, Event, HOST_PORT, Handoff, LOCAL_PORT, Outside, Plan, Question, Reason, Sample, Worker,
 };
 use weir_io::host::Tun;
 use weir_io::ports::{Waker, WorkerIo};
@@ -253,9 +253,11 @@ impl Outside for Wiring {
     #[inline]
     fn send(&mut self, port: usize, frame: Frame) -> Result<(), Frame> {
         // The ports refuse the host's, so their packets pay nothing for it.
-        self.io
-            .send(port, frame)
-            .or_else(|frame| if port == HOST_PORT { self.hand_to_host(frame) } else { Err(frame) })
+        self.io.send(port, frame).or_else(|frame| match port {
+            HOST_PORT => self.hand_to_host(frame),
+            LOCAL_PORT => self.io.deliver_locally(frame),
+            _ => Err(frame),
+        })
     }
 
     #[inline]

@@ -194,6 +194,7 @@ fn marked_packets(settings: &Settings, tenant: &TenantSettings) -> Result<Vec<(P
             );
             Ok(prefixes.iter().map(|&prefix| (prefix, None)).collect())
         }
+        Delivery::Local => anyhow::bail!("tenant {name} is the gate itself, so no router lies downstream"),
         Delivery::Tunnel => {
             let ways = tunnels(settings, tenant).flat_map(|tunnel| {
                 // With ipip, the handshake still goes by UDP.

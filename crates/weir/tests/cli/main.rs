@@ -15,6 +15,7 @@ mod locate;
 mod manual;
 mod place;
 mod policy;
+mod protect;
 mod public_data;
 mod replay;
 mod sim;

@@ -1,4 +1,4 @@
-//! Shows the start of packets that arrive on some interfaces, and leaves them to the kernel.
+//! Shows the start of packets that arrive on some interfaces or leave by others, and leaves them to the kernel.
 
 use std::os::fd::AsFd;
 use std::time::Duration;
@@ -53,20 +53,31 @@ const CLIENTS_PACKETS: [sock_filter; 21] = [
     step(BPF_RET, 0),
 ];
 
+/// Goes before those where only what this machine sends counts.
+const ONLY_SENT: [sock_filter; 3] = [
+    step(BPF_LD | libc::BPF_W | BPF_ABS, (libc::SKF_AD_OFF + libc::SKF_AD_PKTTYPE) as u32),
+    if_equal(libc::PACKET_OUTGOING as u32, 1, 0),
+    step(BPF_RET, 0),
+];
+
 pub struct Tap(Listeners);
 
 impl Tap {
     /// Opens interfaces in the calling thread's network namespace.
-    pub fn open(names: &[String]) -> Result<Self, Error> {
+    pub fn open(arriving: &[String], leaving: &[String]) -> Result<Self, Error> {
         let mut listeners = Listeners::default();
-        let mut listen = |interface: &Interface| {
+        let mut listen = |interface: &Interface, leaves: bool| {
             let fd = sys::socket(libc::AF_PACKET, libc::SOCK_DGRAM, 0)?;
-            sys::set_filter(fd.as_fd(), &CLIENTS_PACKETS)?;
-            sys::set_option(fd.as_fd(), SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, &1)?;
+            let first: &[_] = if leaves { &ONLY_SENT } else { &[] };
+            sys::set_filter(fd.as_fd(), &[first, &CLIENTS_PACKETS].concat())?;
+            sys::set_option(fd.as_fd(), SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, &i32::from(!leaves))?;
             listeners.add(interface, Ring::new(fd.as_fd(), SLOT_BYTES)?, fd)
         };
-        for interface in Self::interfaces(names)? {
-            listen(&interface).map_err(|error| super::open_failed(&interface, &error))?;
+        for (names, leaves) in [(arriving, false), (leaving, true)].into_iter().filter(|it| !it.0.is_empty())
+        {
+            for interface in Self::interfaces(names)? {
+                listen(&interface, leaves).map_err(|error| super::open_failed(&interface, &error))?;
+            }
         }
         Ok(Self(listeners))
     }

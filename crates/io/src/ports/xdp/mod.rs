@@ -97,6 +97,10 @@ fn open_port(
 ) -> Result<(Vec<Socket>, String), Error> {
     let (name, queues) = (interface.name(), counted(interface.receive_queues as usize, "queue"));
     let why_copy = match program.attach(interface, Hook::Driver) {
+        // The driver would receive into Weir's frames alone, and a hung daemon could keep them all.
+        Ok(()) if program.has_local_tenants() => {
+            "so that management traffic needs none of Weir's frames".into()
+        }
         Ok(()) => match bind_queues(arena, port, interface, true) {
             Ok(sockets) => return Ok((sockets, format!("{name}: AF_XDP zero-copy, {queues}"))),
             Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {

@@ -14,6 +14,7 @@ use weir_wire::{Address, Family, Prefix};
 use super::hook::{self, Hook};
 use crate::ports::failsafe::{Board, ProgramIds};
 use crate::ports::interface::Interface;
+use crate::ports::pool::MAX_LINK_HEADER_BYTES;
 use crate::ports::{Error, MAX_ENDPOINTS, MAX_OWN_ADDRESSES, MAX_PREFIXES, Steering};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/steer.o"));
@@ -31,6 +32,7 @@ pub(super) struct Program {
     /// By interface index.
     slots: BTreeMap<u32, Slots>,
     prefixes: BTreeSet<Prefix>,
+    local: BTreeSet<Prefix>,
 }
 
 /// A port's place on the board, and its part of the map of sockets.
@@ -49,7 +51,10 @@ impl Program {
                 .insert(interface.index(), Slots { number, first: sockets, count: interface.receive_queues });
             sockets += interface.receive_queues;
         }
+        let longest_frame =
+            interfaces.iter().map(Interface::mtu).fold(0, u32::max) + MAX_LINK_HEADER_BYTES as u32;
         let ebpf = EbpfLoader::new()
+            .override_global("longest_frame", &longest_frame, true)
             .map_max_entries("ports", interfaces.len() as u32)
             .map_max_entries("sockets", sockets)
             .map_max_entries("prefixes", 2 * MAX_PREFIXES as u32)
@@ -57,13 +62,19 @@ impl Program {
             .map_max_entries("own", MAX_OWN_ADDRESSES as u32)
             .load(OBJECT)
             .map_err(|error| failed("load the XDP program", &error))?;
-        let mut program = Self { ebpf, slots, prefixes: BTreeSet::new() };
+        let local = steering.local.prefixes.iter().copied().collect();
+        let mut program = Self { ebpf, slots, prefixes: BTreeSet::new(), local };
 
         program.xdp().and_then(Xdp::load).map_err(|error| failed("load the XDP program", &error))?;
         program.set_prefixes(&steering.prefixes)?;
         program.add_tunnels(steering).map_err(map_failed)?;
+        program.add_management(steering).map_err(map_failed)?;
         program.update(&steering.own, interfaces)?;
         Ok(program)
+    }
+
+    pub(super) fn has_local_tenants(&self) -> bool {
+        !self.local.is_empty()
     }
 
     pub(super) fn board(&self) -> Result<Arc<Board>, Error> {
@@ -101,10 +112,11 @@ impl Program {
         };
         let (wanted, mut present) =
             (BTreeSet::from_iter(wanted.iter().copied()), std::mem::take(&mut self.prefixes));
+        let local = self.local.clone();
         let changed =
             self.map("prefixes").and_then(LpmTrie::<_, Target, u8>::try_from).and_then(|mut map| {
                 for prefix in &(&wanted - &present) {
-                    map.insert(&key(prefix), 1, 0)?;
+                    map.insert(&key(prefix), u8::from(local.contains(prefix)), 0)?;
                     present.insert(*prefix);
                 }
                 for prefix in &(&present - &wanted) {
@@ -123,6 +135,11 @@ impl Program {
             .tunnels()
             .into_iter()
             .try_for_each(|(address, port)| endpoints.insert(target(address, port), 1, 0))
+    }
+
+    fn add_management(&mut self, steering: &Steering) -> Result<(), MapError> {
+        let mut management = LpmTrie::<_, _, [u32; 3]>::try_from(self.map("management")?)?;
+        steering.local.entries().try_for_each(|(caller, ration)| management.insert(&caller, ration, 0))
     }
 
     fn set_ports(&mut self, interfaces: &[Interface]) -> Result<(), MapError> {

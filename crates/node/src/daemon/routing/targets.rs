@@ -25,6 +25,9 @@ impl Targets {
     pub(crate) fn of(Config { settings, announced, .. }: &Config) -> Self {
         let (mut needed, mut looked_up, mut offers) = (Vec::new(), Vec::new(), Vec::new());
         for (tenant, &is_announced) in settings.tenants.iter().zip(announced) {
+            if tenant.delivery == Delivery::Local {
+                continue;
+            }
             let is_tunnelled = (settings.role, tenant.delivery) == (Role::Gate, Delivery::Tunnel);
             let grantors = tenant.grantors.iter().filter(|_| is_tunnelled);
             let grantors: Vec<_> =

@@ -273,6 +273,15 @@ fn real_senders_outlast_a_flood_at_a_bottleneck_that_the_gate_does_not_know() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_single_host_serves_through_a_flood_and_keeps_its_management_connection() {
+    let _turn = take_turn();
+    let demo = Demo::run_without_gate(Command::new(WEIR), "single-host --seconds 2");
+    assert_eq!(demo.0["passed"], true, "{}", demo.0["checks"]);
+    assert!(demo.figure("ceiling_pps") > 1_000.0);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn an_attested_client_outlasts_bots_that_look_like_clients() {
     let demo = Demo::run(Command::new(WEIR), "attested");
     assert_eq!([demo.uploads("quiet"), demo.uploads("defended")], [(3, 3); 2]);

@@ -10,6 +10,7 @@ mod failures;
 mod forwarding;
 mod grantors;
 mod locate;
+mod protect;
 mod reload;
 mod rig;
 mod tunnels;
