@@ -286,7 +286,7 @@ fn the_printed_configuration_runs_and_replies_to_the_server_are_granted() {
     assert!(rig.server.enter(|| Ok(fs::read_dir("/run")?.next().is_none())).unwrap());
     let declining = printed.replace(
         "[tenant.detect]",
-        "admission = 'always'\n[[tenant.policy]]\ndecline = true\n[tenant.detect]",
+        "admission = 'always'\n[[tenant.policy]]\nmatch = 'proto tcp dport 1'\nrate = '1mbit'\n[tenant.detect]",
     );
     rig.server.write("weir.toml", declining.as_bytes()).unwrap();
     let checked: Value = serde_json::from_str(&rig.weir("check --json --strict")).unwrap();
