@@ -21,7 +21,7 @@ pub(crate) struct Args {
     #[arg(long)]
     enforce: bool,
 
-    /// What the server can take [default: the interface's speed, and at most 1gbit]
+    /// What the server can take [default: 116,000 small or 50,000 full packets a second for each queue]
     #[arg(long, value_name = "RATE", value_parser = link_bps)]
     link: Option<u64>,
 

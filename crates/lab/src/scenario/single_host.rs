@@ -29,8 +29,8 @@ const CLIENTS: u32 = 5;
 const QUERIES_PER_SECOND: u32 = 50;
 /// What the server spends on a datagram, so that it answers fewer than 1,000 a second.
 const WORK: Duration = Duration::from_millis(1);
-/// About 450 queries a second.
-const ARGUMENTS: &str = "eth0 --link 1mbit";
+/// About 450 of the flood's packets a second.
+const ARGUMENTS: &str = "eth0 --link 500kbit";
 /// 10,000 packets a second, which is nothing to the link.
 const FLOOD_BPS: u64 = 9_120_000;
 const FLOOD_PACKET_BYTES: usize = 100;

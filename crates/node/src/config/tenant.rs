@@ -62,7 +62,7 @@ pub(super) fn read(
     let link_bps = source.rate(&tenant.link)?;
     let Way { delivery, grantors, overhead_bytes: tunnel_bytes } = tunnels.way(source, tenant)?;
     let framing =
-        or(&tenant.framing, FRAMING_BYTES, |text| source.quantity(text, units::bytes, "0B", "256B"))?;
+        or(&tenant.framing, FRAMING_BYTES, |text| source.quantity(text, units::bytes, "0B", "1KB"))?;
     let enforcement = enforcement(source, tenant)?;
     let decides_here = tunnels.role == Role::Grantor || delivery != Delivery::Tunnel;
     let policy = policies.read(source, tenant, decides_here, enforcement != Enforcement::Never)?;

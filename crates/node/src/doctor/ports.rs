@@ -1,5 +1,6 @@
 //! The interfaces that a configuration names.
 
+use weir_engine::Delivery;
 use weir_io::ports::{self, Mode, Survey, Tap, XdpSupport};
 use weir_wire::Family;
 
@@ -20,7 +21,8 @@ pub(super) fn judge(config: &Config, machine_has_xdp: bool, report: &mut Report)
     };
     let most_queues = usable().map(|port| port.queues).fold(1, u32::max);
     let workers = network.workers.map_or(most_queues, |workers| workers as u32);
-    let prefixes = || config.settings.tenants.iter().flat_map(|tenant| &tenant.prefixes);
+    let routed = || config.settings.tenants.iter().filter(|tenant| tenant.delivery != Delivery::Local);
+    let prefixes = || routed().flat_map(|tenant| &tenant.prefixes);
     let mut families = vec![Family::V4, Family::V6];
     families.retain(|&family| prefixes().any(|prefix| prefix.family() == family));
 

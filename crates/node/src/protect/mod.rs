@@ -3,7 +3,7 @@
 mod management;
 mod sockets;
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -17,8 +17,11 @@ use crate::config::{MAX_WRITTEN_MANAGEMENT, is_interface_name};
 
 /// What is decided at run time is stored here too, so a reboot ends any mistake.
 const FOLDER: &str = "/run/weir-protect";
-/// A faster link brings more small packets than a host can take, and would never count as under pressure.
-const MOST_DEFAULT_LINK_BPS: u64 = 1_000_000_000;
+/// No more than the interface's speed can arrive, so that rate would never count as exceeded. A host pays by the packet,
+/// and these two stand for what one worker can hand on.
+const WORKER_BPS: u64 = 1_000_000_000;
+const PACKET_COST: &str =
+    "\n# A host pays for each packet, so each counts as this much longer.\nframing = \"1000B\"";
 /// Each has some 50 MB of frames.
 const MOST_DEFAULT_WORKERS: usize = 8;
 
@@ -60,7 +63,8 @@ impl Protection {
             front = list(&self.interfaces),
             workers = workers,
             management = list(&management),
-            link = rate(self.link_bps.unwrap_or_else(|| self.default_link_bps())),
+            link = rate(self.link_bps.unwrap_or(workers as u64 * WORKER_BPS)),
+            framing = if self.link_bps.is_none() { PACKET_COST } else { "" },
             monitor = !self.enforces,
             rules = rules,
         ))
@@ -102,16 +106,6 @@ impl Protection {
             xdp_obstacles.first().map_or(Ok(()), |obstacle| Err(anyhow!("{obstacle}")))?;
         }
         Ok(ports::default_workers(&specs, Mode::Xdp)?)
-    }
-
-    /// Virtual links often tell no speed.
-    fn default_link_bps(&self) -> u64 {
-        let speed_bps = |name| {
-            let mbps = fs::read_to_string(format!("/sys/class/net/{name}/speed")).ok()?.trim().parse().ok();
-            mbps.filter(|&mbps: &u32| mbps > 0).map(|mbps| u64::from(mbps) * 1_000_000)
-        };
-        let sum: Option<u64> = self.interfaces.iter().map(speed_bps).sum();
-        sum.unwrap_or(u64::MAX).min(MOST_DEFAULT_LINK_BPS)
     }
 }
 
