@@ -4,7 +4,10 @@ use std::time::Duration;
 use weir_admit::{Change, Governor, Trigger};
 use weir_wire::{Prefix, Time};
 
-use crate::{Enforcement, Plan};
+use crate::{Delivery, Enforcement, Plan};
+
+/// A worker that saw less stood still, and its few packets say little of the others.
+const LEAST_SEEN_SHARE: f64 = 0.02;
 
 /// Engages and releases admission for all of a plan's bottlenecks, and sets the police's common windows.
 /// One thread runs it, off the packet path.
@@ -35,17 +38,24 @@ impl Governors {
             return;
         }
         for (index, bottleneck) in plan.bottlenecks.iter().enumerate() {
-            let trigger = match plan.tenant(bottleneck.target).enforcement {
-                Enforcement::UnderPressure(trigger) => trigger,
-                // Pressure then decides no more than which flows are established.
-                Enforcement::Always | Enforcement::Never => Trigger::default(),
-            };
+            let trigger = trigger(plan.tenant(bottleneck.target).enforcement);
             match self.governors.get_mut(index) {
                 Some((governor, _)) => governor.retune(bottleneck.rate_bps, trigger),
                 None => self.governors.push((Governor::new(bottleneck.rate_bps, trigger, now), false)),
             }
         }
         self.plan = plan;
+    }
+
+    /// Says that the workers see only this share of local tenants' packets, so that the rest counts as load too.
+    pub fn set_seen_share(&mut self, share: f64) {
+        for ((governor, _), bottleneck) in self.governors.iter_mut().zip(&self.plan.bottlenecks) {
+            let tenant = self.plan.tenant(bottleneck.target);
+            if tenant.delivery == Delivery::Local {
+                let seen_bps = (bottleneck.rate_bps as f64 * share.max(LEAST_SEEN_SHARE)) as u64;
+                governor.retune(seen_bps, trigger(tenant.enforcement));
+            }
+        }
     }
 
     /// Reports each change with its tenant's name, and the prefix if it concerns a capacity and not the link.
@@ -69,5 +79,13 @@ impl Governors {
                 });
             }
         }
+    }
+}
+
+fn trigger(enforcement: Enforcement) -> Trigger {
+    match enforcement {
+        Enforcement::UnderPressure(trigger) => trigger,
+        // Pressure then decides no more than which flows are established.
+        Enforcement::Always | Enforcement::Never => Trigger::default(),
     }
 }

@@ -22,7 +22,7 @@ pub(crate) struct Node {
     pub(crate) changes: Vec<(String, Option<Prefix>, Change)>,
     pub(crate) plan: Arc<Plan>,
     pub(crate) workers: Vec<Worker>,
-    governors: Governors,
+    pub(crate) governors: Governors,
     outbound: Outbound,
     tick_at: Time,
     next_queue: usize,

@@ -9,6 +9,7 @@ mod forgery;
 mod harness;
 mod hostile;
 mod lent;
+mod local;
 mod marks;
 mod operation;
 mod packets;

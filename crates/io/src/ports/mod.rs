@@ -23,7 +23,7 @@ pub use failsafe::{
 };
 use interface::Interface;
 use local::Inlets;
-pub use local::{Local, MAX_MANAGEMENT, Management};
+pub use local::{Intake, Local, MAX_MANAGEMENT, Management};
 pub use packet::{Tap, Tapped, Wiretap, guard};
 pub use steering::{Endpoint, MAX_ENDPOINTS, MAX_OWN_ADDRESSES, MAX_PREFIXES, Steering};
 pub use survey::{Survey, XdpSupport, survey};
@@ -167,6 +167,12 @@ impl Ports {
 
     pub fn health(&self) -> Health {
         self.health.clone()
+    }
+
+    /// `None` if nothing is delivered locally.
+    pub fn intake(&self) -> Option<Intake> {
+        let Backend::Xdp(xdp) = &self.backend else { return None };
+        self.inlets.are_open().then(|| Intake::new(&self.inlets, xdp))
     }
 
     /// Logs what went past the workers, and warns of a bypass. Call it at least once a second, in the ports'

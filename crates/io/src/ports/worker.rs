@@ -66,7 +66,9 @@ impl WorkerIo {
     /// Appends up to `max` frames, whose `origin` is the index of their port. Never blocks. This is also the
     /// worker's heartbeat: one that stops calling it counts as hung.
     pub fn receive(&mut self, frames: &mut Vec<Frame>, max: usize) {
+        let before = frames.len();
         self.receive_fairly(frames, max);
+        self.inlets.count_received(frames.len() - before);
         // Only afterwards, when the copies of what the kernel forwarded during a hang are out of the rings.
         self.pulse.beat();
     }

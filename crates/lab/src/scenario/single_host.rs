@@ -68,7 +68,7 @@ fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
     progress
         .say(&format!("After `weir ctl monitor off` the flood begins, and Weir has {SECONDS_TO_ENGAGE} s"));
     shell.run("ctl monitor off")?;
-    let flood = stage.flood(dns::PORT, FLOOD_PACKET_BYTES, FLOOD_BPS)?;
+    let flood = stage.flood(Sources::Forged, dns::PORT, FLOOD_PACKET_BYTES, FLOOD_BPS)?;
     stage.ask(SECONDS_TO_ENGAGE, progress)?;
     progress.say("Defended: the flood goes on");
     let (defended, defended_bps) = flood.measure(port, || stage.ask(seconds, progress))?;
@@ -135,9 +135,8 @@ impl Stage {
         )
     }
 
-    fn flood(&self, port: u16, packet_bytes: usize, rate_bps: u64) -> Result<Flood> {
+    fn flood(&self, sources: Sources, port: u16, packet_bytes: usize, rate_bps: u64) -> Result<Flood> {
         let (kind, family, target) = (Kind::Udp { port }, self.family, self.link.far.address);
-        let sources = if port == SINK_PORT { Sources::Fixed(0..1_000) } else { Sources::Forged };
         let vector = Vector { kind, family, sources, target, packet_bytes, rate_bps, onset: Duration::ZERO };
         Flood::start(&self.link, &[vector], Flood::MAX_DURATION)
     }
@@ -151,7 +150,7 @@ impl Stage {
             let handed_on = port.host.enter(|| Ok(fs::read_to_string(&inlet)?.trim().parse()?))?;
             Ok([self.link.near.counter("tx_packets")?, handed_on])
         };
-        let flood = self.flood(SINK_PORT, SMALL_PACKET_BYTES, UTMOST_BPS)?;
+        let flood = self.flood(Sources::Fixed(0..1_000), SINK_PORT, SMALL_PACKET_BYTES, UTMOST_BPS)?;
         let (before, span, after) = (read()?, pause(time), read()?);
         flood.stop()?;
         Ok([0, 1].map(|at| (after[at] - before[at]) as f64 / (span.end - span.start).as_secs_f64()))

@@ -34,7 +34,7 @@ use signals::Signals;
 use snapshot::Snapshot;
 use weir_control::Server;
 use weir_engine::{Counters, FlowTable, Governors, Listed, Network, Plan, Programs, Role, Settings, Worker};
-use weir_io::ports::{self, Health, Options, Ports, Tap, Waker, WorkerIo};
+use weir_io::ports::{self, Health, Intake, Options, Ports, Tap, Waker, WorkerIo};
 use weir_police::ShareTable;
 use weir_wire::Time;
 
@@ -84,6 +84,7 @@ pub(crate) struct Shared {
     pub listed: ArcSwap<Listed>,
     pub wakers: Vec<Waker>,
     pub health: Health,
+    intake: Option<Intake>,
     errands: Vec<mpsc::SyncSender<errands::Errand>>,
     stop: Arc<AtomicBool>,
     pub started: Instant,
@@ -142,6 +143,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel, abandon: Abandon) -> Resu
         listed,
         wakers,
         health: ports.health(),
+        intake: ports.intake(),
         errands,
         stop: signals.stop.clone(),
         started,
@@ -264,6 +266,7 @@ fn serve(
             signals.sleep(governors.pause(shared.now()));
             shared.plan.load().set_date(weir_control::store::now_ms() / 1000);
             governors.set_plan(shared.plan.load_full(), shared.now());
+            shared.intake.iter().for_each(|intake| governors.set_seen_share(intake.take_seen_share()));
             governors.tick(shared.now(), log_change);
             helpers.extend(policies.newly_taken().map(serve));
         }

@@ -5,6 +5,7 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
@@ -27,9 +28,13 @@ use crate::sys;
 const INGRESS: TcHandle = TcHandle { major: 0xffff, minor: 0 };
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// By port, for the front ones. The kernel removes each device and its redirect when the process ends.
+/// The kernel removes each device and its redirect when the process ends.
 #[derive(Default)]
-pub(in crate::ports) struct Inlets(Vec<Option<(u32, File)>>);
+pub(in crate::ports) struct Inlets {
+    /// By port, for the front ones, each with its port's interface index.
+    taps: Vec<Option<(u32, File)>>,
+    pub(super) received: AtomicU64,
+}
 
 impl Inlets {
     pub(in crate::ports) fn open(ports: &[Interface]) -> Result<Self, Error> {
@@ -50,17 +55,28 @@ impl Inlets {
             .iter()
             .map(|port| port.front.then(|| open(port)).transpose())
             .collect::<Result<_, _>>()
-            .map(Self)
+            .map(|taps| Self { taps, ..Self::default() })
+    }
+
+    pub(in crate::ports) fn are_open(&self) -> bool {
+        !self.taps.is_empty()
+    }
+
+    #[inline]
+    pub(in crate::ports) fn count_received(&self, frames: usize) {
+        if self.are_open() && frames > 0 {
+            self.received.fetch_add(frames as u64, Relaxed);
+        }
     }
 
     /// Keeps each device up, with its port's MAC address. Otherwise the kernel takes frames as another host's.
     pub(in crate::ports) fn follow(&self) -> io::Result<()> {
-        if self.0.is_empty() {
+        if !self.are_open() {
             return Ok(());
         }
         let mut connection = Connection::open()?;
         let devices = links::dump(&mut connection)?;
-        for port in self.0.iter().flatten().filter_map(|(port, _)| devices.get(port)) {
+        for port in self.taps.iter().flatten().filter_map(|(port, _)| devices.get(port)) {
             let tap = find(devices.values(), port.info.index)?;
             if !tap.info.up || tap.info.mac != port.info.mac {
                 raise(&mut connection, tap, port)?;
@@ -71,7 +87,7 @@ impl Inlets {
 
     /// The kernel handles the packet within this call, as far as its socket's queue.
     pub(in crate::ports) fn deliver(&self, frame: &mut Frame) -> bool {
-        let Some(Some((_, tap))) = self.0.get(frame.origin as usize) else { return false };
+        let Some(Some((_, tap))) = self.taps.get(frame.origin as usize) else { return false };
         finish_checksum(frame.bytes_mut());
         (&*tap).write(frame.bytes()).is_ok()
     }

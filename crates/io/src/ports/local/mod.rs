@@ -6,9 +6,11 @@
 //! ```
 
 mod inlet;
+mod intake;
 mod management;
 
 pub(super) use inlet::Inlets;
+pub use intake::Intake;
 pub use management::{MAX_MANAGEMENT, Management};
 use weir_wire::Prefix;
 

@@ -31,7 +31,7 @@ const BIND_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Backend {
     program: Program,
-    sockets: Vec<Arc<OwnedFd>>,
+    pub(super) sockets: Vec<Arc<OwnedFd>>,
 }
 
 pub(super) fn open(plan: &Plan<'_>) -> Result<Opened, Error> {
@@ -82,10 +82,14 @@ impl Backend {
     }
 
     pub(super) fn drops(&self) -> u64 {
-        let read = |fd: &Arc<OwnedFd>| sys::option(fd.as_fd(), libc::SOL_XDP, libc::XDP_STATISTICS).ok();
-        let lost = |of: libc::xdp_statistics| of.rx_dropped + of.rx_ring_full + of.tx_invalid_descs;
-        self.sockets.iter().filter_map(read).map(lost).sum()
+        drops(&self.sockets)
     }
+}
+
+pub(super) fn drops(sockets: &[Arc<OwnedFd>]) -> u64 {
+    let read = |fd: &Arc<OwnedFd>| sys::option(fd.as_fd(), libc::SOL_XDP, libc::XDP_STATISTICS).ok();
+    let lost = |of: libc::xdp_statistics| of.rx_dropped + of.rx_ring_full + of.tx_invalid_descs;
+    sockets.iter().filter_map(read).map(lost).sum()
 }
 
 /// Tries each way from the fastest down. Returns a socket for each queue, and the port's description.
