@@ -44,7 +44,8 @@ impl Outbound {
         let Destination::Tenant(target) = plan.destination(packet.source()) else { return None };
         let tenant = plan.tenant(target);
         let is_internal = matches!(plan.destination(packet.destination()), Destination::Tenant(other) if other.tenant == target.tenant);
-        if is_internal || tenant.enforcement == Enforcement::Never {
+        // A local tenant's prefixes can be the whole Internet, of which it has only the machine's addresses.
+        if (is_internal && tenant.delivery != Delivery::Local) || tenant.enforcement == Enforcement::Never {
             return None;
         }
         let flow = tenant.flow(Flow { family: packet.family, src: packet.dst, dst: packet.src });

@@ -160,6 +160,8 @@ pub enum Delivery {
         mark: bool,
     },
     Tunnel,
+    /// To this machine's own kernel, at [`crate::LOCAL_PORT`].
+    Local,
     /// To a router that only unwraps, so the gate is its own grantor. `mark` is for the inner header.
     Gre {
         mark: bool,

@@ -12,6 +12,7 @@ pub mod keys;
 pub mod lookout;
 mod measures;
 mod programs;
+pub mod protect;
 pub mod replay;
 pub mod router;
 pub mod scripts;

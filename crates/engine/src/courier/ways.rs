@@ -10,7 +10,7 @@ use super::uplink::{Stream, Uplink};
 use crate::batch::Slots;
 use crate::network::{NoPath, Path};
 use crate::packet::set_tos;
-use crate::{Batch, Delivery, HOST_PORT, Network, Note, Packet, Plan, Role, Target};
+use crate::{Batch, Delivery, HOST_PORT, LOCAL_PORT, Network, Note, Packet, Plan, Role, Target};
 
 /// The most that delivery writes before an IP packet.
 pub(super) const FRONT: usize = Path::ROOM + Family::V6.header_len() + tunnel::OVERHEAD;
@@ -45,6 +45,7 @@ enum Way {
     /// That of this target's tenant.
     Gre(Target),
     Host,
+    Local,
 }
 
 impl Ways {
@@ -92,6 +93,14 @@ impl Ways {
                 return;
             }
             Way::Gre(target) => return self.wrap_in_gre(target, batch, run, wrapped),
+            Way::Local => {
+                for (index, frame, headers, note) in batch.span(run) {
+                    let unpadded =
+                        frame.reframe(headers.l3.into(), headers.length as usize, note.link_len.into());
+                    wrapped[index] = unpadded.map(|()| LOCAL_PORT as u16).ok_or(Obstacle::Headroom);
+                }
+                return;
+            }
             Way::Host => {
                 for (index, frame, headers, _) in batch.span(run) {
                     let bare = frame.reframe(headers.l3.into(), headers.length as usize, 0);
@@ -119,6 +128,7 @@ impl Ways {
             (Role::Grantor, ..) => Some(Way::Direct { mark: false }),
             (_, Delivery::Direct { mark }, _) => Some(Way::Direct { mark }),
             (_, Delivery::Gre { .. }, _) => Some(Way::Gre(target)),
+            (_, Delivery::Local, _) => Some(Way::Local),
             (_, Delivery::Tunnel, &[tunnel]) if !self.dead[tunnel] => Some(Way::Tunnel(tunnel)),
             _ => None,
         }
@@ -147,7 +157,7 @@ impl Ways {
             match self.only_way(note.target).unwrap_or_else(|| self.way(note.target, frame, headers)) {
                 Way::Direct { .. } => self.path(headers).err().map(Obstacle::Path),
                 Way::Gre(target) => self.gre_obstacle(target, headers),
-                Way::Host => None,
+                Way::Host | Way::Local => None,
                 Way::Tunnel(tunnel) => {
                     let streams = &self.uplinks[tunnel].streams;
                     let stream = &streams[stream_for(&self.plan, headers, streams.len())];

@@ -123,6 +123,8 @@ fn of_tenant(source: &Source, file: &File, tenant: &Tenant) -> Checked<Option<Di
     let diverts = source.word(text, &[("auto", Diverts::Auto), ("manual", Diverts::Manual)])?;
     let cause = if file.bgp.is_none() {
         "this needs a [bgp] table"
+    } else if tenant.is_local() {
+        "this machine's own traffic needs no diversion to reach it"
     } else if tenant.is_announced() {
         "a tenant with `announce = true` passes through the gate all the time, so there is nothing to divert"
     } else if diverts == Diverts::Auto && super::detect::is_off(file, tenant) {

@@ -11,6 +11,7 @@ mod divert;
 mod escalate;
 mod gre;
 mod lent;
+mod local;
 pub mod party;
 mod placement;
 mod police;
@@ -33,6 +34,7 @@ pub use control::{Control, Dashboard};
 pub use detect::Detection;
 pub use divert::{Diversion, Diverts, Sensors};
 pub use escalate::{Community, Escalation, Meter, Uplink};
+pub(crate) use local::MAX_WRITTEN as MAX_WRITTEN_MANAGEMENT;
 pub use placement::Placement;
 pub(crate) use policy::MAX_SCRIPTS;
 use policy::Policies;
@@ -45,7 +47,7 @@ pub(crate) use tenant::{ETHERNET_HEADER_BYTES, FRAMING_BYTES};
 use tunnels::Tunnels;
 use weir_engine::{FlowTable, Role, Settings};
 use weir_io::host::Lent;
-use weir_io::ports::{Failsafe, Launcher, MAX_PORTS, MAX_PREFIXES, Mode, OnFailure, PortSpec, Tap};
+use weir_io::ports::{Failsafe, Launcher, Local, MAX_PORTS, MAX_PREFIXES, Mode, OnFailure, PortSpec, Tap};
 use weir_police::ShareTable;
 use weir_policy::Spec;
 use weir_text::{Diagnostic, quote, units};
@@ -113,6 +115,7 @@ pub struct Network {
     pub cluster: Option<Cluster>,
     /// The addresses that this machine takes as its own, in order.
     pub lent: Vec<Lent>,
+    pub local: Local,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -177,6 +180,7 @@ impl Config {
         };
         network.lent = lent::addresses(&source, &settings)?;
         gre::check_routers(&source, &file, &settings.tenants)?;
+        local::read(&source, &file, &settings, &mut network)?;
         police::check_marks(&source, &file.tenant, &settings)?;
         let contracts = match purpose {
             Purpose::Live => contracts::read(&source, &file, &settings)?,
@@ -324,6 +328,7 @@ fn network(source: &Source, path: &Path, network: &schema::Network, purpose: Pur
         sensors: Sensors::default(),
         cluster: None,
         lent: Vec::new(),
+        local: Local::default(),
     })
 }
 

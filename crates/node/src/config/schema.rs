@@ -47,6 +47,8 @@ pub(super) struct Network {
     pub(super) back: Vec<Text>,
     #[serde(default)]
     pub(super) outbound: Vec<Text>,
+    #[serde(default)]
+    pub(super) management: Vec<Text>,
     pub(super) io: Option<Text>,
     pub(super) workers: Option<Number>,
     #[serde(default)]
@@ -171,6 +173,7 @@ pub(super) struct PolicyEntry {
 
 impl Tenant {
     pub(super) fn is_announced(&self) -> bool {
-        self.announce.as_ref().map_or(self.divert.is_none(), |announce| *announce.get_ref())
+        !self.is_local()
+            && self.announce.as_ref().map_or(self.divert.is_none(), |announce| *announce.get_ref())
     }
 }

@@ -32,6 +32,7 @@ enum Kind {
     Gre,
     Ipip,
     Udp,
+    Local,
 }
 
 impl Tunnels {
@@ -46,7 +47,13 @@ impl Tunnels {
     pub(super) fn way(&mut self, source: &Source, tenant: &schema::Tenant) -> Checked<Way> {
         let listed = tenant.grantors.iter().map(|grantor| (&grantor.address, &grantor.weight));
         let named: Vec<_> = tenant.grantor.iter().map(|address| (address, &None)).chain(listed).collect();
-        let kinds = [("direct", Kind::Direct), ("gre", Kind::Gre), ("ipip", Kind::Ipip), ("udp", Kind::Udp)];
+        let kinds = [
+            ("direct", Kind::Direct),
+            ("gre", Kind::Gre),
+            ("ipip", Kind::Ipip),
+            ("local", Kind::Local),
+            ("udp", Kind::Udp),
+        ];
         let default = if named.is_empty() { Kind::Direct } else { Kind::Udp };
         let kind = or(&tenant.delivery, default, |text| source.word(text, &kinds))?;
         if kind == Kind::Gre {
@@ -56,6 +63,10 @@ impl Tunnels {
         }
         let mut way =
             Way { delivery: Delivery::Direct { mark: false }, grantors: Vec::new(), overhead_bytes: 0 };
+        if kind == Kind::Local {
+            self.direct(source, tenant)?;
+            return Ok(Way { delivery: super::local::delivery(source, tenant, self.purpose)?, ..way });
+        }
         if kind == Kind::Direct {
             return Ok(Way { delivery: self.direct(source, tenant)?, ..way });
         }

@@ -72,6 +72,10 @@ pub(super) fn load(
         NeedsRestart("a server's lent addresses or `replies`")
     );
     ensure!(config.network.sensors == node.start.network.sensors, NeedsRestart("`listen` or a mirror"));
+    ensure!(
+        config.network.local == node.start.network.local,
+        NeedsRestart("`management`, or the prefixes with delivery \"local\"")
+    );
     ensure!(config.network == node.start.network, NeedsRestart("[network] or [bgp]"));
     for (tunnel, running) in config.settings.tunnels.iter_mut().zip(&node.start.tunnels) {
         tunnel.gate = tunnel.gate.or(running.gate);

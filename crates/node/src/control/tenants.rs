@@ -45,6 +45,8 @@ pub(super) struct Tenant {
     pub filed: Arc<Filed>,
     pub detection: Option<Arc<Detection>>,
     pub diverts: Option<Diverts>,
+    /// It has only this machine's addresses, however wide its prefixes are.
+    pub is_local: bool,
 }
 
 impl Tenants {
@@ -79,6 +81,7 @@ impl Tenants {
             filed: filed[index].clone(),
             detection: detection[index].clone().map(Arc::new),
             diverts: diverts[index],
+            is_local: tenant.delivery == weir_engine::Delivery::Local,
             rules: Arc::new(if is_placed { tenant.rules.clone() } else { Rules::default() }),
         });
         let places =

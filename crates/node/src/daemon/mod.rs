@@ -34,7 +34,7 @@ use signals::Signals;
 use snapshot::Snapshot;
 use weir_control::Server;
 use weir_engine::{Counters, FlowTable, Governors, Listed, Network, Plan, Programs, Role, Settings, Worker};
-use weir_io::ports::{self, Health, Options, Ports, Tap, Waker, WorkerIo};
+use weir_io::ports::{self, Health, Intake, Options, Ports, Tap, Waker, WorkerIo};
 use weir_police::ShareTable;
 use weir_wire::Time;
 
@@ -84,6 +84,7 @@ pub(crate) struct Shared {
     pub listed: ArcSwap<Listed>,
     pub wakers: Vec<Waker>,
     pub health: Health,
+    intake: Option<Intake>,
     errands: Vec<mpsc::SyncSender<errands::Errand>>,
     stop: Arc<AtomicBool>,
     pub started: Instant,
@@ -104,7 +105,8 @@ pub fn run(config: Config, set_log_level: SetLogLevel, abandon: Abandon) -> Resu
     let (needs, targets, tenants) = (Needs::of(&config), Targets::of(&config), Tenants::new(&config));
     let Config { path, mut settings, network, .. } = config;
     let mirror = targets.open_mirror(network.route_table)?;
-    let (steering, warnings) = steering(&mut settings, &mirror, &network.ports)?;
+    let (mut steering, warnings) = steering(&mut settings, &mirror, &network.ports)?;
+    steering.local = crate::protect::complete(&network.local);
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let workers = network.workers.map_or_else(|| ports::default_workers(&network.ports, network.mode), Ok)?;
     let held_frames = settings.queued_frames as usize
@@ -117,6 +119,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel, abandon: Abandon) -> Resu
     // Tables can take seconds to build, so the ports stay as they are until those are there.
     let plan =
         Arc::new(claim.amended(Plan::new(Settings { workers, ..settings }, &mut keys::random), &tenants));
+    log::log_monitored(&plan);
     let (policies, askers) = Policies::start(hosts, workers, claim.ledger());
     let (watch, samplers) = Watch::new(drops, workers);
     let listed = ArcSwap::new(claim.listed(&tenants));
@@ -124,9 +127,9 @@ pub fn run(config: Config, set_log_level: SetLogLevel, abandon: Abandon) -> Resu
     let (clock_at_start, started) = (snapshot.restore(&mut engines), Instant::now());
     let mut routing =
         Routing::new(mirror, &network, targets, (claim.drained.clone(), claim.orders(&tenants)))?;
+    let tap = outbound::open(&network)?;
     let options =
         Options { mode: network.mode, workers: Some(workers), held_frames, failsafe: network.failsafe };
-    let tap = (!network.outbound.is_empty()).then(|| Tap::open(&network.outbound)).transpose()?;
     let (mut ports, ios) = Ports::open(&network.ports, &options, &steering)?;
     ports.describe().iter().for_each(|port| tracing::info!("{port}"));
     let keeper = Keeper::start(&network.lent)?;
@@ -141,6 +144,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel, abandon: Abandon) -> Resu
         listed,
         wakers,
         health: ports.health(),
+        intake: ports.intake(),
         errands,
         stop: signals.stop.clone(),
         started,
@@ -266,6 +270,7 @@ fn serve(
             signals.sleep(governors.pause(shared.now()));
             shared.plan.load().set_date(weir_control::store::now_ms() / 1000);
             governors.set_plan(shared.plan.load_full(), shared.now());
+            shared.intake.iter().for_each(|intake| governors.set_seen_share(intake.take_seen_share()));
             governors.tick(shared.now(), log_change);
             helpers.extend(policies.newly_taken().map(serve));
         }

@@ -14,6 +14,9 @@ pub(super) fn check(tenants: &Tenants, tenant: &str, (kind, prefix): Key) -> Res
     let spared = || escalation.never_blackhole.covers(&prefix);
     let is_grantor = || tenants.all.iter().flat_map(|it| &it.tunnels).any(|it| prefix.contains(it.1));
     Err(match kind {
+        _ if tenant.is_local => {
+            format!("nothing is announced for tenant {}, which is this machine", quote(&tenant.name))
+        }
         Kind::Divert if tenant.diverts.is_none() => format!("tenant {} has no `divert`", quote(&tenant.name)),
         Kind::Divert => return Ok(()),
         _ if !escalation.steps.contains_key(&kind) => format!("there is no [escalate.{}]", kind.name()),

@@ -3,7 +3,7 @@
 use std::net::UdpSocket;
 use std::time::Duration;
 
-use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, ipproto, socket_with};
 use weir_lab::{Family, Network};
 
 use super::{BGP, DIVERTED, configure, table};
@@ -29,9 +29,15 @@ fn packets_of_both_versions_return_in_gre_over_both_and_one_that_is_too_long_is_
         rig.json("divert 198.18.2.9");
         eventually("the way to the router is enough to announce", || table(&rig, DIVERTED) == ["198.18.2.9"]);
 
-        let domain = if outer == Family::V4 { AddressFamily::Inet } else { AddressFamily::Inet6 };
-        let open =
-            || Ok(UdpSocket::from(socket(domain, SockType::Raw, SockFlag::SOCK_CLOEXEC, SockProtocol::Gre)?));
+        let domain = if outer == Family::V4 { AddressFamily::INET } else { AddressFamily::INET6 };
+        let open = || {
+            Ok(UdpSocket::from(socket_with(
+                domain,
+                SocketType::RAW,
+                SocketFlags::CLOEXEC,
+                Some(ipproto::GRE),
+            )?))
+        };
         let tunnel = rig.back.far.host.enter(open).unwrap();
         tunnel.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
         for (inner, gre, ttl_at) in [(Family::V4, [0, 0, 0x08, 0x00], 8), (Family::V6, [0, 0, 0x86, 0xdd], 7)]
