@@ -75,7 +75,7 @@ pub(super) fn read(
     let delivery = match delivery {
         Delivery::Direct { mark } => Delivery::Direct { mark: mark || police.is_some() },
         Delivery::Gre { mark, ends } => Delivery::Gre { mark: mark || police.is_some(), ends },
-        Delivery::Tunnel => Delivery::Tunnel,
+        other => other,
     };
     Ok(TenantSettings {
         name,

@@ -41,7 +41,7 @@ impl Peering {
                 .replace(&format!("{network}2"), &address(2));
             gate += &format!(
                 "protocol bgp from weir_upstream{v} {{ local {} as 64501; neighbor {} as 64500;
-                 ipv{v} {{ export filter {{ if source != RTS_INHERIT then reject; {MARK}; accept; }}; }}; }}\n",
+                 ipv{v} {{ export filter {{ if proto != \"weir_lease{v}\" then reject; {MARK}; accept; }}; }}; }}\n",
                 address(4),
                 address(3)
             );
