@@ -17,11 +17,20 @@ fn curl(rig: &Rig, method: &str, path: &str, body: &str) -> (u16, Value) {
     (status.parse().unwrap(), serde_json::from_str(answer).unwrap_or_else(|_| json!(answer)))
 }
 
+fn name(path: &str) -> &'static str {
+    match path.split('/').nth(2) {
+        Some("rules") => "1",
+        Some("escalations") => "blackhole",
+        _ => "ids",
+    }
+}
+
 /// A query and a body with which an operation succeeds in its turn.
 fn request(rig: &Rig, operation: &str) -> (&'static str, Value) {
     let query = match operation {
         "explain" => "packet=src%20198.18.1.9%20dst%20198.18.2.9",
         "why" => "address=198.18.0.0/15",
+        "undivert" | "deescalate" => "prefix=198.18.2.9",
         "samples" => "after=0",
         "readPolicy" | "setPolicy" | "resetPolicy" | "relearn" | "setRoster" => "tenant=six",
         _ => "",
@@ -36,6 +45,7 @@ fn request(rig: &Rig, operation: &str) -> (&'static str, Value) {
             json!({ "prefixes": ["198.18.9.1"] })
         }
         "setTenants" => json!({ "files": [{ "name": "tenants.toml", "content": "" }] }),
+        "divert" | "escalate" => json!({ "prefix": "198.18.2.9", "for": "1m" }),
         "setRoster" => json!({ "authorities": [] }),
         "setMonitor" => json!({ "on": true, "for": "1m" }),
         "setPolicy" => json!({ "lua": super::rig::POLICY }),
@@ -82,7 +92,7 @@ fn conforms(value: &Value, schema: &Value, description: &Value) -> bool {
 #[test]
 #[ignore = "needs root"]
 fn the_description_has_each_operation_that_is_served_and_no_other() {
-    let rig = Rig::new("[bgp]");
+    let rig = Rig::new("[bgp]\n[[uplink]]\nname = 'a'\ninterface = 'front'\nrate = '1gbit'\n[escalate.blackhole]");
     let _daemon = rig.start();
     rig.json("feed add ids 198.18.9.2");
     rig.json("token create other --tenant six");
@@ -100,7 +110,7 @@ fn the_description_has_each_operation_that_is_served_and_no_other() {
             .all(|kind| conforms(value, &kind["schema"], &description))
     };
     for (path, described) in description["paths"].as_object().unwrap() {
-        let target = path.replace("{name}", if path.contains("rules") { "1" } else { "ids" });
+        let target = path.replace("{name}", name(path));
         for method in METHODS {
             let Some(operation) = described.get(method) else {
                 assert_eq!(curl(&rig, method, &target, "").0, 405, "{method} {path}");
@@ -112,10 +122,10 @@ fn the_description_has_each_operation_that_is_served_and_no_other() {
                 "{path}"
             );
             let (status, answer) = curl(&rig, method, &format!("{target}?{query}"), &body.to_string());
-            // No tenant has a contract or an incident or marks here, and there is no cluster.
+            // No tenant has a contract or an incident, marks or `divert` here, and there is no cluster.
             let (due, kind) = match operation["operationId"].as_str().unwrap() {
                 "endContract" | "readIncident" | "approve" | "undoIncident" => (404, "default"),
-                "cluster" | "setTenants" | "setRoster" => (409, "default"),
+                "cluster" | "setTenants" | "setRoster" | "divert" => (409, "default"),
                 _ => (200, "200"),
             };
             assert!(
