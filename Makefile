@@ -4,7 +4,7 @@ CARGO_TARGET_DIR ?= target
 # A program for `make deb` or `make appliance` to take in place of a new release build.
 BINARY =
 
-.PHONY: appliance build clippy deb demo lint quick-lint test test-appliance
+.PHONY: appliance build clippy deb demo lint quick-lint test test-appliance test-links
 .NOTPARALLEL:
 
 build:
@@ -34,7 +34,7 @@ lint: quick-lint clippy
 # It has a folder of its own, so that it can run beside the tests.
 clippy:
 	@scripts/install-deps.sh build lint
-	cargo clippy --workspace --all-targets --test appliance --locked --target-dir "$(CARGO_TARGET_DIR)/clippy" -- -D warnings
+	cargo clippy --workspace --all-targets --test appliance --test links --locked --target-dir "$(CARGO_TARGET_DIR)/clippy" -- -D warnings
 
 quick-lint:
 	@scripts/install-deps.sh build lint
@@ -53,3 +53,8 @@ test:
 test-appliance:
 	@scripts/install-deps.sh build appliance qemu
 	cargo test --workspace --locked --test appliance -- --nocapture
+
+# KERNEL is as for `make appliance`.
+test-links:
+	@scripts/install-deps.sh build appliance lab qemu
+	cargo test --workspace --locked --test links -- --nocapture

@@ -227,4 +227,19 @@ int weir_steer(struct xdp_md *context)
 	}
 }
 
+#include "bridge.h"
+
+// The same programs for an MTU at which a frame comes in pieces. All that they read is in the first.
+SEC("xdp.frags") __attribute__((flatten))
+int weir_steer_long(struct xdp_md *context)
+{
+	return weir_steer(context);
+}
+
+SEC("xdp.frags") __attribute__((flatten))
+int weir_bridge_long(struct xdp_md *context)
+{
+	return weir_bridge(context);
+}
+
 char LICENSE[] SEC("license") = "MIT OR Apache-2.0";

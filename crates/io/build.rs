@@ -8,6 +8,7 @@ const SOURCE: &str = "../../bpf/steer.c";
 
 fn main() -> ExitCode {
     println!("cargo::rerun-if-changed={SOURCE}");
+    println!("cargo::rerun-if-changed=../../bpf/bridge.h");
     println!("cargo::rerun-if-env-changed=CLANG");
     match compile() {
         Ok(()) => ExitCode::SUCCESS,

@@ -20,12 +20,8 @@ read -ra modules <<<"${MODULES:-virtio_pci virtio_net virtio_blk virtio_console}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-# add_program FILE NAME
-add_program() {
-    install -D -- "$1" "$root/usr/bin/$2"
-    ldd -- "$1" | awk '$2 == "=>" { print $3 } $1 ~ /^\// { print $1 }' |
-        while read -r library; do install -D "$library" "$root$library"; done
-}
+# shellcheck source=packaging/appliance/programs.sh
+source "$(dirname "$0")/programs.sh"
 
 add_kernel() {
     local package=${KERNEL:-} tree=$work/kernel version
@@ -51,9 +47,9 @@ add_kernel() {
 
 mkdir -p "$root"/{dev,etc,modules,proc,run,sys}
 add_kernel
-add_program "$binary" weir
+add_program "$root" "$binary" weir
 strip "$root/usr/bin/weir"
-add_program "$(command -v ip)" ip
-add_program "$(command -v insmod)" insmod
+add_program "$root" "$(command -v ip)" ip
+add_program "$root" "$(command -v insmod)" insmod
 # Policies run as this user.
 echo 'nobody:*:65534:65534::/:' >"$root/etc/passwd"

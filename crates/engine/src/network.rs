@@ -1,5 +1,6 @@
 //! A copy of the kernel's routes and neighbours. The control plane builds a new one for each change.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use weir_table::PrefixMap;
@@ -11,9 +12,15 @@ use crate::Map;
 pub struct Network {
     routes: Arc<Routes>,
     paths: Map<(u32, Address), Path>,
+    /// For a neighbour on a bond, the path by each member.
+    bundles: Map<(u32, Address), Vec<Path>>,
+    /// The ports of each bond.
+    bonds: BTreeSet<Vec<usize>>,
     /// For each port, the machine's addresses on it.
     addresses: Vec<Vec<Address>>,
     back_ports: Vec<usize>,
+    /// By port. Empty unless the gate is a bridge.
+    peers: Vec<usize>,
 }
 
 /// Apart from [`Network`] because it is large and changes less often than neighbours do.
@@ -39,7 +46,7 @@ pub struct NextHop {
     pub weight: u16,
 }
 
-/// One of Weir's ports, or a VLAN on one.
+/// One of Weir's ports, or a VLAN on one. A bond is several of these with one index, one for each member.
 #[derive(Clone, Debug)]
 pub struct Interface {
     pub index: u32,
@@ -64,6 +71,7 @@ pub(crate) struct Path {
     pub(crate) port: u16,
     mtu: u16,
     header_len: u8,
+    is_bundled: bool,
     /// Ends in the Ethernet header, whose type is left open.
     header: [u8; Self::ROOM],
 }
@@ -108,17 +116,27 @@ impl Network {
         interfaces: &[Interface],
         neighbours: impl IntoIterator<Item = Neighbour>,
     ) -> Self {
-        let by_index: Map<_, _> = interfaces.iter().map(|interface| (interface.index, interface)).collect();
-        let paths = neighbours.into_iter().filter_map(|neighbour| {
-            let path = Path::new(by_index.get(&neighbour.interface)?, neighbour.mac)?;
-            Some(((neighbour.interface, neighbour.address), path))
-        });
+        let mut by_index = Map::<_, Vec<_>>::default();
+        interfaces.iter().for_each(|interface| by_index.entry(interface.index).or_default().push(interface));
+        let (mut paths, mut bundles) = (Map::default(), Map::default());
+        for Neighbour { interface, address, mac } in neighbours {
+            let Some(members) = by_index.get(&interface) else { continue };
+            let Some(path) = Path::new(members[0], mac) else { continue };
+            let is_bundled = members.len() > 1;
+            paths.insert((interface, address), Path { is_bundled, ..path });
+            if is_bundled {
+                let by_each = members.iter().map(|member| path.by(member.port));
+                bundles.insert((interface, address), by_each.collect());
+            }
+        }
+        let bonds = by_index.values().filter(|members| members.len() > 1);
+        let bonds = bonds.map(|members| members.iter().map(|member| member.port).collect()).collect();
         let mut addresses =
             vec![Vec::new(); interfaces.iter().map(|interface| interface.port + 1).max().unwrap_or(0)];
         for interface in interfaces {
             addresses[interface.port].extend(&interface.addresses);
         }
-        Self { routes, paths: paths.collect(), addresses, back_ports: Vec::new() }
+        Self { routes, paths, bundles, bonds, addresses, ..Self::default() }
     }
 
     /// Names the ports that lead away from the Internet. No tenant's reply leaves by one.
@@ -126,17 +144,33 @@ impl Network {
         Self { back_ports, ..self }
     }
 
+    /// Makes a bridge: what came in on a port leaves by its peer, and no route is used.
+    pub fn with_peers(self, peers: Vec<usize>) -> Self {
+        Self { peers, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn peers(&self) -> &[usize] {
+        &self.peers
+    }
+
+    /// Whether the path leaves by this port, or by a bond that has it as a member.
+    pub(crate) fn leaves_by(&self, path: &Path, port: u32) -> bool {
+        let both = [usize::from(path.port), port as usize];
+        both[0] == both[1] || self.bonds.iter().any(|members| both.iter().all(|port| members.contains(port)))
+    }
+
     pub(crate) fn is_front(&self, path: &Path) -> bool {
         !self.back_ports.contains(&path.port.into())
     }
 
-    /// `spread` chooses among a route's next hops. If that one is not resolved, another that is takes its place.
-    /// Also returns the MTU, which the route may lower.
+    /// `spread` chooses among a route's next hops and a bond's members. If the hop is not resolved, another that is
+    /// takes its place. Also returns the MTU, which the route may lower.
     #[inline(always)]
     pub(crate) fn path(
         &self,
         destination: Address,
-        spread: impl FnOnce() -> u64,
+        spread: impl Fn() -> u64,
     ) -> Result<(&Path, u16), NoPath> {
         let route = self.routes.lookup(destination).ok_or(NoPath::Route)?;
         let chosen = match route.hops.as_slice() {
@@ -145,11 +179,16 @@ impl Network {
         };
         let key = |hop: &NextHop| (hop.interface, hop.gateway.unwrap_or(destination));
         let (interface, address) = key(chosen);
-        let path = self
+        let found = self
             .paths
-            .get(&(interface, address))
-            .or_else(|| route.hops.iter().find_map(|hop| self.paths.get(&key(hop))));
-        let path = path.ok_or(NoPath::Neighbour { interface, address })?;
+            .get_key_value(&(interface, address))
+            .or_else(|| route.hops.iter().find_map(|hop| self.paths.get_key_value(&key(hop))));
+        let (neighbour, mut path) = found.ok_or(NoPath::Neighbour { interface, address })?;
+        if path.is_bundled {
+            // The high half of the number has chosen the hop, or a tunnel's stream.
+            let members = &self.bundles[neighbour];
+            path = &members[((u64::from(spread() as u32) * members.len() as u64) >> 32) as usize];
+        }
         Ok((path, path.mtu.min(route.mtu.unwrap_or(u16::MAX))))
     }
 
@@ -169,7 +208,11 @@ impl Path {
         let bytes = [&to[..], &interface.mac, interface.tags.as_flattened(), &[0; 2]].concat();
         let mut header = [0; Self::ROOM];
         header[Self::ROOM.checked_sub(bytes.len())?..].copy_from_slice(&bytes);
-        Some(Self { port: interface.port as u16, mtu: interface.mtu, header_len: bytes.len() as u8, header })
+        Some(Self { port: interface.port as u16, mtu: interface.mtu, header_len: bytes.len() as u8, is_bundled: false, header })
+    }
+
+    fn by(self, port: usize) -> Self {
+        Self { port: port as u16, ..self }
     }
 
     #[inline(always)]

@@ -35,6 +35,8 @@ pub struct Interfaces {
     /// Where the daemon that runs the policy sees the tenant's own packets.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub outbound: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub bridge: bool,
     pub io: Io,
     pub workers: Option<u16>,
     pub on_failure: Option<OnFailure>,
@@ -47,6 +49,7 @@ pub struct Interfaces {
 pub enum OnFailure {
     Pass,
     Drop,
+    Cut,
 }
 
 /// How a daemon takes packets from the kernel.
@@ -230,7 +233,7 @@ impl Config {
 impl Interfaces {
     pub fn new(front: &Port, back: &Port, io: Io) -> Self {
         let (front, back) = (vec![front.name.clone()], vec![back.name.clone()]);
-        Self { front, back, outbound: Vec::new(), io, workers: None, on_failure: None, hang_timeout: None }
+        Self { front, back, outbound: Vec::new(), bridge: false, io, workers: None, on_failure: None, hang_timeout: None }
     }
 }
 

@@ -81,6 +81,12 @@ impl Ways {
     fn wrap_for(&mut self, way: Way, batch: &mut Batch, run: Slots, wrapped: &mut Wrapped) {
         let tunnel = match way {
             Way::Tunnel(tunnel) => tunnel,
+            Way::Direct { mark } if !self.network.peers().is_empty() => {
+                for (index, frame, headers, note) in batch.span(run) {
+                    wrapped[index] = self.cross(frame, headers, note, mark);
+                }
+                return;
+            }
             Way::Direct { mark } => {
                 for (index, frame, headers, note) in batch.span(run) {
                     wrapped[index] = self.route(frame, headers, note, mark);
@@ -126,7 +132,7 @@ impl Ways {
             (&self.plan.tenant(target).grantors, self.plan.spread.pair(headers.src, headers.dst));
         let is_routed = || match self.path(headers) {
             _ if self.plan.tenant(target).is_on_host => false,
-            Ok((path, _)) => u32::from(path.port) != frame.origin,
+            Ok((path, _)) => !self.network.leaves_by(path, frame.origin),
             Err(why) => why != NoPath::Route,
         };
         let living = grantors.for_flow(hash).find(|&tunnel| !self.dead[tunnel]);
@@ -170,6 +176,17 @@ impl Ways {
         }
         path.write_header(&mut relay(frame, headers, path.header_len())?[..FRONT], headers.family);
         Ok(path.port)
+    }
+
+    /// Across a bridge a frame loses only what follows its IP packet, which no budget has counted.
+    #[inline(always)]
+    fn cross(&self, frame: &mut Frame, headers: &mut Headers, note: &Note, mark: bool) -> Result<u16, Obstacle> {
+        let peer = self.network.peers().get(frame.origin as usize).ok_or(Obstacle::Path(NoPath::Route))?;
+        frame.reframe(0, usize::from(headers.l3) + headers.length as usize, 0).ok_or(Obstacle::Headroom)?;
+        if mark {
+            set_tos(frame, headers, marked(&self.plan, headers, note, false));
+        }
+        Ok(*peer as u16)
     }
 }
 

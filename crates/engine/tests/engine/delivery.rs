@@ -214,6 +214,35 @@ fn flows_spread_over_next_hops_by_weight_and_avoid_an_unresolved_one() {
 }
 
 #[test]
+fn flows_spread_over_a_bonds_members_and_each_keeps_to_one() {
+    let (mut gate, router) = (router(), Address::v4(1));
+    gate.set_network(Network::new(
+        default_routes(&[NextHop { interface: 9, gateway: Some(router), weight: 1 }]),
+        &[1, 2, 3].map(|port| Interface { port, ..interface() }),
+        [Neighbour { interface: 9, address: router, mac: NEXT_MAC }],
+    ));
+    (0..900).for_each(|n| gate.receive(&[udp(PAIRS[0]).nth(n).frame(), udp(PAIRS[0]).nth(n).frame()]));
+    let ports: Vec<_> = gate.world.sent.iter().map(|(port, _)| *port).collect();
+    assert!(ports.chunks(2).all(|flow| flow[0] == flow[1]));
+    for member in 1..=3 {
+        assert!((480..720).contains(&ports.iter().filter(|&&port| port == member).count()));
+    }
+    assert_eq!(gate.stop(), []);
+}
+
+#[test]
+fn a_frame_crosses_a_bridge_as_it_came_but_for_its_padding() {
+    let mut gate = router();
+    gate.set_network(Network::default().with_peers(vec![2, 3, 0, 1]));
+    for pair in PAIRS {
+        let frame = tagged(Udp { ttl: 1, ..udp(pair) }.frame(), &[0x88, 0xa8, 0xe0, 7, 0x81, 0, 0, 5]);
+        gate.receive(&[[&frame[..], &[0; 6]].concat()]);
+        assert_eq!(std::mem::take(&mut gate.world.sent), [(2, frame)]);
+    }
+    assert_eq!(gate.stop(), []);
+}
+
+#[test]
 fn a_missing_route_and_a_full_port_are_counted() {
     let mut gate = router();
     gate.world.ports_full = true;

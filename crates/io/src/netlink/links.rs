@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::io;
 
 use netlink_packet_core::{NlasIterator, ParseableParametrized};
-use netlink_packet_route::RouteNetlinkMessage::{GetAddress, GetLink};
+use netlink_packet_route::RouteNetlinkMessage::{GetAddress, GetLink, SetLink};
 use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
 use netlink_packet_route::link::{
-    self, InfoData, InfoKind, InfoVlan, LinkAttribute, LinkFlags, LinkHeader, LinkLayerType, LinkMessage,
+    self, BondPortState, InfoBondPort, InfoData, InfoKind, InfoPortData, InfoVlan, LinkAttribute, LinkFlags, LinkHeader, LinkLayerType, LinkMessage,
     LinkXdp, Prop, XdpAttached,
 };
 use weir_wire::Address;
@@ -25,6 +25,8 @@ pub(crate) struct Device {
     pub(crate) is_ethernet: bool,
     pub(crate) kind: Option<InfoKind>,
     pub(crate) master: Option<u32>,
+    /// A bond's member that must not send: a backup, or one that LACP has not agreed on.
+    pub(crate) stands_by: bool,
     pub(crate) xdp_program: Option<u32>,
     pub(crate) xdp_is_generic: bool,
     pub(crate) alternative_names: Vec<String>,
@@ -36,6 +38,13 @@ pub(crate) fn request(index: u32, attribute: LinkAttribute) -> LinkMessage {
     message.header.index = index;
     message.attributes.push(attribute);
     message
+}
+
+pub(crate) fn set_flag(connection: &mut Connection, index: u32, flag: LinkFlags, on: bool) -> io::Result<()> {
+    let mut message = LinkMessage::default();
+    (message.header.index, message.header.change_mask) = (index, flag);
+    message.header.flags.set(flag, on);
+    connection.change(SetLink(message), 0)
 }
 
 /// By index.
@@ -104,6 +113,9 @@ pub(crate) fn device(payload: &[u8]) -> Option<Device> {
                     match detail {
                         link::LinkInfo::Kind(kind) => device.kind = Some(kind),
                         link::LinkInfo::Data(InfoData::Vlan(vlan)) => tag = Some(vlan),
+                        link::LinkInfo::PortData(InfoPortData::BondPort(member)) => {
+                            device.stands_by = member.contains(&InfoBondPort::BondPortState(BondPortState::Backup));
+                        }
                         _ => {}
                     }
                 }

@@ -16,6 +16,7 @@ pub use lease::Lease;
 use links::Device;
 use neighbours::Neighbours;
 use netlink_packet_route::address::{AddressMessage, AddressScope};
+use netlink_packet_route::link::InfoKind;
 use reading::Reading;
 use routes::{Effect, Event, Routes};
 use weir_wire::{Address, Family, Prefix};
@@ -165,9 +166,14 @@ impl Mirror {
         self.known.devices.values().map(|device| &device.info)
     }
 
-    /// The bond or bridge that a link is a member of.
-    pub fn master(&self, link: u32) -> Option<u32> {
-        self.known.devices.get(&link)?.master
+    pub fn is_bond(&self, link: u32) -> bool {
+        self.known.devices.get(&link).is_some_and(|device| device.kind == Some(InfoKind::Bond))
+    }
+
+    /// Whether the link is up and is `device` itself, or a member by which that bond or bridge may send now.
+    pub fn sends_for(&self, link: u32, device: u32) -> bool {
+        let sends = |port: &Device| link == device || (port.master == Some(device) && !port.stands_by);
+        self.known.devices.get(&link).is_some_and(|port| port.info.up && sends(port))
     }
 
     /// In order of prefix, then metric. Where both are equal, only the route that the kernel prefers.

@@ -6,8 +6,9 @@ use std::fs;
 use netlink_packet_route::link::InfoKind;
 use weir_text::quote;
 
+use super::bridge::Peer;
 use super::failsafe::Marks;
-use super::{Error, MAX_PORTS, PortSpec, pool, xdp};
+use super::{Error, MAX_PORTS, PortSpec, xdp};
 use crate::netlink::connection::Connection;
 use crate::netlink::links::{self, Device};
 use crate::sys::{self, Ethtool};
@@ -19,6 +20,7 @@ const FLAG_LRO: u32 = 1 << 15;
 pub(super) struct Interface {
     pub(super) device: Device,
     pub(super) front: bool,
+    pub(super) peer: Option<Peer>,
     pub(super) receive_queues: u32,
     pub(super) transmit_queues: u32,
     /// The port, and the bonds, bridges and VLAN devices through which its packets reach the kernel's
@@ -46,9 +48,16 @@ pub(super) fn look_up(specs: &[PortSpec]) -> Result<Vec<Result<Interface, Error>
         )));
     }
     let devices = devices()?;
+    let named = |spec: &PortSpec| devices.values().find(|device| device.info.name == spec.name);
+    let peer = |spec: &PortSpec| {
+        // Where the peer is missing, that is its own error.
+        let found = specs.get(spec.peer?).and_then(named).map(|device| (device.info.index, device.info.mtu));
+        let (index, mtu) = found.unwrap_or_default();
+        Some(Peer { index, mtu })
+    };
     let one = |(at, spec): (usize, &PortSpec)| {
         let name = quote(&spec.name);
-        match devices.values().find(|device| device.info.name == spec.name) {
+        match named(spec) {
             None => Err(Error(format!("there is no interface {name}; `ip -brief link` lists them"))),
             Some(_) if specs[..at].iter().any(|earlier| earlier.name == spec.name) => {
                 Err(Error(format!("the interface {name} is named twice; name it once")))
@@ -56,7 +65,7 @@ pub(super) fn look_up(specs: &[PortSpec]) -> Result<Vec<Result<Interface, Error>
             Some(device) if !device.is_ethernet => Err(Error(format!(
                 "{name} is not an Ethernet interface; choose one that `ip link` shows as link/ether"
             ))),
-            Some(device) => Ok(Interface::new(device, spec.front, &devices)),
+            Some(device) => Ok(Interface { peer: peer(spec), ..Interface::new(device, spec.front, &devices) }),
         }
     };
     Ok(specs.iter().enumerate().map(one).collect())
@@ -83,7 +92,7 @@ impl Interface {
     /// What rules out `AF_XDP` without a try.
     pub(super) fn xdp_obstacle(&self) -> Option<Error> {
         let (name, mtu) = (self.name(), self.mtu());
-        let max_mtu = pool::max_mtu(xdp::MAX_CHUNK_BYTES);
+        let (max_mtu, until) = xdp::max_mtu();
         let beneath = if self.beneath.is_empty() {
             "the interface beneath it".into()
         } else {
@@ -96,10 +105,10 @@ impl Interface {
             Some(InfoKind::Vlan) => stacked("a VLAN device"),
             Some(InfoKind::Bond | InfoKind::Team) => stacked("a bond"),
             _ if mtu as usize > max_mtu => Some(Error(format!(
-                "{name} has an MTU of {mtu}, and AF_XDP frames hold at most {max_mtu}; \
+                "{name} has an MTU of {mtu}, and AF_XDP frames hold at most {max_mtu}{until}; \
                  lower it: `ip link set {name} mtu 1500`"
             ))),
-            _ => None,
+            _ => self.lost_tags(),
         }
     }
 
@@ -125,7 +134,7 @@ impl Interface {
         let stripping = (self.strips_vlans && self.carries_vlans).then(|| {
             format!("{name} strips VLAN tags before XDP sees them; run `ethtool -K {name} rxvlan off`")
         });
-        [self.down_caution(), self.lro_caution(), stripping].into_iter().flatten().collect()
+        [self.down_caution(), self.lro_caution(), stripping].into_iter().flatten().chain(self.bridge_cautions()).collect()
     }
 
     pub(super) fn packet_cautions(&self) -> Vec<String> {
@@ -139,6 +148,7 @@ impl Interface {
         [self.down_caution(), self.lro_caution(), gro, self.reverse_path_caution()]
             .into_iter()
             .flatten()
+            .chain(self.bridge_cautions())
             .collect()
     }
 
@@ -153,6 +163,7 @@ impl Interface {
         Self {
             device: device.clone(),
             front,
+            peer: None,
             receive_queues: (combined + receive_only).max(1),
             transmit_queues: (combined + transmit_only).max(1),
             carries_vlans: stack[1..].iter().any(|above| above.info.vlan.is_some()),
@@ -166,7 +177,7 @@ impl Interface {
 
     fn down_caution(&self) -> Option<String> {
         let name = self.name();
-        (!self.device.info.up).then(|| {
+        (!self.device.info.up && !self.marks().is_held).then(|| {
             format!("{name} is down or has no carrier; check its cable, and run `ip link set {name} up`")
         })
     }
@@ -179,7 +190,7 @@ impl Interface {
         };
         let names = self.stack.iter().map(String::as_str).chain(["all"]).filter(filters);
         let settings: Vec<_> = names.map(|name| format!("net/ipv4/conf/{name}/rp_filter=0")).collect();
-        (!settings.is_empty()).then(|| {
+        (!settings.is_empty() && self.peer.is_none()).then(|| {
             format!(
                 "{} filters by reverse path, so with AF_PACKET the kernel drops tenants' IPv4 replies that \
                  come in on it; switch that off: `sysctl -w {}`",

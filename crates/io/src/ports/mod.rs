@@ -1,5 +1,6 @@
 //! Live packet I/O on network interfaces, by `AF_XDP` or `AF_PACKET`.
 
+mod bridge;
 mod claim;
 mod failsafe;
 mod interface;
@@ -15,6 +16,7 @@ mod xdp;
 use std::sync::Arc;
 use std::{fmt, io};
 
+use bridge::LinkState;
 use claim::Claim;
 use failsafe::{Board, Takeover, Watch};
 pub use failsafe::{
@@ -23,7 +25,7 @@ pub use failsafe::{
 use interface::Interface;
 pub use packet::{Tap, Tapped, Wiretap, guard};
 pub use steering::{Endpoint, MAX_ENDPOINTS, MAX_OWN_ADDRESSES, MAX_PREFIXES, Steering};
-pub use survey::{Survey, XdpSupport, survey};
+pub use survey::{Survey, XdpSupport, kernel_version, survey};
 pub use wake::Waker;
 use weir_wire::{Address, Prefix};
 use worker::Losses;
@@ -37,6 +39,8 @@ pub struct PortSpec {
     pub name: String,
     /// Whether packets for tenants' prefixes are taken from this port.
     pub front: bool,
+    /// In a bridge, the port that this one's frames leave by. Either all ports have one, or none.
+    pub peer: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -71,6 +75,7 @@ pub struct Ports {
     losses: Arc<Losses>,
     health: Health,
     watch: Watch,
+    link_state: LinkState,
     /// Last, so that the next gate finds everything cleaned up.
     _claims: Vec<Claim>,
 }
@@ -78,6 +83,7 @@ pub struct Ports {
 enum Backend {
     Xdp(xdp::Backend),
     Packet(packet::Backend),
+    Bridged(packet::Bridged),
 }
 
 /// What both backends are opened from.
@@ -108,6 +114,7 @@ pub fn inspect(specs: &[PortSpec], mode: Mode) -> Vec<String> {
     let cautions =
         found().flat_map(|port| if by_packet { port.packet_cautions() } else { port.xdp_cautions() });
     let unusable = interfaces.iter().filter_map(|port| port.as_ref().err().cloned());
+    let unusable = unusable.chain(found().filter_map(Interface::bridge_obstacle));
     unusable.chain(obstacles).map(|error| error.0).chain(cautions).collect()
 }
 
@@ -133,6 +140,7 @@ impl Ports {
         let claims = interface::open(specs)?.iter().map(Claim::take).collect::<Result<_, _>>()?;
         // Read again, because the gate that held the claims may have changed them since.
         let interfaces = &interface::open(specs)?;
+        interfaces.iter().find_map(Interface::bridge_obstacle).map_or(Ok(()), Err)?;
         let takeover = Takeover::begin(interfaces, &options.failsafe);
 
         let losses = Arc::default();
@@ -145,11 +153,12 @@ impl Ports {
         let Opened { backend, board, workers, descriptions } = takeover.finish(opened)?;
         let cautions = match backend {
             Backend::Xdp(_) => Interface::xdp_cautions,
-            Backend::Packet(_) => Interface::packet_cautions,
+            Backend::Packet(_) | Backend::Bridged(_) => Interface::packet_cautions,
         };
         interfaces.iter().flat_map(cautions).for_each(|caution| tracing::warn!("{caution}"));
         let (health, watch, specs) = (Health::new(board), Watch::default(), specs.to_vec());
-        let mut ports = Self { backend, specs, descriptions, losses, health, watch, _claims: claims };
+        let link_state = LinkState::new(interfaces);
+        let mut ports = Self { backend, specs, descriptions, losses, health, watch, link_state, _claims: claims };
         // The bypass may have been switched while the earlier program was still the one to tell.
         ports.follow_bypass(&interface::open(&ports.specs)?);
         Ok((ports, workers))
@@ -159,10 +168,11 @@ impl Ports {
         self.health.clone()
     }
 
-    /// Logs what went past the workers, and warns of a bypass. Call it at least once a second, in the ports'
-    /// network namespace.
+    /// Logs what went past the workers, warns of a bypass, and passes a bridge's link state on. Call it at least
+    /// once a second, in the ports' network namespace.
     pub fn watch(&mut self) {
         self.watch.report(&self.health);
+        self.link_state.tend();
         if let Backend::Packet(packet) = &mut self.backend {
             packet.guardian.replace_if_dead();
         }
@@ -176,19 +186,26 @@ impl Ports {
     pub fn mode(&self) -> &'static str {
         match self.backend {
             Backend::Xdp(_) => "af_xdp",
-            Backend::Packet(_) => "af_packet",
+            Backend::Packet(_) | Backend::Bridged(_) => "af_packet",
         }
+    }
+
+    /// Whether a change of prefixes or addresses goes to BPF maps.
+    pub fn has_maps(&self) -> bool {
+        !matches!(self.backend, Backend::Packet(_))
     }
 
     /// Replaces the machine's own addresses. Call it whenever links or addresses change, in the ports'
     /// network namespace: it also takes up the ports' new MAC addresses, VLAN devices and bypass.
     pub fn set_own(&mut self, own: &[Address]) -> Result<(), Error> {
+        self.link_state.stir();
         let own = steering::normalised_own(own)?;
         let interfaces: Vec<_> = interface::look_up(&self.specs)?.into_iter().flatten().collect();
         self.follow_bypass(&interfaces);
         match &mut self.backend {
             Backend::Xdp(xdp) => xdp.update(&own, &interfaces),
             Backend::Packet(packet) => packet.update(own, &interfaces),
+            Backend::Bridged(_) => Ok(()),
         }
     }
 
@@ -197,6 +214,7 @@ impl Ports {
         let prefixes = steering::normalised_prefixes(prefixes)?;
         match &mut self.backend {
             Backend::Xdp(xdp) => xdp.set_prefixes(&prefixes),
+            Backend::Bridged(bridged) => bridged.program.set_prefixes(&prefixes),
             Backend::Packet(packet) => {
                 let interfaces: Vec<_> = interface::look_up(&self.specs)?.into_iter().flatten().collect();
                 packet.set_prefixes(prefixes, &interfaces)
@@ -209,18 +227,25 @@ impl Ports {
         self.losses.total()
             + match &self.backend {
                 Backend::Xdp(xdp) => xdp.drops(),
-                Backend::Packet(packet) => packet.drops(),
+                Backend::Packet(packet) => packet.reception.drops(),
+                Backend::Bridged(bridged) => bridged.reception.drops(),
             }
     }
 
     fn follow_bypass(&mut self, interfaces: &[Interface]) {
         self.watch.note_bypass(&self.health, interfaces);
-        // With `AF_PACKET`, the guardian does this.
-        if matches!(self.backend, Backend::Xdp(_)) {
+        // Otherwise the guardian does this.
+        if self.has_maps() {
             interfaces
                 .iter()
                 .for_each(|port| self.health.board.leave_to_kernel(port.index(), port.marks().bypass));
         }
+    }
+}
+
+impl Plan<'_> {
+    fn is_bridge(&self) -> bool {
+        self.interfaces.iter().any(|port| port.peer.is_some())
     }
 }
 

@@ -137,16 +137,22 @@ impl Cache {
         self.is_whole_chunk(chunk).then(|| (chunk.as_mut_ptr().expose_provenance() - self.start) as u64)
     }
 
-    /// The chunk that holds `offset`, and the offset within it. The chunks' size must be a power of two.
+    /// The chunk that holds `offset`, and the offset within it.
     ///
     /// # Safety
     /// The chunk was given up by [`lend`](Self::lend), and the kernel has just handed it back.
     #[inline]
     pub(super) unsafe fn reclaim(&self, offset: u64) -> (Chunk, usize) {
-        let within = offset as usize & (self.chunk_bytes - 1);
+        let within = self.within_chunk(offset);
         let first = ptr::with_exposed_provenance_mut(self.start + offset as usize - within);
         // SAFETY: the chunk is part of an arena that is never freed, and the caller is its only owner.
         (unsafe { slice::from_raw_parts_mut(first, self.chunk_bytes) }, within)
+    }
+
+    #[inline]
+    pub(super) fn within_chunk(&self, offset: u64) -> usize {
+        // Only jumbo frames pay for a division.
+        if self.chunk_bytes.is_power_of_two() { offset as usize & (self.chunk_bytes - 1) } else { offset as usize % self.chunk_bytes }
     }
 
     pub(super) fn max_packet_bytes(&self) -> usize {

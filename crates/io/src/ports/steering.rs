@@ -45,6 +45,7 @@ pub(super) struct Tables {
 pub(super) struct Selector {
     tables: Arc<Tables>,
     takes_tenants: bool,
+    takes_everything: bool,
     prefixes: Arc<[Prefix]>,
     own: Arc<[Address]>,
     version: u64,
@@ -107,10 +108,16 @@ impl Selector {
         Self {
             tables: tables.clone(),
             takes_tenants: false,
+            takes_everything: false,
             prefixes: Arc::default(),
             own: Arc::default(),
             version: 0,
         }
+    }
+
+    /// For a socket whose filter has chosen already.
+    pub(super) fn of_everything() -> Self {
+        Self { takes_everything: true, ..Self::new(&Tables::new(&Steering::default())) }
     }
 
     /// Call before each batch.
@@ -126,6 +133,9 @@ impl Selector {
 
     /// `stripped_tags` were taken off the frame by the kernel, and count toward the limit.
     pub(super) fn is_steered(&self, frame: &[u8], stripped_tags: usize) -> bool {
+        if self.takes_everything {
+            return true;
+        }
         let Some((address, tunnel_port)) = destination(frame, MAX_TAGS - stripped_tags) else { return false };
         (self.takes_tenants && self.is_tenants(address) && self.own.binary_search(&address).is_err())
             || tunnel_port.is_some_and(|port| self.tables.tunnels.binary_search(&(address, port)).is_ok())

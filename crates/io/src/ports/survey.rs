@@ -43,7 +43,15 @@ pub enum XdpSupport {
 
 /// For each port, what it is like, or why no mode can use it.
 pub fn survey(specs: &[PortSpec]) -> Result<Vec<Result<Survey, Error>>, Error> {
-    Ok(interface::look_up(specs)?.into_iter().map(|port| port.map(|port| Survey::of(&port))).collect())
+    let survey = |port: Interface| port.bridge_obstacle().map_or_else(|| Ok(Survey::of(&port)), Err);
+    Ok(interface::look_up(specs)?.into_iter().map(|port| port.and_then(survey)).collect())
+}
+
+/// The major and minor version.
+pub fn kernel_version() -> Option<(u32, u32)> {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").ok()?;
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().ok());
+    numbers.next()?.zip(numbers.next()?)
 }
 
 impl Survey {

@@ -167,7 +167,7 @@ impl WorkerIo {
             for at in (self.first_source..count).chain(0..self.first_source) {
                 let wanted = share.min(limit - frames.len());
                 match &mut sources[at] {
-                    Source::Xdp(socket) => socket.receive(&self.cache, frames, wanted),
+                    Source::Xdp(socket) => socket.receive(&mut self.cache, &self.losses, frames, wanted),
                     Source::Packet(receiver) => {
                         receiver.receive(&mut self.cache, &self.losses, frames, wanted)
                     }

@@ -156,13 +156,19 @@ fn a_link_that_goes_down_and_up_neither_spins_nor_stops_the_worker(mode: Mode) {
 }
 
 fn large_packets_cross_whole(mode: Mode) {
-    let mtu = if mode == Mode::Xdp { 3400 } else { 9000 };
-    rig::wire(&format!("mtu {mtu}"));
+    // Older kernels' sockets take only a page.
+    let has_pieces = weir_io::ports::kernel_version() >= Some((6, 6));
+    let mtu = if mode == Mode::Xdp && !has_pieces { 3400 } else { 9000 };
+    rig::wire(&format!("mtu {mtu} numrxqueues 2 numtxqueues 2"));
     let (_ports, mut worker) = rig::open(mode);
     let (outside, inside) = (Tap::new("outside"), Tap::new("inside"));
-    // Enough to go round the ring.
-    for fill in (0..=u8::MAX).cycle().take(2000) {
-        let packet = udp_from(4000, TENANT, 80, &vec![fill; mtu - 28]).0;
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut payload = vec![0; mtu];
+    random.fill(&mut payload);
+    // Enough to go round the rings, with every length that ends near the end of a page.
+    let near_ends = [3800, 7896].into_iter().flat_map(|end| end - 8..end + 8).filter(|&len| len < mtu - 28);
+    for len in near_ends.chain([mtu - 28, 18]).cycle().take(3000) {
+        let packet = udp_from(random.u16(1..), TENANT, 80, &payload[random.usize(..28)..][..len]).0;
         outside.send(&packet);
         let frame = rig::receive(&mut worker, 1).remove(0);
         worker.send(BACK, frame).unwrap();

@@ -17,7 +17,7 @@ fn open(specs: &[PortSpec], mode: Mode) -> Result<Ports, String> {
 }
 
 fn front(name: &str) -> PortSpec {
-    PortSpec { name: name.into(), front: true }
+    PortSpec { name: name.into(), front: true, peer: None }
 }
 
 #[track_caller]
@@ -77,16 +77,16 @@ fn requests_beyond_the_limits_are_refused() {
 }
 
 #[test]
-fn a_jumbo_mtu_is_explained_and_falls_back() {
+fn a_giant_mtu_is_explained_and_falls_back() {
     isolated(|| {
-        rig::wire("mtu 9000");
+        rig::wire("mtu 20000");
         let fix = "ip link set front mtu 1500";
         assert_says(&inspect(&rig::specs(), Mode::Xdp)[0], fix);
         assert_says(&open(&rig::specs(), Mode::Xdp).err().unwrap(), fix);
         assert_eq!(inspect(&rig::specs(), Mode::Packet), [""; 0]);
         let ports = open(&rig::specs(), Mode::Auto).unwrap();
         assert_eq!(ports.mode(), "af_packet");
-        assert_says(&ports.describe()[0], "front: AF_PACKET, 1 queue (no AF_XDP: front has an MTU of 9000");
+        assert_says(&ports.describe()[0], "front: AF_PACKET, 1 queue (no AF_XDP: front has an MTU of 20000");
     });
 }
 

@@ -59,13 +59,8 @@ impl Link {
         far: (&Host, &str),
         time: Duration,
     ) -> Result<(Self, Delay)> {
-        let link = Self { near: Port::plan(near, network, 1), far: Port::plan(far, network, 2) };
-        let wire = Host::new("wire")?;
-        wire.set("net/ipv6/conf/default/disable_ipv6", "1")?;
-        let taps = ["near", "far"].map(|name| Port::plan((&wire, name), network, 0));
-        link.ports().into_iter().zip(&taps).try_for_each(|(port, tap)| port.plug_into(tap, 1))?;
+        let (link, taps) = Self::through(network, near, far, (&Host::new("wire")?, ["near", "far"]))?;
         let delay = Delay::start(&taps, time)?;
-        link.ports().into_iter().try_for_each(|port| port.add_address(port.address))?;
         Ok((link, delay))
     }
 

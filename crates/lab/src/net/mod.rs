@@ -1,6 +1,7 @@
 //! Addresses, hosts and links.
 
 mod address;
+mod cable;
 mod crowd;
 mod delay;
 mod host;

@@ -3,6 +3,7 @@
 mod assay;
 pub mod attested;
 mod bgp;
+mod bridge;
 mod cluster;
 mod contracts;
 mod control;
@@ -144,6 +145,7 @@ impl Config {
             }
             _ => check_tenant_list(&source, &file.tenant)?,
         }
+        bridge::check(&source, &file)?;
         network.bgp = bgp::read(&source, &file, role, network.route_table)?;
         let control = control::read(&source, path, &file.control, purpose)?;
         let mut tunnels = Tunnels::new(role, purpose);
@@ -225,6 +227,12 @@ impl Config {
     }
 }
 
+impl Network {
+    pub fn is_bridge(&self) -> bool {
+        self.ports.iter().any(|port| port.peer.is_some())
+    }
+}
+
 impl Uploads {
     pub(crate) fn is_empty(&self) -> bool {
         self.policies.is_empty() && self.programs.is_empty() && self.files.is_empty()
@@ -276,12 +284,13 @@ fn network(source: &Source, path: &Path, network: &schema::Network, purpose: Pur
         let name = interface(source, place)?;
         // One interface may be both the front and the back.
         if ports.iter().all(|port| port.name != name) {
-            ports.push(PortSpec { name: name.into(), front });
+            ports.push(PortSpec { name: name.into(), front, peer: None });
         }
         if ports.len() > MAX_PORTS {
             return Err(source.error(place, format!("at most {MAX_PORTS} interfaces are possible")));
         }
     }
+    bridge::pair(source, network, &mut ports)?;
     let modes = [("auto", Mode::Auto), ("af_xdp", Mode::Xdp), ("af_packet", Mode::Packet)];
     let cpus: Vec<usize> =
         network.cpus.iter().map(|cpu| source.number(cpu, 0..=1023)).collect::<Checked<_>>()?;
@@ -311,7 +320,7 @@ fn network(source: &Source, path: &Path, network: &schema::Network, purpose: Pur
 
 fn failsafe(source: &Source, path: &Path, network: &schema::Network) -> Checked<Failsafe> {
     let Failsafe { on_failure, timeout, .. } = Failsafe::default();
-    let choices = [("pass", OnFailure::Pass), ("drop", OnFailure::Drop)];
+    let choices = [("pass", OnFailure::Pass), ("drop", OnFailure::Drop), ("cut", OnFailure::Cut)];
     Ok(Failsafe {
         on_failure: or(&network.on_failure, on_failure, |word| source.word(word, &choices))?,
         timeout: or(&network.hang_timeout, timeout, |text| {

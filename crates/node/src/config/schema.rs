@@ -43,6 +43,7 @@ pub(super) struct Network {
     pub(super) back: Vec<Text>,
     #[serde(default)]
     pub(super) outbound: Vec<Text>,
+    pub(super) bridge: Option<Spanned<bool>>,
     pub(super) io: Option<Text>,
     pub(super) workers: Option<Number>,
     #[serde(default)]

@@ -129,7 +129,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel, abandon: Abandon) -> Resu
     let (mut ports, ios) = Ports::open(&network.ports, &options, &steering)?;
     ports.describe().iter().for_each(|port| tracing::info!("{port}"));
     let keeper = Keeper::start(&network.lent)?;
-    needs.drop_the_rest(ports.mode() == "af_xdp")?;
+    needs.drop_the_rest(ports.has_maps())?;
 
     let wakers = ios.iter().map(WorkerIo::waker).collect();
     let (errands, errand_lists) = errands::channels(workers);

@@ -47,7 +47,9 @@ pub(super) fn judge(config: &Config, machine_has_xdp: bool, report: &mut Report)
     if !by_xdp {
         report.ok("interfaces", "the gate would use AF_PACKET on all of them");
     }
-    judge_forwarding(&usable().collect::<Vec<_>>(), &families, report);
+    if !network.is_bridge() {
+        judge_forwarding(&usable().collect::<Vec<_>>(), &families, report);
+    }
     if !network.outbound.is_empty() {
         Tap::inspect(&network.outbound).inspect(|fault| report.relay(Level::Failure, "outbound", fault));
     }

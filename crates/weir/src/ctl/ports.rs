@@ -115,7 +115,7 @@ impl From<PortStatus> for Interface {
         Self {
             name,
             io: mode,
-            on_failure: if on_failure == OnFailure::Drop { "drop" } else { "pass" },
+            on_failure: match on_failure { OnFailure::Pass => "pass", OnFailure::Drop => "drop", OnFailure::Cut => "cut" },
             bypass,
         }
     }

@@ -72,7 +72,7 @@ impl Board {
         let layout = self.layout();
         layout.timeout_ns.store(failsafe.timeout.as_nanos() as u64, SeqCst);
         layout.workers.store(workers as u32, SeqCst);
-        layout.drops.store((failsafe.on_failure == OnFailure::Drop).into(), SeqCst);
+        layout.drops.store((failsafe.on_failure != OnFailure::Pass).into(), SeqCst);
         for (place, interface) in layout.interfaces.iter().zip(interfaces) {
             place.store(interface.index(), SeqCst);
             self.leave_to_kernel(interface.index(), interface.marks().bypass);

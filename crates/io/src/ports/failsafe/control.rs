@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::{Board, Diverted, Mark, OnFailure};
 use crate::netlink::connection::Connection;
 use crate::netlink::links::{self, Device};
+use crate::ports::bridge::{crossing, let_up};
 use crate::ports::claim::Claim;
 use crate::ports::interface::{self, Interface};
 use crate::ports::packet::rules::Rules;
@@ -43,11 +44,12 @@ pub fn status(names: &[String]) -> Result<Status, Error> {
     let shielded = shielded.map_err(|error| Error::system("list the routing rules", &error))?;
     let port = |port: &Interface| {
         let marks = port.marks();
-        let by_packet = shielded.contains(&port.index()).then_some("af_packet");
+        let by_packet = (shielded.contains(&port.index()) || marks.bridge.is_some()).then_some("af_packet");
+        let dropping = if marks.cuts { OnFailure::Cut } else { OnFailure::Drop };
         PortStatus {
             name: port.name().into(),
             bypass: marks.bypass,
-            on_failure: marks.dropping_gate.map_or(OnFailure::Pass, |_| OnFailure::Drop),
+            on_failure: marks.dropping_gate.map_or(OnFailure::Pass, |_| dropping),
             mode: marks.program.map(|_| "af_xdp").or(by_packet),
         }
     };
@@ -66,6 +68,10 @@ pub fn set_bypass(names: &[String], on: bool) -> Result<(), Error> {
         let marked =
             if on { Mark::Bypass.put(device) } else { Mark::remove(device, |mark| mark == Mark::Bypass) };
         marked.map_err(failed)?;
+        // A dead daemon cannot do this, and a running one holds the port again if it must.
+        if on {
+            let_up(device).map_err(failed)?;
+        }
     }
     // A gate that attaches its program after this second look finds the marks.
     let interfaces = open(names)?;
@@ -94,14 +100,21 @@ pub fn detach(names: &[String]) -> Result<(), Error> {
 /// Removes what a gate has left, but not the bypass, which is the operator's. The caller has claimed the port.
 pub(super) fn release(device: &Device) -> io::Result<()> {
     hook::detach(device)?;
+    crossing::detach(device)?;
     Rules::open()?.clear(device.info.index)?;
     Mark::remove(device, |mark| mark != Mark::Bypass)
 }
 
 /// The boards of Weir's programs on these interfaces, each once.
 pub(super) fn boards(interfaces: &[Interface]) -> io::Result<Vec<Arc<Board>>> {
-    let ids: BTreeSet<_> = interfaces.iter().filter_map(|port| Some(port.marks().program?.board)).collect();
-    ids.into_iter().map(hook::board).collect()
+    let attached: BTreeSet<_> = interfaces.iter().filter_map(|port| Some(port.marks().program?.board)).collect();
+    let marks = interfaces.iter().flat_map(|port| Mark::all(&port.device));
+    let bridges: BTreeSet<_> =
+        marks.filter_map(|(_, mark)| if let Mark::Bridge(ids) = mark { Some(ids.board) } else { None }).collect();
+    // A bridge's mark can outlast its filter.
+    let is_gone = |board: &io::Result<_>| board.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+    let of_filters = bridges.difference(&attached).map(|&id| hook::board(id)).filter(|board| !is_gone(board));
+    attached.iter().map(|&id| hook::board(id)).chain(of_filters).collect()
 }
 
 fn open(names: &[String]) -> Result<Vec<Interface>, Error> {
@@ -109,7 +122,7 @@ fn open(names: &[String]) -> Result<Vec<Interface>, Error> {
 }
 
 fn specs(names: &[String]) -> Vec<PortSpec> {
-    names.iter().map(|name| PortSpec { name: name.clone(), front: false }).collect()
+    names.iter().map(|name| PortSpec { name: name.clone(), front: false, peer: None }).collect()
 }
 
 /// Routing rules outlast their interface, and would bind a new one of its name.

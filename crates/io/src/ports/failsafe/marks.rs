@@ -18,6 +18,18 @@ pub(in crate::ports) enum Mark {
     /// The gate with this hash of its identity drops on failure.
     Drops(u32),
     Bypass,
+    /// The port is a bridge's, and has its `tc` filter.
+    Bridge(BridgeIds),
+    /// The bridge drops all frames on failure.
+    Cuts,
+    /// It is Weir that has switched the port off.
+    Held,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::ports) struct BridgeIds {
+    pub(in crate::ports) gate: u32,
+    pub(in crate::ports) board: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +45,9 @@ pub(in crate::ports) struct Marks {
     pub(in crate::ports) program: Option<ProgramIds>,
     pub(in crate::ports) dropping_gate: Option<u32>,
     pub(in crate::ports) bypass: bool,
+    pub(in crate::ports) bridge: Option<BridgeIds>,
+    pub(in crate::ports) cuts: bool,
+    pub(in crate::ports) is_held: bool,
 }
 
 impl Marks {
@@ -44,9 +59,17 @@ impl Marks {
                 Mark::Program(_) => {}
                 Mark::Drops(gate) => marks.dropping_gate = Some(gate),
                 Mark::Bypass => marks.bypass = true,
+                Mark::Bridge(ids) => marks.bridge = Some(ids),
+                Mark::Cuts => marks.cuts = true,
+                Mark::Held => marks.is_held = true,
             }
         }
         marks
+    }
+
+    /// The gate that relies on what it has left here.
+    pub(super) fn lasting_gate(self) -> Option<u32> {
+        self.dropping_gate.or(self.bridge.map(|ids| ids.gate))
     }
 }
 
@@ -80,6 +103,9 @@ impl Mark {
             Self::Program(ProgramIds { program, board }) => format!("weir-{index}-xdp-{program}-{board}"),
             Self::Drops(gate) => format!("weir-{index}-drop-{gate}"),
             Self::Bypass => format!("weir-{index}-bypass"),
+            Self::Bridge(BridgeIds { gate, board }) => format!("weir-{index}-bridge-{gate}-{board}"),
+            Self::Cuts => format!("weir-{index}-cut"),
+            Self::Held => format!("weir-{index}-held"),
         }
     }
 
@@ -92,6 +118,11 @@ impl Mark {
             }
             ["drop", gate] => gate.parse().ok().map(Self::Drops),
             ["bypass"] => Some(Self::Bypass),
+            ["bridge", gate, board] => {
+                Some(Self::Bridge(BridgeIds { gate: gate.parse().ok()?, board: board.parse().ok()? }))
+            }
+            ["cut"] => Some(Self::Cuts),
+            ["held"] => Some(Self::Held),
             _ => None,
         }
     }

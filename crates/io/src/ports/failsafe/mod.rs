@@ -9,12 +9,13 @@ mod watch;
 
 use std::ffi::OsString;
 use std::ops::{Add, RangeInclusive};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 pub(super) use board::{Board, Pulse};
 pub use control::{PortStatus, Status, detach, find, set_bypass, status};
-pub(super) use marks::{Mark, Marks, ProgramIds};
+pub(super) use marks::{BridgeIds, Mark, Marks, ProgramIds};
 pub(super) use takeover::Takeover;
 pub use watch::Health;
 pub(super) use watch::Watch;
@@ -39,6 +40,8 @@ pub enum OnFailure {
     #[default]
     Pass,
     Drop,
+    /// As `Drop`, and no other frame crosses a bridge either.
+    Cut,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,6 +61,13 @@ pub struct Diverted {
 impl Failsafe {
     /// The shortest is five ticks of the slowest kernel clock.
     pub const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(50)..=Duration::from_secs(60);
+
+    /// What stands for the identity in marks.
+    pub(super) fn gate(&self) -> u32 {
+        let mut hash = flate2::Crc::new();
+        hash.update(self.identity.as_os_str().as_bytes());
+        hash.sum()
+    }
 
     pub(super) fn check(&self) -> Result<(), Error> {
         let (timeout, least, most) = (self.timeout, Self::TIMEOUTS.start(), Self::TIMEOUTS.end());

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use super::control::{boards, release};
 use super::{Board, Diverted, Failsafe, Mark, Marks, OnFailure, watch};
 use crate::netlink::connection::Connection;
 use crate::netlink::links::{self, Device};
+use crate::ports::bridge::crossing;
 use crate::ports::claim::Claim;
 use crate::ports::interface::Interface;
 use crate::ports::packet::rules::Rules;
@@ -25,9 +25,7 @@ pub(in crate::ports) struct Takeover<'a> {
 
 impl<'a> Takeover<'a> {
     pub(in crate::ports) fn begin(ports: &'a [Interface], failsafe: &Failsafe) -> Self {
-        let mut hash = flate2::Crc::new();
-        hash.update(failsafe.identity.as_os_str().as_bytes());
-        Self { ports, gate: hash.sum(), on_failure: failsafe.on_failure, earlier: boards(ports) }
+        Self { ports, gate: failsafe.gate(), on_failure: failsafe.on_failure, earlier: boards(ports) }
     }
 
     pub(in crate::ports) fn finish(self, opened: Result<Opened, Error>) -> Result<Opened, Error> {
@@ -50,29 +48,39 @@ impl<'a> Takeover<'a> {
 
     /// Notes what a failure will do, and removes what a gate in the other mode has left.
     fn settle(&self, backend: &Backend) -> io::Result<()> {
-        let drops = (self.on_failure == OnFailure::Drop).then_some(Mark::Drops(self.gate));
+        let drops = (self.on_failure != OnFailure::Pass).then_some(Mark::Drops(self.gate));
+        let cuts = (self.on_failure == OnFailure::Cut).then_some(Mark::Cuts);
         for device in devices()?.iter().filter(|device| self.port(device.info.index).is_some()) {
-            drops.map_or(Ok(()), |mark| mark.put(device))?;
-            Mark::remove(device, |mark| matches!(mark, Mark::Drops(_)) && Some(mark) != drops)?;
+            drops.into_iter().chain(cuts).try_for_each(|mark| mark.put(device))?;
+            let is_wanted = |mark| [drops, cuts].contains(&Some(mark));
+            Mark::remove(device, |mark| matches!(mark, Mark::Drops(_) | Mark::Cuts) && !is_wanted(mark))?;
             match backend {
                 Backend::Xdp(_) => Rules::open()?.clear(device.info.index)?,
                 Backend::Packet(_) => hook::detach(device)?,
+                Backend::Bridged(_) => hook::detach(device).and_then(|()| Rules::open()?.clear(device.info.index))?,
+            }
+            if self.port(device.info.index).is_some_and(|port| port.peer.is_none()) {
+                crossing::detach(device)?;
             }
         }
         Ok(())
     }
 
-    /// After a failed start, only the ports that were dropping go on doing so.
+    /// After a failed start, only the ports that were dropping go on doing so, and frames still cross a bridge.
     fn undo(&self) -> io::Result<()> {
         let was_passing = |device: &&Device| {
             self.port(device.info.index).is_some_and(|port| port.marks().dropping_gate.is_none())
         };
-        devices()?.iter().filter(was_passing).try_for_each(release)
+        let undo = |device: &Device| match self.port(device.info.index).and_then(|port| port.marks().bridge) {
+            Some(_) => hook::detach(device),
+            None => release(device),
+        };
+        devices()?.iter().filter(was_passing).try_for_each(undo)
     }
 
-    /// Cleans up wherever no gate runs, except where another gate is dropping until it is back.
+    /// Cleans up wherever no gate runs, except where another gate is dropping or bridging until it is back.
     fn release_others(&self) -> io::Result<()> {
-        let earlier_names = self.ports.iter().filter_map(|port| port.marks().dropping_gate);
+        let earlier_names = self.ports.iter().filter_map(|port| port.marks().lasting_gate());
         let this_gate: BTreeSet<_> = earlier_names.chain([self.gate]).collect();
         let mut rules = Rules::open()?;
         let mut left = rules.ports()?;
@@ -84,7 +92,7 @@ impl<'a> Takeover<'a> {
             match devices()?.iter().find(|device| device.info.index == index) {
                 None => rules.clear(index)?,
                 Some(device)
-                    if Marks::of(device).dropping_gate.is_none_or(|gate| this_gate.contains(&gate)) =>
+                    if Marks::of(device).lasting_gate().is_none_or(|gate| this_gate.contains(&gate)) =>
                 {
                     release(device)?;
                 }

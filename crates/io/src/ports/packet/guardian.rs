@@ -187,7 +187,7 @@ impl Duty {
             (false, OnFailure::Pass) => {
                 tracing::warn!("a worker has stopped: tenants' packets pass unfiltered")
             }
-            (false, OnFailure::Drop) => tracing::warn!("a worker has stopped: its packets are dropped"),
+            (false, _) => tracing::warn!("a worker has stopped: its packets are dropped"),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The `AF_PACKET` backend, for any Ethernet interface and for user namespaces.
 
+mod bridged;
 mod guardian;
 mod listeners;
 mod offload;
@@ -16,6 +17,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+pub(super) use bridged::Bridged;
 use guardian::Guardian;
 pub use guardian::guard;
 pub(super) use receiver::Receiver;
@@ -38,55 +40,93 @@ pub(super) struct Backend {
     pub(super) guardian: Guardian,
     shield: Shield,
     tables: Arc<Tables>,
+    pub(super) reception: Reception,
+}
+
+/// The sockets that the workers receive from.
+pub(super) struct Reception {
     receivers: Vec<Arc<OwnedFd>>,
     ring_drops: Losses,
 }
 
+/// The workers' memory and sockets, before they can receive.
+struct Shares {
+    arena: Arena,
+    sockets: Vec<Sockets>,
+}
+
 pub(super) fn open(plan: &Plan<'_>, why_not_xdp: Option<&Error>) -> Result<Opened, Error> {
-    let Plan { interfaces, options, steering, losses } = *plan;
-    let workers = options.workers.unwrap_or(1);
-    let chunk_bytes = pool::chunk_bytes(interfaces.iter().map(Interface::mtu).fold(0, u32::max));
-    let arena = Arena::new(chunk_bytes, workers * interfaces.len() * Sender::MAX_FRAMES, workers, options)?;
-    let mut shares: Vec<_> = (0..workers).map(|_| Sockets::default()).collect();
-    for share in &mut shares {
-        share.exits =
-            interfaces.iter().map(|port| Sender::open(port).map(Exit::Packet)).collect::<Result<_, _>>()?;
+    if plan.is_bridge() {
+        return bridged::open(plan, why_not_xdp);
     }
+    let Plan { interfaces, options, steering, .. } = *plan;
+    let shares = Shares::open(plan)?;
     let shared = Board::in_memory().map_err(|error| Error::system("share memory with the guardian", &error));
     let (board, board_file) = shared?;
-    board.set_up(&options.failsafe, workers, interfaces);
+    board.set_up(&options.failsafe, shares.workers(), interfaces);
     let shield = Shield::build(interfaces, steering, options.failsafe.on_failure)?;
-
-    let (tables, mut receivers) = (Tables::new(steering), Vec::new());
-    for (port, interface) in
-        (0..).zip(interfaces).filter(|(_, port)| port.front || !steering.endpoints.is_empty())
-    {
-        let failed = |error| open_failed(interface, &error);
-        let mut group = None;
-        for share in &mut shares {
-            let selector = Selector::new(&tables);
-            let receiver =
-                Receiver::open(port, interface, chunk_bytes, selector, board.clone()).map_err(failed)?;
-            if workers > 1 {
-                group = Some(receiver.join(group).map_err(failed)?);
-            }
-            receivers.push(receiver.fd().clone());
-            share.sources.push(Source::Packet(receiver));
-        }
-    }
-    let why = why_not_xdp.map(|obstacle| format!(" (no AF_XDP: {obstacle})")).unwrap_or_default();
-    let describe =
-        |port: &Interface| format!("{}: AF_PACKET, {}{why}", port.name(), counted(workers, "queue"));
-    let descriptions = interfaces.iter().map(describe).collect();
-    let workers = WorkerIo::for_each(shares, arena, losses, &board)?;
+    let (tables, descriptions) = (Tables::new(steering), shares.describe(plan, why_not_xdp));
+    let (workers, reception) = shares.receive(plan, &board, || Selector::new(&tables))?;
 
     board.beat_for_all();
     let guardian = Guardian::start(&board, board_file, options.failsafe.guardian.as_ref())?;
     // Only behind the raised shield, so that no packet is forwarded twice.
-    let started = receivers.iter().try_for_each(|fd| Receiver::start(fd));
+    let started = reception.receivers.iter().try_for_each(|fd| Receiver::start(fd));
     started.map_err(|error| Error::system("receive from AF_PACKET", &error))?;
-    let backend = Backend { guardian, shield, tables, receivers, ring_drops: Losses::default() };
+    let backend = Backend { guardian, shield, tables, reception };
     Ok(Opened { backend: super::Backend::Packet(backend), board, workers, descriptions })
+}
+
+impl Shares {
+    fn open(&Plan { interfaces, options, .. }: &Plan<'_>) -> Result<Self, Error> {
+        let workers = options.workers.unwrap_or(1);
+        let chunk_bytes = pool::chunk_bytes(interfaces.iter().map(Interface::mtu).fold(0, u32::max));
+        let arena = Arena::new(chunk_bytes, workers * interfaces.len() * Sender::MAX_FRAMES, workers, options)?;
+        let mut sockets: Vec<_> = (0..workers).map(|_| Sockets::default()).collect();
+        for share in &mut sockets {
+            share.exits =
+                interfaces.iter().map(|port| Sender::open(port).map(Exit::Packet)).collect::<Result<_, _>>()?;
+        }
+        Ok(Self { arena, sockets })
+    }
+
+    fn workers(&self) -> usize {
+        self.sockets.len()
+    }
+
+    fn describe(&self, plan: &Plan<'_>, why_not_xdp: Option<&Error>) -> Vec<String> {
+        let why = why_not_xdp.map(|obstacle| format!(" (no AF_XDP: {obstacle})")).unwrap_or_default();
+        let describe =
+            |port: &Interface| format!("{}: AF_PACKET, {}{why}", port.name(), counted(self.workers(), "queue"));
+        plan.interfaces.iter().map(describe).collect()
+    }
+
+    /// The sockets get nothing until they have their filter.
+    fn receive(
+        mut self,
+        &Plan { interfaces, steering, losses, .. }: &Plan<'_>,
+        board: &Arc<Board>,
+        selector: impl Fn() -> Selector,
+    ) -> Result<(Vec<WorkerIo>, Reception), Error> {
+        let (workers, chunk_bytes, mut receivers) = (self.workers(), self.arena.chunk_bytes(), Vec::new());
+        for (port, interface) in
+            (0..).zip(interfaces).filter(|(_, port)| port.front || !steering.endpoints.is_empty())
+        {
+            let failed = |error| open_failed(interface, &error);
+            let mut group = None;
+            for share in &mut self.sockets {
+                let receiver =
+                    Receiver::open(port, interface, chunk_bytes, selector(), board.clone()).map_err(failed)?;
+                if workers > 1 {
+                    group = Some(receiver.join(group).map_err(failed)?);
+                }
+                receivers.push(receiver.fd().clone());
+                share.sources.push(Source::Packet(receiver));
+            }
+        }
+        let workers = WorkerIo::for_each(self.sockets, self.arena, losses, board)?;
+        Ok((workers, Reception { receivers, ring_drops: Losses::default() }))
+    }
 }
 
 impl Backend {
@@ -105,7 +145,9 @@ impl Backend {
         self.shield.set_prefixes(interfaces, &prefixes)?;
         self.guardian.raise_new_entrances(interfaces).map_err(rules::failed)
     }
+}
 
+impl Reception {
     pub(super) fn drops(&self) -> u64 {
         self.ring_drops.add(self.receivers.iter().map(|fd| take_drops(fd.as_fd()) as usize).sum());
         self.ring_drops.total()

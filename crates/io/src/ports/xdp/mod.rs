@@ -1,6 +1,7 @@
 //! The `AF_XDP` backend: a steering program on each port, and a socket on each of its queues.
 
 pub(super) mod hook;
+mod pieces;
 mod program;
 #[allow(unsafe_code)]
 mod ring;
@@ -13,20 +14,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hook::Hook;
-use program::Program;
+use pieces::PAGE_BYTES;
+pub(super) use program::Program;
 pub(super) use socket::Socket;
 use weir_wire::{Address, Prefix};
 
+use super::bridge::crossing;
 use super::claim::retry_while_busy;
 use super::interface::Interface;
 use super::packet::Sender;
 use super::pool::{self, Arena};
 use super::worker::{Exit, Sockets, Source};
-use super::{Error, MAX_WORKERS, Opened, Plan, WorkerIo, counted};
+use super::{Error, MAX_WORKERS, Opened, Plan, WorkerIo, counted, kernel_version};
 use crate::sys;
 
-/// A chunk cannot be larger than a page.
-pub(super) const MAX_CHUNK_BYTES: usize = 4096;
+const MAX_CHUNK_BYTES: usize = 4 * PAGE_BYTES;
+/// The first kernel whose sockets take a frame in pieces.
+const HAS_PIECES: (u32, u32) = (6, 6);
 const BIND_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Backend {
@@ -39,17 +43,16 @@ pub(super) fn open(plan: &Plan<'_>) -> Result<Opened, Error> {
     if let Some(obstacle) = interfaces.iter().find_map(|port| port.xdp_obstacle().or(port.other_program())) {
         return Err(obstacle);
     }
-    sys::raise_memory_lock_limit();
-    let mut program = Program::load(interfaces, steering)?;
+    let chunk_bytes = chunk_bytes(interfaces);
+    let mut program = Program::load(interfaces, steering, chunk_bytes > PAGE_BYTES)?;
 
     let queues = || interfaces.iter().map(|interface| interface.receive_queues as usize);
     let workers = options.workers.unwrap_or(one_for_each_queue(interfaces));
     let board = program.board()?;
     board.set_up(&options.failsafe, workers, interfaces);
-    let chunk_bytes = pool::chunk_bytes(interfaces.iter().map(Interface::mtu).fold(0, u32::max));
     let socket_chunks =
         queues().sum::<usize>() * Socket::MAX_FRAMES + workers * interfaces.len() * Sender::MAX_FRAMES;
-    let arena = Arena::new(chunk_bytes.next_power_of_two(), socket_chunks, workers, options)?;
+    let arena = Arena::new(chunk_bytes, socket_chunks, workers, options)?;
 
     let mut shares: Vec<_> = (0..workers).map(|_| Sockets::default()).collect();
     let (mut descriptions, mut bound) = (Vec::new(), Vec::new());
@@ -64,12 +67,27 @@ pub(super) fn open(plan: &Plan<'_>) -> Result<Opened, Error> {
     for (interface, queue, socket) in &bound {
         program.add_socket(interface, *queue, socket)?;
     }
+    crossing::attach(&mut program, plan, false)?;
     let backend = Backend { program, sockets: bound.into_iter().map(|(.., socket)| socket).collect() };
     Ok(Opened { backend: super::Backend::Xdp(backend), board, workers, descriptions })
 }
 
 pub(super) fn one_for_each_queue(interfaces: &[Interface]) -> usize {
     interfaces.iter().map(|interface| interface.receive_queues as usize).fold(1, usize::max).min(MAX_WORKERS)
+}
+
+/// With words that say if a later kernel takes more.
+pub(super) fn max_mtu() -> (usize, &'static str) {
+    match kernel_version() {
+        Some(version) if version >= HAS_PIECES => (pool::max_mtu(MAX_CHUNK_BYTES), ""),
+        _ => (pool::max_mtu(PAGE_BYTES), " before Linux 6.6"),
+    }
+}
+
+/// Half a page, or whole pages.
+fn chunk_bytes(interfaces: &[Interface]) -> usize {
+    let needed = pool::chunk_bytes(interfaces.iter().map(Interface::mtu).fold(0, u32::max));
+    needed.next_power_of_two().min(needed.next_multiple_of(PAGE_BYTES))
 }
 
 impl Backend {
@@ -123,7 +141,7 @@ fn bind_queues(arena: &Arena, port: u32, interface: &Interface, zero_copy: bool)
     for queue in 0..interface.receive_queues {
         // A failed bind can cost a socket its rings, so each attempt takes a new one.
         let socket = retry_while_busy(BIND_PATIENCE, || {
-            let mut socket = Socket::new(port, sockets.is_empty().then_some(arena))?;
+            let mut socket = Socket::new(port, arena, sockets.is_empty())?;
             socket.bind(interface.index(), queue, zero_copy, sockets.first())?;
             Ok(socket)
         })?;

@@ -1,13 +1,13 @@
 //! The steering program, `bpf/steer.c`, and its maps.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::{io, iter};
 
 use aya::maps::lpm_trie::Key;
 use aya::maps::{HashMap, LpmTrie, Map, MapData, MapError, XskMap};
-use aya::programs::{ProgramError, Xdp};
+use aya::programs::{ProgramError, SchedClassifier, SocketFilter, Xdp};
 use aya::{Ebpf, EbpfLoader};
 use weir_wire::{Address, Family, Prefix};
 
@@ -15,19 +15,23 @@ use super::hook::{self, Hook};
 use crate::ports::failsafe::{Board, ProgramIds};
 use crate::ports::interface::Interface;
 use crate::ports::{Error, MAX_ENDPOINTS, MAX_OWN_ADDRESSES, MAX_PREFIXES, Steering};
+use crate::sys;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/steer.o"));
-const PROGRAM: &str = "weir_steer";
 
 /// `struct target`.
 type Target = [u8; 20];
 const BITS_BEFORE_ADDRESS: u32 = 32;
 /// `struct port`.
 type Port = [u8; 16];
+/// `struct crossing`.
+type Crossing = [u8; 8];
 
 /// Once attached, the program and its maps outlive this and the process.
-pub(super) struct Program {
+pub(in crate::ports) struct Program {
     ebpf: Ebpf,
+    /// The name of the one for XDP.
+    name: &'static str,
     /// By interface index.
     slots: BTreeMap<u32, Slots>,
     prefixes: BTreeSet<Prefix>,
@@ -42,7 +46,8 @@ struct Slots {
 }
 
 impl Program {
-    pub(super) fn load(interfaces: &[Interface], steering: &Steering) -> Result<Self, Error> {
+    pub(in crate::ports) fn load(interfaces: &[Interface], steering: &Steering, takes_pieces: bool) -> Result<Self, Error> {
+        sys::raise_memory_lock_limit();
         let (mut slots, mut sockets) = (BTreeMap::new(), 0);
         for (number, interface) in (0..).zip(interfaces) {
             slots
@@ -57,7 +62,13 @@ impl Program {
             .map_max_entries("own", MAX_OWN_ADDRESSES as u32)
             .load(OBJECT)
             .map_err(|error| failed("load the XDP program", &error))?;
-        let mut program = Self { ebpf, slots, prefixes: BTreeSet::new() };
+        let name = match (interfaces.iter().any(|port| port.peer.is_some()), takes_pieces) {
+            (false, false) => "weir_steer",
+            (false, true) => "weir_steer_long",
+            (true, false) => "weir_bridge",
+            (true, true) => "weir_bridge_long",
+        };
+        let mut program = Self { ebpf, name, slots, prefixes: BTreeSet::new() };
 
         program.xdp().and_then(Xdp::load).map_err(|error| failed("load the XDP program", &error))?;
         program.set_prefixes(&steering.prefixes)?;
@@ -66,7 +77,7 @@ impl Program {
         Ok(program)
     }
 
-    pub(super) fn board(&self) -> Result<Arc<Board>, Error> {
+    pub(in crate::ports) fn board(&self) -> Result<Arc<Board>, Error> {
         let mapped = self.board_map().and_then(|map| Board::map(map.fd().as_fd()));
         mapped.map_err(|error| Error::system("map the XDP program's state", &error))
     }
@@ -77,6 +88,44 @@ impl Program {
         let id = xdp.info().map_err(|error| root_cause(&error))?.id();
         let fd = xdp.fd().map_err(|error| root_cause(&error))?.as_fd();
         hook::attach(interface.index(), hook, fd, ProgramIds { program: id, board })
+    }
+
+    pub(in crate::ports) fn board_id(&self) -> Result<u32, Error> {
+        let info = self.board_map().and_then(|map| map.info().map_err(|error| root_cause(&error)));
+        info.map(|info| info.id()).map_err(|error| Error::system("find the XDP program's state", &error))
+    }
+
+    /// Loads the `tc` filter of a bridge.
+    pub(in crate::ports) fn crossing(
+        &mut self,
+        interfaces: &[Interface],
+        is_by_packet: bool,
+        cuts: bool,
+    ) -> Result<BorrowedFd<'_>, Error> {
+        let mut map = self.map("crossings").and_then(HashMap::<_, u32, Crossing>::try_from).map_err(map_failed)?;
+        for (index, peer) in interfaces.iter().filter_map(|port| Some((port.index(), port.peer?))) {
+            let mut crossing = Crossing::default();
+            crossing[..4].copy_from_slice(&peer.index.to_ne_bytes());
+            crossing[4..].copy_from_slice([is_by_packet, cuts].map(|flag| u16::from(flag).to_ne_bytes()).as_flattened());
+            map.insert(index, crossing, 0).map_err(map_failed)?;
+        }
+        let loaded = self.named("weir_cross").and_then(|filter: &mut SchedClassifier| {
+            filter.load()?;
+            Ok(filter.fd()?.as_fd())
+        });
+        loaded.map_err(|error| failed("load the bridge's tc filter", &error))
+    }
+
+    /// From now on these `AF_PACKET` sockets of a bridge get tenants' packets, while the workers live.
+    pub(in crate::ports) fn filter_copies<'a>(
+        &mut self,
+        mut sockets: impl Iterator<Item = BorrowedFd<'a>>,
+    ) -> Result<(), Error> {
+        let attached = self.named("weir_copy").and_then(|filter: &mut SocketFilter| {
+            filter.load()?;
+            sockets.try_for_each(|socket| filter.attach(socket))
+        });
+        attached.map_err(|error| failed("load the bridge's socket filter", &error))
     }
 
     pub(super) fn add_socket(
@@ -95,7 +144,7 @@ impl Program {
     }
 
     /// The new ones go in first, so that an address that stays is always steered.
-    pub(super) fn set_prefixes(&mut self, wanted: &[Prefix]) -> Result<(), Error> {
+    pub(in crate::ports) fn set_prefixes(&mut self, wanted: &[Prefix]) -> Result<(), Error> {
         let key = |prefix: &Prefix| {
             Key::new(BITS_BEFORE_ADDRESS + u32::from(prefix.length()), target(prefix.address(), 0))
         };
@@ -150,10 +199,14 @@ impl Program {
     }
 
     fn xdp(&mut self) -> Result<&mut Xdp, ProgramError> {
-        self.ebpf
-            .program_mut(PROGRAM)
-            .ok_or_else(|| ProgramError::InvalidName { name: PROGRAM.into() })?
-            .try_into()
+        self.named(self.name)
+    }
+
+    fn named<'a, T>(&'a mut self, name: &str) -> Result<&'a mut T, ProgramError>
+    where
+        &'a mut T: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
+    {
+        self.ebpf.program_mut(name).ok_or_else(|| ProgramError::InvalidName { name: name.into() })?.try_into()
     }
 
     fn map(&mut self, name: &str) -> Result<&mut Map, MapError> {

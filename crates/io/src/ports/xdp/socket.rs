@@ -8,6 +8,7 @@ use std::sync::atomic::{Ordering, fence};
 use libc::{SOL_XDP, xdp_desc};
 use weir_wire::Frame;
 
+use super::pieces::{self, PAGE_BYTES, Partial, Sending};
 use super::ring::Ring;
 use crate::ports::pool::{Arena, Cache};
 use crate::ports::worker::{Backlog, Losses};
@@ -27,6 +28,10 @@ pub(in crate::ports) struct Socket {
     completed: Ring<u64>,
     lent_to_receive: u32,
     lent_to_transmit: u32,
+    partial: Option<Partial>,
+    sending: Sending,
+    /// The most pieces that a frame can have.
+    max_pieces: u32,
     port: u32,
     zero_copy: bool,
     fd: Arc<OwnedFd>,
@@ -36,14 +41,14 @@ impl Socket {
     pub(super) const MAX_FRAMES: usize = (RECEIVE_FRAMES + TRANSMIT_FRAMES) as usize;
 
     /// The first socket of a port registers the arena, and the others share its registration.
-    pub(super) fn new(port: u32, register: Option<&Arena>) -> io::Result<Self> {
+    pub(super) fn new(port: u32, arena: &Arena, registers: bool) -> io::Result<Self> {
         let owned = sys::socket(libc::AF_XDP, libc::SOCK_RAW, 0)?;
         let fd = owned.as_fd();
-        if let Some(arena) = register {
+        if registers {
             let mut area = libc::xdp_umem_reg::zeroed();
             area.addr = arena.memory().as_ptr().addr() as u64;
             area.len = arena.memory().len() as u64;
-            area.chunk_size = arena.chunk_bytes() as u32;
+            area.chunk_size = arena.chunk_bytes().min(PAGE_BYTES) as u32;
             sys::set_option(fd, SOL_XDP, libc::XDP_UMEM_REG, &area)?;
         }
         sys::set_option(fd, SOL_XDP, libc::XDP_UMEM_FILL_RING, &RECEIVE_FRAMES)?;
@@ -64,6 +69,9 @@ impl Socket {
             )?,
             lent_to_receive: 0,
             lent_to_transmit: 0,
+            partial: None,
+            sending: Sending::default(),
+            max_pieces: arena.chunk_bytes().div_ceil(PAGE_BYTES) as u32,
             port,
             zero_copy: false,
             fd: Arc::new(owned),
@@ -79,7 +87,11 @@ impl Socket {
         first: Option<&Self>,
     ) -> io::Result<()> {
         self.zero_copy = zero_copy;
-        let mode = if zero_copy { libc::XDP_ZEROCOPY } else { libc::XDP_COPY };
+        let mut mode = if zero_copy { libc::XDP_ZEROCOPY } else { libc::XDP_COPY };
+        if self.max_pieces > 1 {
+            mode |= libc::XDP_USE_SG;
+            self.sending.reserve(TRANSMIT_FRAMES as usize);
+        }
         let address = libc::sockaddr_xdp {
             sxdp_family: libc::AF_XDP as u16,
             sxdp_flags: first.map_or(mode | libc::XDP_USE_NEED_WAKEUP, |_| libc::XDP_SHARED_UMEM),
@@ -95,12 +107,18 @@ impl Socket {
     }
 
     #[inline]
-    pub(in crate::ports) fn receive(&mut self, cache: &Cache, frames: &mut Vec<Frame>, max: usize) {
+    pub(in crate::ports) fn receive(&mut self, cache: &mut Cache, losses: &Losses, frames: &mut Vec<Frame>, max: usize) {
         self.lent_to_receive -= self.received.consume(max, |descriptor| {
             // SAFETY: the kernel returns each chunk from the fill ring once, here.
             let (chunk, start) = unsafe { cache.reclaim(descriptor.addr) };
             weir_table::prefetch(&chunk[start]);
-            let mut frame = Frame::pooled(chunk, start, descriptor.len as usize);
+            let (len, continues) = (descriptor.len as usize, descriptor.options & libc::XDP_PKT_CONTD != 0);
+            let frame = if continues || self.partial.is_some() {
+                Partial::join(&mut self.partial, (chunk, start..start + len), continues, (cache, losses))
+            } else {
+                Some(Frame::pooled(chunk, start, len))
+            };
+            let Some(mut frame) = frame else { return };
             frame.origin = self.port;
             frames.push(frame);
         });
@@ -113,18 +131,23 @@ impl Socket {
         losses: &Losses,
         frame: Frame,
     ) -> Result<(), Frame> {
-        if self.lent_to_transmit == TRANSMIT_FRAMES {
+        if self.is_full() {
             self.flush_transmit(cache, losses);
-            if self.lent_to_transmit == TRANSMIT_FRAMES {
+            if self.is_full() {
                 return Err(frame);
             }
         }
         let frame = if cache.offset_of(&frame).is_some() { frame } else { copy_into_arena(cache, frame)? };
-        let (start, len) = (frame.headroom() as u64, frame.bytes().len() as u32);
+        let (start, len) = (frame.headroom(), frame.bytes().len());
         match frame.into_chunk().and_then(|chunk| cache.lend(chunk)) {
             Some(offset) => {
-                self.transmit.push(xdp_desc { addr: offset + start, len, options: 0 });
-                self.lent_to_transmit += 1;
+                let before = self.lent_to_transmit;
+                for piece in pieces::cut(start..start + len) {
+                    let options = if piece.end < start + len { libc::XDP_PKT_CONTD } else { 0 };
+                    self.transmit.push(xdp_desc { addr: offset + piece.start as u64, len: piece.len() as u32, options });
+                    self.lent_to_transmit += 1;
+                }
+                self.sending.begin(offset as usize, (self.lent_to_transmit - before) as usize);
             }
             None => losses.add(1),
         }
@@ -135,6 +158,11 @@ impl Socket {
         self.flush_transmit(cache, losses).max(self.refill(cache))
     }
 
+    #[inline]
+    fn is_full(&self) -> bool {
+        self.lent_to_transmit + self.max_pieces > TRANSMIT_FRAMES
+    }
+
     fn flush_transmit(&mut self, cache: &mut Cache, losses: &Losses) -> Backlog {
         if self.lent_to_transmit == 0 {
             return Backlog::None;
@@ -142,9 +170,11 @@ impl Socket {
         self.transmit.publish();
         let backlog = if self.zero_copy { self.wake_driver() } else { self.send_copies(losses) };
         self.lent_to_transmit -= self.completed.consume(usize::MAX, |offset| {
-            // SAFETY: the kernel returns each chunk from the transmit ring once, here.
-            let (chunk, _) = unsafe { cache.reclaim(offset) };
-            cache.put(chunk);
+            if self.sending.ends(offset as usize - cache.within_chunk(offset)) {
+                // SAFETY: the kernel returns each piece from the transmit ring once, and this was the chunk's last.
+                let (chunk, _) = unsafe { cache.reclaim(offset) };
+                cache.put(chunk);
+            }
         });
         backlog
     }

@@ -121,6 +121,7 @@ fn check(config: &Config) -> Result<()> {
             "run Lua, as the default policy does: give each tenant policy entries, a grantor, or admission = \"off\"",
         ),
         (network.workers.is_some_and(|workers| workers > 1), "have several workers"),
+        (network.is_bridge(), "be a bridge"),
         (network.bgp.is_some(), "announce with [bgp]"),
         (settings.tenants.iter().any(|tenant| tenant.residence.reply_bps().is_some()), "pass replies on"),
         (!network.outbound.is_empty(), "watch `outbound` interfaces"),

@@ -69,7 +69,7 @@ pub fn relay(config: Config, rings: &Path, command: &mut Command) -> Result<Rela
         Options { mode: network.mode, workers: Some(1), held_frames: 0, failsafe: network.failsafe };
     let (mut ports, mut ios) = Ports::open(&network.ports, &options, &steering)?;
     ports.describe().iter().for_each(|port| tracing::info!("{port}"));
-    needs.drop_the_rest(ports.mode() == "af_xdp")?;
+    needs.drop_the_rest(ports.has_maps())?;
     let (io, (requests, requested)) = (ios.remove(0), mpsc::sync_channel(1024));
     thread::scope(|scope| {
         let (memory, stop, cpu) = (&memory, &signals.stop, network.cpus.first().copied());

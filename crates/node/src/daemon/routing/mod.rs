@@ -154,6 +154,7 @@ impl Routing {
     fn publish(&mut self, shared: &Shared) {
         let back_ports = (0..self.ports.len()).filter(|&port| !self.ports[port].front).collect();
         let network = Network::new(self.routes.clone(), &self.interfaces, self.neighbours());
+        let network = network.with_peers(self.ports.iter().filter_map(|port| port.peer).collect());
         self.retired = shared.network.swap(Arc::new(network.with_back_ports(back_ports)));
         shared.wakers.iter().for_each(Waker::wake);
     }
@@ -197,7 +198,7 @@ impl Routing {
     fn rebuild_routes(&mut self) {
         let (started, was_usable) = (Instant::now(), self.usable());
         let links: HashMap<_, _> = self.mirror.links().map(|link| (link.index, link)).collect();
-        self.interfaces = self.mirror.links().filter_map(|link| self.interface(link, &links)).collect();
+        self.interfaces = self.mirror.links().filter_map(|link| self.interfaces(link, &links)).flatten().collect();
         let usable = self.usable();
         let routes = self.live_routes();
         let leading: Vec<_> =
@@ -241,22 +242,22 @@ impl Routing {
         routes
     }
 
-    /// A link that is up and is a port, a VLAN on one, or the bond or bridge that one belongs to.
-    fn interface(&self, link: &LinkInfo, links: &HashMap<u32, &LinkInfo>) -> Option<Interface> {
+    /// A link that is up and is a port, a VLAN on one, or the bond or bridge that one belongs to. A bond comes once
+    /// for each member that sends.
+    fn interfaces(&self, link: &LinkInfo, links: &HashMap<u32, &LinkInfo>) -> Option<Vec<Interface>> {
         let (mut base, mut tags) = (link, Vec::new());
         while let Some(vlan) = base.vlan.filter(|_| tags.len() < Interface::MAX_TAGS) {
             tags.insert(0, (u32::from(vlan.ethertype) << 16 | u32::from(vlan.id)).to_be_bytes());
             base = links.get(&vlan.parent)?;
         }
-        let serves = |port: &&&LinkInfo| {
-            port.up && (port.index == base.index || self.mirror.master(port.index) == Some(base.index))
+        let serves = |port: &usize| {
+            let is_named = |it: &&&LinkInfo| it.name == self.ports[*port].name;
+            links.values().find(is_named).is_some_and(|port| self.mirror.sends_for(port.index, base.index))
         };
-        let port = self
-            .ports
-            .iter()
-            .position(|spec| links.values().filter(serves).any(|port| port.name == spec.name))?;
+        let most = if self.mirror.is_bond(base.index) { usize::MAX } else { 1 };
         let (index, mac, mtu) = (link.index, link.mac, clamp_mtu(link.mtu));
-        link.up.then(|| Interface { index, port, mac, mtu, tags, addresses: link.addresses.clone() })
+        let on = |port| Interface { index, port, mac, mtu, tags: tags.clone(), addresses: link.addresses.clone() };
+        link.up.then(|| (0..self.ports.len()).filter(serves).take(most).map(on).collect())
     }
 
     /// Resolves every gateway before a packet needs it, and keeps the tenants' own hosts fresh.

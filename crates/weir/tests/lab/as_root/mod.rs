@@ -1,6 +1,7 @@
 mod agent;
 mod attested;
 mod audit;
+mod bridge;
 mod cleanup;
 mod cloud;
 mod demo;

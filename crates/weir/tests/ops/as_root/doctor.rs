@@ -35,8 +35,8 @@ fn it_fails_exactly_the_machines_on_which_the_gate_does_not_start() {
     let tunnel = "grantor = '198.18.2.2'\nsource = '198.18.9.9'\nkey_file = 'key'";
     let cases = [
         ("io = 'af_xdp'", "", "true", ("ok", "front", "driver veth, queues 1, MTU 1500, LRO off")),
-        ("io = 'af_xdp'", "", "ip link set back mtu 9000", ("failure", "back", "MTU of 9000")),
-        ("io = 'auto'", "", "ip link set back mtu 9000", ("warning", "back", "MTU of 9000")),
+        ("io = 'af_xdp'", "", "ip link set back mtu 20000", ("failure", "back", "MTU of 20000")),
+        ("io = 'auto'", "", "ip link set back mtu 20000", ("warning", "back", "MTU of 20000")),
         ("", "", "ip link del back", ("failure", "back", "no interface")),
         ("outbound = ['gone']", "", "true", ("failure", "outbound", "no interface")),
         ("cpus = [1023]", "", "true", ("failure", "workers", "CPU 1023")),
