@@ -208,7 +208,13 @@ impl Path {
         let bytes = [&to[..], &interface.mac, interface.tags.as_flattened(), &[0; 2]].concat();
         let mut header = [0; Self::ROOM];
         header[Self::ROOM.checked_sub(bytes.len())?..].copy_from_slice(&bytes);
-        Some(Self { port: interface.port as u16, mtu: interface.mtu, header_len: bytes.len() as u8, is_bundled: false, header })
+        Some(Self {
+            port: interface.port as u16,
+            mtu: interface.mtu,
+            header_len: bytes.len() as u8,
+            is_bundled: false,
+            header,
+        })
     }
 
     fn by(self, port: usize) -> Self {

@@ -233,7 +233,16 @@ impl Config {
 impl Interfaces {
     pub fn new(front: &Port, back: &Port, io: Io) -> Self {
         let (front, back) = (vec![front.name.clone()], vec![back.name.clone()]);
-        Self { front, back, outbound: Vec::new(), bridge: false, io, workers: None, on_failure: None, hang_timeout: None }
+        Self {
+            front,
+            back,
+            outbound: Vec::new(),
+            bridge: false,
+            io,
+            workers: None,
+            on_failure: None,
+            hang_timeout: None,
+        }
     }
 }
 

@@ -180,7 +180,13 @@ impl Ways {
 
     /// Across a bridge a frame loses only what follows its IP packet, which no budget has counted.
     #[inline(always)]
-    fn cross(&self, frame: &mut Frame, headers: &mut Headers, note: &Note, mark: bool) -> Result<u16, Obstacle> {
+    fn cross(
+        &self,
+        frame: &mut Frame,
+        headers: &mut Headers,
+        note: &Note,
+        mark: bool,
+    ) -> Result<u16, Obstacle> {
         let peer = self.network.peers().get(frame.origin as usize).ok_or(Obstacle::Path(NoPath::Route))?;
         frame.reframe(0, usize::from(headers.l3) + headers.length as usize, 0).ok_or(Obstacle::Headroom)?;
         if mark {

@@ -7,8 +7,8 @@ use netlink_packet_core::{NlasIterator, ParseableParametrized};
 use netlink_packet_route::RouteNetlinkMessage::{GetAddress, GetLink, SetLink};
 use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
 use netlink_packet_route::link::{
-    self, BondPortState, InfoBondPort, InfoData, InfoKind, InfoPortData, InfoVlan, LinkAttribute, LinkFlags, LinkHeader, LinkLayerType, LinkMessage,
-    LinkXdp, Prop, XdpAttached,
+    self, BondPortState, InfoBondPort, InfoData, InfoKind, InfoPortData, InfoVlan, LinkAttribute, LinkFlags,
+    LinkHeader, LinkLayerType, LinkMessage, LinkXdp, Prop, XdpAttached,
 };
 use weir_wire::Address;
 
@@ -114,7 +114,8 @@ pub(crate) fn device(payload: &[u8]) -> Option<Device> {
                         link::LinkInfo::Kind(kind) => device.kind = Some(kind),
                         link::LinkInfo::Data(InfoData::Vlan(vlan)) => tag = Some(vlan),
                         link::LinkInfo::PortData(InfoPortData::BondPort(member)) => {
-                            device.stands_by = member.contains(&InfoBondPort::BondPortState(BondPortState::Backup));
+                            device.stands_by =
+                                member.contains(&InfoBondPort::BondPortState(BondPortState::Backup));
                         }
                         _ => {}
                     }

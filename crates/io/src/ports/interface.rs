@@ -65,7 +65,9 @@ pub(super) fn look_up(specs: &[PortSpec]) -> Result<Vec<Result<Interface, Error>
             Some(device) if !device.is_ethernet => Err(Error(format!(
                 "{name} is not an Ethernet interface; choose one that `ip link` shows as link/ether"
             ))),
-            Some(device) => Ok(Interface { peer: peer(spec), ..Interface::new(device, spec.front, &devices) }),
+            Some(device) => {
+                Ok(Interface { peer: peer(spec), ..Interface::new(device, spec.front, &devices) })
+            }
         }
     };
     Ok(specs.iter().enumerate().map(one).collect())
@@ -134,7 +136,11 @@ impl Interface {
         let stripping = (self.strips_vlans && self.carries_vlans).then(|| {
             format!("{name} strips VLAN tags before XDP sees them; run `ethtool -K {name} rxvlan off`")
         });
-        [self.down_caution(), self.lro_caution(), stripping].into_iter().flatten().chain(self.bridge_cautions()).collect()
+        [self.down_caution(), self.lro_caution(), stripping]
+            .into_iter()
+            .flatten()
+            .chain(self.bridge_cautions())
+            .collect()
     }
 
     pub(super) fn packet_cautions(&self) -> Vec<String> {

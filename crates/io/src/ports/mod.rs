@@ -158,7 +158,8 @@ impl Ports {
         interfaces.iter().flat_map(cautions).for_each(|caution| tracing::warn!("{caution}"));
         let (health, watch, specs) = (Health::new(board), Watch::default(), specs.to_vec());
         let link_state = LinkState::new(interfaces);
-        let mut ports = Self { backend, specs, descriptions, losses, health, watch, link_state, _claims: claims };
+        let mut ports =
+            Self { backend, specs, descriptions, losses, health, watch, link_state, _claims: claims };
         // The bypass may have been switched while the earlier program was still the one to tell.
         ports.follow_bypass(&interface::open(&ports.specs)?);
         Ok((ports, workers))

@@ -152,7 +152,11 @@ impl Cache {
     #[inline]
     pub(super) fn within_chunk(&self, offset: u64) -> usize {
         // Only jumbo frames pay for a division.
-        if self.chunk_bytes.is_power_of_two() { offset as usize & (self.chunk_bytes - 1) } else { offset as usize % self.chunk_bytes }
+        if self.chunk_bytes.is_power_of_two() {
+            offset as usize & (self.chunk_bytes - 1)
+        } else {
+            offset as usize % self.chunk_bytes
+        }
     }
 
     pub(super) fn max_packet_bytes(&self) -> usize {

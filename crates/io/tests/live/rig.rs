@@ -36,7 +36,10 @@ pub(crate) fn await_links() {
 }
 
 pub(crate) fn specs() -> [PortSpec; 2] {
-    [PortSpec { name: "front".into(), front: true, peer: None }, PortSpec { name: "back".into(), front: false, peer: None }]
+    [
+        PortSpec { name: "front".into(), front: true, peer: None },
+        PortSpec { name: "back".into(), front: false, peer: None },
+    ]
 }
 
 pub(crate) fn address(text: &str) -> Address {

@@ -8,8 +8,10 @@ use super::source::{Checked, Source};
 /// The first front port goes with the first back port, and so on.
 pub(super) fn pair(source: &Source, network: &Network, ports: &mut [PortSpec]) -> Checked<()> {
     let Some(bridge) = network.bridge.as_ref().filter(|bridge| *bridge.get_ref()) else {
-        let cut = network.on_failure.as_ref().filter(|word| word.get_ref().trim().eq_ignore_ascii_case("cut"));
-        return cut.map_or(Ok(()), |cut| Err(source.error(cut, "only a bridge can be cut: choose pass or drop")));
+        let cut =
+            network.on_failure.as_ref().filter(|word| word.get_ref().trim().eq_ignore_ascii_case("cut"));
+        return cut
+            .map_or(Ok(()), |cut| Err(source.error(cut, "only a bridge can be cut: choose pass or drop")));
     };
     let pairs = network.front.len();
     if network.back.len() != pairs {
@@ -20,7 +22,9 @@ pub(super) fn pair(source: &Source, network: &Network, ports: &mut [PortSpec]) -
         return Err(source.error(bridge, cause));
     }
     let names = network.front.iter().chain(&network.back);
-    let is_repeated = |&(at, name): &(usize, &super::Text)| ports.get(at).is_none_or(|port| port.name != name.get_ref().trim());
+    let is_repeated = |&(at, name): &(usize, &super::Text)| {
+        ports.get(at).is_none_or(|port| port.name != name.get_ref().trim())
+    };
     if let Some((_, name)) = names.enumerate().find(is_repeated) {
         return Err(source.error(name, "this interface is named twice, and a bridge's port has one peer"));
     }

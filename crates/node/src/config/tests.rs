@@ -256,13 +256,20 @@ fn lent_addresses_need_a_server_and_replies_through_the_gate_need_udp() {
 #[test]
 fn a_bridge_pairs_its_ports_and_refuses_what_needs_an_address() {
     let bridge = |network: &str, more: &str| {
-        load(&format!("{}{more}\n{POLICY}", BASE.replace("front = [\"eth0\"]", &format!("{network}\nbridge = true"))))
+        load(&format!(
+            "{}{more}\n{POLICY}",
+            BASE.replace("front = [\"eth0\"]", &format!("{network}\nbridge = true"))
+        ))
     };
     let network = bridge("front = ['a', 'b']\nback = ['c', 'd']\non_failure = 'cut'", "").unwrap().network;
     assert_eq!(network.ports.iter().map(|port| port.peer).collect::<Vec<_>>(), [2, 3, 0, 1].map(Some));
     let pair = "front = ['a']\nback = ['b']";
     for (network, more, fault) in [
-        ("front = ['a']", "", ":3: a bridge joins each front interface to one back interface, and there are 1 and 0"),
+        (
+            "front = ['a']",
+            "",
+            ":3: a bridge joins each front interface to one back interface, and there are 1 and 0",
+        ),
         ("front = ['a']\nback = ['a']", "", ":3: this interface is named twice"),
         ("front = ['a',\n'a']\nback = ['b', 'c']", "", ":3: this interface is named twice"),
         (&format!("{pair}\nroute_table = 7"), "", ":4: a bridge uses no routes"),

@@ -115,7 +115,11 @@ impl From<PortStatus> for Interface {
         Self {
             name,
             io: mode,
-            on_failure: match on_failure { OnFailure::Pass => "pass", OnFailure::Drop => "drop", OnFailure::Cut => "cut" },
+            on_failure: match on_failure {
+                OnFailure::Pass => "pass",
+                OnFailure::Drop => "drop",
+                OnFailure::Cut => "cut",
+            },
             bypass,
         }
     }

@@ -10,21 +10,24 @@ const LINK: Network = Network::numbered(3);
 fn between_lacp_speakers(mtu: u16) {
     let (ends, gate) = (Ends::new(mtu), Host::new("gate").unwrap());
     let Ends { client, server, .. } = &ends;
-    let [first, second] = [("eth0", ["front0", "back0"]), ("eth1", ["front1", "back1"])].map(|(name, ports)| {
-        let (link, ports) = Link::through(LINK, (client, name), (server, name), (&gate, ports)).unwrap();
-        rig::set_mtu(&ports, mtu);
-        link
-    });
+    let [first, second] =
+        [("eth0", ["front0", "back0"]), ("eth1", ["front1", "back1"])].map(|(name, ports)| {
+            let (link, ports) = Link::through(LINK, (client, name), (server, name), (&gate, ports)).unwrap();
+            rig::set_mtu(&ports, mtu);
+            link
+        });
     rig::bond("both", [&first.near, &second.near], mtu);
     rig::bond("both", [&first.far, &second.far], mtu);
     let [near, far] = [(client, 1), (server, 2)]
         .map(|(host, position)| rig::address(host, &rig::vlan(host, "both", "802.1Q", 10), LINK, position));
     client.route(TENANT, far).unwrap();
     server.route(CLIENTS, near).unwrap();
-    let is_whole = || [&first.near, &first.far, &second.near, &second.far].into_iter().all(rig::is_aggregated);
+    let is_whole =
+        || [&first.near, &first.far, &second.near, &second.far].into_iter().all(rig::is_aggregated);
     assert!(!is_whole());
 
-    let network = Interfaces { bridge: true, ..rig::interfaces(&["front0", "front1"], &["back0", "back1"], Io::Auto) };
+    let network =
+        Interfaces { bridge: true, ..rig::interfaces(&["front0", "front1"], &["back0", "back1"], Io::Auto) };
     let daemon = rig::start(&gate, network);
     eventually("LACP agrees across the bridge", is_whole);
     rig::assert_all_carry(&ends, &[&first.far, &second.far]);

@@ -51,10 +51,11 @@ fn the_tests_pass_in_a_guest() {
     );
     fs::write(&init, script).unwrap();
     fs::set_permissions(&init, fs::Permissions::from_mode(0o755)).unwrap();
-    // The kernel panics when its first process ends, and that ends QEMU.
+    // The kernel panics when its first process ends, and that ends QEMU. The guest's clock counts instructions, so no
+    // load on this machine can make its timers expire.
     run("(cd guest/root && find . | cpio --quiet --create --format newc --owner 0:0) >initrd
          timeout --foreground 30m qemu-system-x86_64 -machine q35 -cpu max -m 2048 -nodefaults -nic none -no-reboot \
-           -display none -serial stdio -kernel guest/vmlinuz -initrd initrd \
+           -icount shift=0,sleep=off -display none -serial stdio -kernel guest/vmlinuz -initrd initrd \
            -append 'console=ttyS0 loglevel=0 panic=-1 mitigations=off' </dev/null | tee console");
     let console = String::from_utf8_lossy(&fs::read(folder.path().join("console")).unwrap()).into_owned();
     assert!(console.contains(PASSED) && !console.contains(" 0 passed"));

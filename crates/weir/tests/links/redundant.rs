@@ -11,7 +11,7 @@ fn bird(ends: [(&Port, &Port); 2], own: Network, [own_as, peer_as]: [u32; 2]) ->
     let mut config = format!(
         "router id {};
          protocol device {{}}
-         protocol bfd {{ interface \"*\" {{ interval 500 ms; multiplier 6; }}; }}\n",
+         protocol bfd {{ interface \"*\" {{ interval 100 ms; multiplier 3; }}; }}\n",
         ends[0].0.address.ip(Family::V4)
     );
     for (family, v) in [(Family::V4, 4), (Family::V6, 6)] {
@@ -40,16 +40,18 @@ fn bfd_moves_traffic_from_a_failed_bridge_to_the_other() {
     let ends = Ends::new(1500);
     let [(main, main_gate), (spare, spare_gate)] = [(3, "main"), (4, "spare")].map(|(number, name)| {
         let (gate, network) = (Host::new(name).unwrap(), Network::numbered(number));
-        let link = Link::through(network, (&ends.client, name), (&ends.server, name), (&gate, ["front", "back"]));
+        let link =
+            Link::through(network, (&ends.client, name), (&ends.server, name), (&gate, ["front", "back"]));
         (link.unwrap().0, gate)
     });
     let network = Interfaces {
         bridge: true,
         on_failure: Some(OnFailure::Cut),
-        hang_timeout: Some("3s".into()),
+        hang_timeout: None,
         ..rig::interfaces(&["front"], &["back"], Io::Auto)
     };
-    let (mut first, second) = (rig::start(&main_gate, network.clone()), rig::start(&spare_gate, network.clone()));
+    let (mut first, second) =
+        (rig::start(&main_gate, network.clone()), rig::start(&spare_gate, network.clone()));
     let birds = [
         bird([(&main.near, &main.far), (&spare.near, &spare.far)], CLIENTS, [64_496, 64_497]),
         bird([(&main.far, &main.near), (&spare.far, &spare.near)], TENANT, [64_497, 64_496]),
@@ -61,7 +63,9 @@ fn bfd_moves_traffic_from_a_failed_bridge_to_the_other() {
             ip(host, &format!("-{version} route show {}", to.prefix(family))).contains(link)
         };
         let ways = [(&ends.client, TENANT), (&ends.server, CLIENTS)];
-        eventually(link, || ways.into_iter().all(|way| Family::BOTH.into_iter().all(|family| leads(way, family))));
+        eventually(link, || {
+            ways.into_iter().all(|way| Family::BOTH.into_iter().all(|family| leads(way, family)))
+        });
         ends.assert_filters();
     };
     let assert_bfd_is_up = || {

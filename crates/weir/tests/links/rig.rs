@@ -14,7 +14,6 @@ pub(crate) const CLIENTS: Network = Network::numbered(2);
 const SOURCES: u32 = 24;
 const ALLOWED: u16 = 7;
 const DROPPED: u16 = 19;
-/// An emulated processor is slow.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The two ends of a path through the gate.
@@ -85,12 +84,22 @@ impl Ends {
 pub(crate) fn interfaces(front: &[&str], back: &[&str], io: Io) -> Interfaces {
     let [front, back] = [front, back].map(|names| names.iter().map(ToString::to_string).collect());
     let hang_timeout = Some("60s".into());
-    Interfaces { front, back, outbound: Vec::new(), bridge: false, io, workers: None, on_failure: None, hang_timeout }
+    Interfaces {
+        front,
+        back,
+        outbound: Vec::new(),
+        bridge: false,
+        io,
+        workers: None,
+        on_failure: None,
+        hang_timeout,
+    }
 }
 
 pub(crate) fn start(gate: &Host, network: Interfaces) -> Daemon {
     gate.write("rules", format!("drop proto udp dport {DROPPED}").as_bytes()).unwrap();
-    let tenant = Tenant::new("web", TENANT, 1_000_000_000, Policy::Entries(vec![Grant::for_all(100_000_000)]));
+    let tenant =
+        Tenant::new("web", TENANT, 1_000_000_000, Policy::Entries(vec![Grant::for_all(100_000_000)]));
     let mut config = Config::new(Role::Gate, network, vec![Tenant { rules: Some("rules".into()), ..tenant }]);
     config.admission.flows = 1024;
     let daemon = Daemon::start(Path::new("/usr/bin/weir"), gate, &config).unwrap();
@@ -116,12 +125,12 @@ pub(crate) fn ip(host: &Host, line: &str) -> String {
 }
 
 pub(crate) fn set_mtu<'a>(ports: impl IntoIterator<Item = &'a Port>, mtu: u16) {
-    ports.into_iter().for_each(|port| drop(ip(&port.host, &format!("link set {} mtu {mtu}", port.name))));
+    ports.into_iter().for_each(|port| drop(ip(&port.host, &format!("link set dev {} mtu {mtu}", port.name))));
 }
 
 pub(crate) fn bond(name: &str, members: [&Port; 2], mtu: u16) {
     let host = &members[0].host;
-    let settings = "mode 802.3ad miimon 100 lacp_rate fast xmit_hash_policy layer2+3";
+    let settings = "mode 802.3ad miimon 100 lacp_rate fast xmit_hash_policy encap2+3";
     ip(host, &format!("link add {name} mtu {mtu} up type bond {settings}"));
     for member in members {
         ip(host, &format!("address flush dev {}", member.name));

@@ -20,7 +20,8 @@ fn number(ends: &Ends, gate: &Host, [client, front, back, server]: [&str; 4]) {
 
 /// A bond of two links on each side, and a VLAN on each bond. Returns the links behind the gate.
 fn bonded(ends: &Ends, gate: &Host) -> [Link; 2] {
-    let outer = ["front0", "front1"].map(|name| Link::bare(OUTER, (&ends.client, name), (gate, name)).unwrap());
+    let outer =
+        ["front0", "front1"].map(|name| Link::bare(OUTER, (&ends.client, name), (gate, name)).unwrap());
     let inner = ["back0", "back1"].map(|name| Link::bare(INNER, (gate, name), (&ends.server, name)).unwrap());
     for (name, [one, other]) in [("front", &outer), ("back", &inner)] {
         for members in [[&one.near, &other.near], [&one.far, &other.far]] {
@@ -76,7 +77,8 @@ fn on_the_members_of_lacp_bonds_with_vlans_and_jumbo_frames() {
 fn on_a_bond_or_a_vlan_device_itself_by_af_packet() {
     let (ends, gate) = (Ends::new(9000), Host::router("gate").unwrap());
     let [first, second] = bonded(&ends, &gate);
-    for (front, back, reason) in [("front", "back", "is a bond"), ("front.10", "back.20", "is a VLAN device")] {
+    for (front, back, reason) in [("front", "back", "is a bond"), ("front.10", "back.20", "is a VLAN device")]
+    {
         let daemon = rig::start(&gate, rig::interfaces(&[front], &[back], Io::Auto));
         assert!(daemon.process.logged(&["AF_PACKET", reason]).is_some());
         rig::assert_all_carry(&ends, &[&first.far, &second.far]);
@@ -89,18 +91,19 @@ fn on_a_bond_or_a_vlan_device_itself_by_af_packet() {
 fn from_one_vlan_tag_to_two() {
     for mtu in [1500, 9000] {
         let (ends, gate) = (Ends::new(mtu), Host::router("gate").unwrap());
-        let outer = Link::bare(OUTER, (&ends.client, "a"), (&gate, "a")).unwrap();
-        let inner = Link::bare(INNER, (&gate, "b"), (&ends.server, "b")).unwrap();
+        let outer = Link::bare(OUTER, (&ends.client, "outer"), (&gate, "outer")).unwrap();
+        let inner = Link::bare(INNER, (&gate, "inner"), (&ends.server, "inner")).unwrap();
         let ports = [&outer.near, &outer.far, &inner.near, &inner.far];
         rig::set_mtu(ports, mtu + 8);
         let devices = ports.map(|port| {
             let service = rig::vlan(&port.host, &port.name, "802.1ad", 7);
-            let device = if port.name == "a" { service } else { rig::vlan(&port.host, &service, "802.1Q", 5) };
-            ip(&port.host, &format!("link set {device} mtu {mtu}"));
+            let device =
+                if port.name == "outer" { service } else { rig::vlan(&port.host, &service, "802.1Q", 5) };
+            ip(&port.host, &format!("link set dev {device} mtu {mtu}"));
             device
         });
         number(&ends, &gate, devices.each_ref().map(String::as_str));
-        let daemon = rig::start(&gate, rig::interfaces(&["a"], &["b"], Io::Auto));
+        let daemon = rig::start(&gate, rig::interfaces(&["outer"], &["inner"], Io::Auto));
         ends.assert_filters();
         ends.assert_uploads();
         rig::stop(daemon, rig::best_io(mtu));

@@ -20,7 +20,11 @@ use crate::ports::{Error, OnFailure, Plan};
 const PRIORITY: u32 = 87;
 
 /// Replaces an earlier gate's filters, each in one step. Does nothing for a gate that routes.
-pub(in crate::ports) fn attach(program: &mut Program, plan: &Plan<'_>, is_by_packet: bool) -> Result<(), Error> {
+pub(in crate::ports) fn attach(
+    program: &mut Program,
+    plan: &Plan<'_>,
+    is_by_packet: bool,
+) -> Result<(), Error> {
     if !plan.is_bridge() {
         return Ok(());
     }
@@ -61,7 +65,10 @@ fn attach_to(device: &Device, program: BorrowedFd<'_>, ids: BridgeIds) -> io::Re
     let mut hook = TcMessage::with_index(device.info.index as i32);
     (hook.header.parent, hook.header.handle) = (TcHandle::CLSACT, TcHandle { minor: 0, ..TcHandle::CLSACT });
     hook.attributes.push(TcAttribute::Kind("clsact".into()));
-    tolerate(connection.change(NewQueueDiscipline(hook), NLM_F_CREATE | NLM_F_EXCL), ErrorKind::AlreadyExists)?;
+    tolerate(
+        connection.change(NewQueueDiscipline(hook), NLM_F_CREATE | NLM_F_EXCL),
+        ErrorKind::AlreadyExists,
+    )?;
 
     let options = [
         TcFilterBpfOption::ProgFd(program.as_raw_fd() as u32),

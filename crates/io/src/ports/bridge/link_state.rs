@@ -38,7 +38,8 @@ enum Pair {
 impl LinkState {
     /// Takes over what a killed gate was holding. A gate that routes has no pairs.
     pub(in crate::ports) fn new(interfaces: &[Interface]) -> Self {
-        let is_held = |index: &u32| interfaces.iter().any(|port| port.index() == *index && port.marks().is_held);
+        let is_held =
+            |index: &u32| interfaces.iter().any(|port| port.index() == *index && port.marks().is_held);
         let pairs = interfaces.iter().filter(|port| port.front).filter_map(|port| {
             let ends = [port.index(), port.peer?.index];
             Some((ends, ends.iter().position(is_held).map_or(Pair::Dark, Pair::Holding)))
@@ -74,7 +75,8 @@ impl LinkState {
                 if *pair == Pair::Holding(side) { hold(port)? } else { let_up(port)? }
             }
         }
-        let deadline = |(_, pair): &(_, Pair)| if let Pair::Negotiating(end) = *pair { Some(end) } else { None };
+        let deadline =
+            |(_, pair): &(_, Pair)| if let Pair::Negotiating(end) = *pair { Some(end) } else { None };
         Ok(self.pairs.iter().filter_map(deadline).min())
     }
 }
@@ -83,7 +85,11 @@ impl Drop for LinkState {
     fn drop(&mut self) {
         let let_all_up = || {
             let devices = links::dump(&mut Connection::open()?)?;
-            self.pairs.iter().flat_map(|(ends, _)| ends).filter_map(|index| devices.get(index)).try_for_each(let_up)
+            self.pairs
+                .iter()
+                .flat_map(|(ends, _)| ends)
+                .filter_map(|index| devices.get(index))
+                .try_for_each(let_up)
         };
         if !self.pairs.is_empty()
             && let Err(error) = let_all_up()

@@ -15,15 +15,18 @@ impl Interface {
         let name = self.peer.map(|_| self.name())?;
         let is_link_local = |bits: u128| bits >> 118 == 0x3fa;
         let mut addresses = self.device.info.addresses.iter();
-        let cause = if let Some(address) = addresses.find(|it| it.family == Family::V4 || !is_link_local(it.bits)) {
-            format!(
-                "has the address {address}, which a bridge would cut off; \
+        let cause =
+            if let Some(address) = addresses.find(|it| it.family == Family::V4 || !is_link_local(it.bits)) {
+                format!(
+                    "has the address {address}, which a bridge would cut off; \
                  name another interface, or remove it: `ip address flush dev {name}`"
-            )
-        } else {
-            let above = self.stack.get(1)?;
-            format!("carries {above}, which a bridge would cut off; name another interface, or remove {above}")
-        };
+                )
+            } else {
+                let above = self.stack.get(1)?;
+                format!(
+                    "carries {above}, which a bridge would cut off; name another interface, or remove {above}"
+                )
+            };
         Some(Error(format!("{name} {cause}")))
     }
 

@@ -107,12 +107,15 @@ pub(super) fn release(device: &Device) -> io::Result<()> {
 
 /// The boards of Weir's programs on these interfaces, each once.
 pub(super) fn boards(interfaces: &[Interface]) -> io::Result<Vec<Arc<Board>>> {
-    let attached: BTreeSet<_> = interfaces.iter().filter_map(|port| Some(port.marks().program?.board)).collect();
+    let attached: BTreeSet<_> =
+        interfaces.iter().filter_map(|port| Some(port.marks().program?.board)).collect();
     let marks = interfaces.iter().flat_map(|port| Mark::all(&port.device));
-    let bridges: BTreeSet<_> =
-        marks.filter_map(|(_, mark)| if let Mark::Bridge(ids) = mark { Some(ids.board) } else { None }).collect();
+    let bridges: BTreeSet<_> = marks
+        .filter_map(|(_, mark)| if let Mark::Bridge(ids) = mark { Some(ids.board) } else { None })
+        .collect();
     // A bridge's mark can outlast its filter.
-    let is_gone = |board: &io::Result<_>| board.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+    let is_gone =
+        |board: &io::Result<_>| board.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
     let of_filters = bridges.difference(&attached).map(|&id| hook::board(id)).filter(|board| !is_gone(board));
     attached.iter().map(|&id| hook::board(id)).chain(of_filters).collect()
 }

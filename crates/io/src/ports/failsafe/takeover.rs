@@ -57,7 +57,9 @@ impl<'a> Takeover<'a> {
             match backend {
                 Backend::Xdp(_) => Rules::open()?.clear(device.info.index)?,
                 Backend::Packet(_) => hook::detach(device)?,
-                Backend::Bridged(_) => hook::detach(device).and_then(|()| Rules::open()?.clear(device.info.index))?,
+                Backend::Bridged(_) => {
+                    hook::detach(device).and_then(|()| Rules::open()?.clear(device.info.index))?
+                }
             }
             if self.port(device.info.index).is_some_and(|port| port.peer.is_none()) {
                 crossing::detach(device)?;

@@ -81,11 +81,14 @@ impl Shares {
     fn open(&Plan { interfaces, options, .. }: &Plan<'_>) -> Result<Self, Error> {
         let workers = options.workers.unwrap_or(1);
         let chunk_bytes = pool::chunk_bytes(interfaces.iter().map(Interface::mtu).fold(0, u32::max));
-        let arena = Arena::new(chunk_bytes, workers * interfaces.len() * Sender::MAX_FRAMES, workers, options)?;
+        let arena =
+            Arena::new(chunk_bytes, workers * interfaces.len() * Sender::MAX_FRAMES, workers, options)?;
         let mut sockets: Vec<_> = (0..workers).map(|_| Sockets::default()).collect();
         for share in &mut sockets {
-            share.exits =
-                interfaces.iter().map(|port| Sender::open(port).map(Exit::Packet)).collect::<Result<_, _>>()?;
+            share.exits = interfaces
+                .iter()
+                .map(|port| Sender::open(port).map(Exit::Packet))
+                .collect::<Result<_, _>>()?;
         }
         Ok(Self { arena, sockets })
     }
@@ -96,8 +99,9 @@ impl Shares {
 
     fn describe(&self, plan: &Plan<'_>, why_not_xdp: Option<&Error>) -> Vec<String> {
         let why = why_not_xdp.map(|obstacle| format!(" (no AF_XDP: {obstacle})")).unwrap_or_default();
-        let describe =
-            |port: &Interface| format!("{}: AF_PACKET, {}{why}", port.name(), counted(self.workers(), "queue"));
+        let describe = |port: &Interface| {
+            format!("{}: AF_PACKET, {}{why}", port.name(), counted(self.workers(), "queue"))
+        };
         plan.interfaces.iter().map(describe).collect()
     }
 
@@ -115,8 +119,8 @@ impl Shares {
             let failed = |error| open_failed(interface, &error);
             let mut group = None;
             for share in &mut self.sockets {
-                let receiver =
-                    Receiver::open(port, interface, chunk_bytes, selector(), board.clone()).map_err(failed)?;
+                let receiver = Receiver::open(port, interface, chunk_bytes, selector(), board.clone())
+                    .map_err(failed)?;
                 if workers > 1 {
                     group = Some(receiver.join(group).map_err(failed)?);
                 }

@@ -82,7 +82,8 @@ impl Tap {
     }
 
     fn interfaces(names: &[String]) -> Result<Vec<Interface>, Error> {
-        let specs: Vec<_> = names.iter().map(|name| PortSpec { name: name.clone(), front: false, peer: None }).collect();
+        let specs: Vec<_> =
+            names.iter().map(|name| PortSpec { name: name.clone(), front: false, peer: None }).collect();
         interface::open(&specs)
     }
 }

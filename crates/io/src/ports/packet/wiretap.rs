@@ -43,7 +43,8 @@ pub struct Tapped<'a> {
 impl Wiretap {
     /// Opens an interface in the calling thread's network namespace.
     pub fn open(name: &str) -> Result<Self, Error> {
-        let interface = interface::open(&[PortSpec { name: name.into(), front: false, peer: None }])?.remove(0);
+        let interface =
+            interface::open(&[PortSpec { name: name.into(), front: false, peer: None }])?.remove(0);
         let listeners = listen(&interface).map_err(|error| super::open_failed(&interface, &error))?;
         Ok(Self { listeners, longest: longest_frame(&interface), warnings: warnings(&interface) })
     }

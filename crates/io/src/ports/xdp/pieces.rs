@@ -85,6 +85,8 @@ impl Sending {
 /// Cuts a range of a chunk where its pages end.
 #[inline]
 pub(super) fn cut(packet: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    let piece = move |start: usize| (start < packet.end).then(|| start..packet.end.min((start | (PAGE_BYTES - 1)) + 1));
+    let piece = move |start: usize| {
+        (start < packet.end).then(|| start..packet.end.min((start | (PAGE_BYTES - 1)) + 1))
+    };
     iter::successors(piece(packet.start), move |last| piece(last.end))
 }

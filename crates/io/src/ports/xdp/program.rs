@@ -46,7 +46,11 @@ struct Slots {
 }
 
 impl Program {
-    pub(in crate::ports) fn load(interfaces: &[Interface], steering: &Steering, takes_pieces: bool) -> Result<Self, Error> {
+    pub(in crate::ports) fn load(
+        interfaces: &[Interface],
+        steering: &Steering,
+        takes_pieces: bool,
+    ) -> Result<Self, Error> {
         sys::raise_memory_lock_limit();
         let (mut slots, mut sockets) = (BTreeMap::new(), 0);
         for (number, interface) in (0..).zip(interfaces) {
@@ -102,11 +106,14 @@ impl Program {
         is_by_packet: bool,
         cuts: bool,
     ) -> Result<BorrowedFd<'_>, Error> {
-        let mut map = self.map("crossings").and_then(HashMap::<_, u32, Crossing>::try_from).map_err(map_failed)?;
+        let mut map =
+            self.map("crossings").and_then(HashMap::<_, u32, Crossing>::try_from).map_err(map_failed)?;
         for (index, peer) in interfaces.iter().filter_map(|port| Some((port.index(), port.peer?))) {
             let mut crossing = Crossing::default();
             crossing[..4].copy_from_slice(&peer.index.to_ne_bytes());
-            crossing[4..].copy_from_slice([is_by_packet, cuts].map(|flag| u16::from(flag).to_ne_bytes()).as_flattened());
+            crossing[4..].copy_from_slice(
+                [is_by_packet, cuts].map(|flag| u16::from(flag).to_ne_bytes()).as_flattened(),
+            );
             map.insert(index, crossing, 0).map_err(map_failed)?;
         }
         let loaded = self.named("weir_cross").and_then(|filter: &mut SchedClassifier| {

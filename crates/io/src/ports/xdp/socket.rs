@@ -107,7 +107,13 @@ impl Socket {
     }
 
     #[inline]
-    pub(in crate::ports) fn receive(&mut self, cache: &mut Cache, losses: &Losses, frames: &mut Vec<Frame>, max: usize) {
+    pub(in crate::ports) fn receive(
+        &mut self,
+        cache: &mut Cache,
+        losses: &Losses,
+        frames: &mut Vec<Frame>,
+        max: usize,
+    ) {
         self.lent_to_receive -= self.received.consume(max, |descriptor| {
             // SAFETY: the kernel returns each chunk from the fill ring once, here.
             let (chunk, start) = unsafe { cache.reclaim(descriptor.addr) };
@@ -144,7 +150,11 @@ impl Socket {
                 let before = self.lent_to_transmit;
                 for piece in pieces::cut(start..start + len) {
                     let options = if piece.end < start + len { libc::XDP_PKT_CONTD } else { 0 };
-                    self.transmit.push(xdp_desc { addr: offset + piece.start as u64, len: piece.len() as u32, options });
+                    self.transmit.push(xdp_desc {
+                        addr: offset + piece.start as u64,
+                        len: piece.len() as u32,
+                        options,
+                    });
                     self.lent_to_transmit += 1;
                 }
                 self.sending.begin(offset as usize, (self.lent_to_transmit - before) as usize);

@@ -198,7 +198,8 @@ impl Routing {
     fn rebuild_routes(&mut self) {
         let (started, was_usable) = (Instant::now(), self.usable());
         let links: HashMap<_, _> = self.mirror.links().map(|link| (link.index, link)).collect();
-        self.interfaces = self.mirror.links().filter_map(|link| self.interfaces(link, &links)).flatten().collect();
+        self.interfaces =
+            self.mirror.links().filter_map(|link| self.interfaces(link, &links)).flatten().collect();
         let usable = self.usable();
         let routes = self.live_routes();
         let leading: Vec<_> =
@@ -256,7 +257,8 @@ impl Routing {
         };
         let most = if self.mirror.is_bond(base.index) { usize::MAX } else { 1 };
         let (index, mac, mtu) = (link.index, link.mac, clamp_mtu(link.mtu));
-        let on = |port| Interface { index, port, mac, mtu, tags: tags.clone(), addresses: link.addresses.clone() };
+        let on =
+            |port| Interface { index, port, mac, mtu, tags: tags.clone(), addresses: link.addresses.clone() };
         link.up.then(|| (0..self.ports.len()).filter(serves).take(most).map(on).collect())
     }
 

@@ -24,7 +24,8 @@ pub(crate) struct Targets {
 impl Targets {
     pub(crate) fn of(Config { settings, announced, network, .. }: &Config) -> Self {
         let (mut needed, mut looked_up, mut offers) = (Vec::new(), Vec::new(), Vec::new());
-        for (tenant, &is_announced) in settings.tenants.iter().zip(announced).filter(|_| !network.is_bridge()) {
+        for (tenant, &is_announced) in settings.tenants.iter().zip(announced).filter(|_| !network.is_bridge())
+        {
             let is_tunnelled = (settings.role, tenant.delivery) == (Role::Gate, Delivery::Tunnel);
             let grantors = tenant.grantors.iter().filter(|_| is_tunnelled);
             let grantors: Vec<_> =

@@ -20,7 +20,8 @@ const ELSEWHERE: Network = Network::numbered(2);
 /// Neither is a port's.
 const FROM: [u8; 6] = [2, 0, 0, 0xff, 0, 1];
 const TO: [u8; 6] = [2, 0, 0, 0xff, 0, 2];
-const RULES: &str = "drop proto udp dport 19,3784\ndrop proto tcp dport 179\ndrop icmp-type 135 src 2001:db8:ffff::/48";
+const RULES: &str =
+    "drop proto udp dport 19,3784\ndrop proto tcp dport 179\ndrop icmp-type 135 src 2001:db8:ffff::/48";
 const TAGS: [&[u8]; 3] = [&[], &[0x81, 0, 0, 5], &[0x88, 0xa8, 0, 7, 0x81, 0, 0xa0, 5]];
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -45,15 +46,20 @@ impl Wire {
     fn new(io: Io) -> Self {
         weir_lab::acquire_privileges().unwrap();
         let [client, gate, server] = ["client", "gate", "server"].map(|name| Host::new(name).unwrap());
-        let (link, [front, back]) =
-            Link::through(Network::numbered(3), (&client, "eth0"), (&server, "eth0"), (&gate, ["front", "back"]))
-                .unwrap();
+        let (link, [front, back]) = Link::through(
+            Network::numbered(3),
+            (&client, "eth0"),
+            (&server, "eth0"),
+            (&gate, ["front", "back"]),
+        )
+        .unwrap();
         server.claim(TENANT).unwrap();
         client.route(TENANT, link.far.address).unwrap();
         gate.write("rules", RULES.as_bytes()).unwrap();
         let hang_timeout = Some("60s".into());
         let network = Interfaces { bridge: true, hang_timeout, ..Interfaces::new(&front, &back, io) };
-        let tenant = Tenant::new("web", TENANT, 10_000_000, Policy::Entries(vec![Grant::for_all(10_000_000)]));
+        let tenant =
+            Tenant::new("web", TENANT, 10_000_000, Policy::Entries(vec![Grant::for_all(10_000_000)]));
         let config = Config::new(Role::Gate, network, vec![Tenant { rules: Some("rules".into()), ..tenant }]);
         Self { link, gate, config }
     }
@@ -68,7 +74,8 @@ impl Wire {
 
     fn uploads(&self, family: Family) -> bool {
         let Port { host, address, .. } = self.link.near.clone();
-        let upload = Upload { host, family, from: address, to: TENANT.address(1), bytes: 20_000, deadline: PATIENCE };
+        let upload =
+            Upload { host, family, from: address, to: TENANT.address(1), bytes: 20_000, deadline: PATIENCE };
         upload.run().unwrap().completed
     }
 
@@ -79,7 +86,9 @@ impl Wire {
         let mut round = 0u8;
         eventually(&format!("{expected:?} crosses"), || {
             round = round.wrapping_add(1);
-            let of = |family| kinds.map(|(network, port)| udp(network.address(1).ip(family), port, 64, &[round; 20]));
+            let of = |family| {
+                kinds.map(|(network, port)| udp(network.address(1).ip(family), port, 64, &[round; 20]))
+            };
             let frames = Family::BOTH.map(of).concat();
             self.link.near.send_frames(&frames).unwrap();
             let wanted = frames.iter().zip(expected.repeat(2)).filter(|(_, crosses)| *crosses);
@@ -89,7 +98,8 @@ impl Wire {
 
     /// Whether the client and the server have a link.
     fn carriers(&self) -> [bool; 2] {
-        [&self.link.near, &self.link.far].map(|end| end.host.run("ip link show eth0").unwrap().contains("LOWER_UP"))
+        [&self.link.near, &self.link.far]
+            .map(|end| end.host.run("ip link show eth0").unwrap().contains("LOWER_UP"))
     }
 }
 
@@ -112,7 +122,8 @@ fn between_routers(to: IpAddr, ttl: u8) -> Vec<Vec<u8>> {
     let mut frames = vec![udp(to, 3784, ttl, &[0; 24]), Vec::new()];
     start_of(to, ttl).tcp(50_000, 179, 1, 1000).syn().write(&mut frames[1], &[]).unwrap();
     if to.is_ipv6() {
-        let (kind, mut frame) = (Icmpv6Type::Unknown { type_u8: 135, code_u8: 0, bytes5to8: [0; 4] }, Vec::new());
+        let (kind, mut frame) =
+            (Icmpv6Type::Unknown { type_u8: 135, code_u8: 0, bytes5to8: [0; 4] }, Vec::new());
         start_of(to, ttl).icmpv6(kind).write(&mut frame, &[0; 16]).unwrap();
         frames.push(frame);
     }
@@ -122,7 +133,8 @@ fn between_routers(to: IpAddr, ttl: u8) -> Vec<Vec<u8>> {
 /// ARP, spanning tree, LACP and LLDP.
 fn link_layer_frames() -> Vec<Vec<u8>> {
     let reserved = |last| [1, 0x80, 0xc2, 0, 0, last];
-    let kinds = [([0xff; 6], EtherType::ARP.0), (reserved(0), 46), (reserved(2), 0x8809), (reserved(14), 0x88cc)];
+    let kinds =
+        [([0xff; 6], EtherType::ARP.0), (reserved(0), 46), (reserved(2), 0x8809), (reserved(14), 0x88cc)];
     kinds.map(|(to, kind)| [&to[..], &FROM, &kind.to_be_bytes(), &[0x42; 46]].concat()).into()
 }
 
@@ -133,7 +145,9 @@ fn tap(port: &Port) -> Wiretap {
 /// In order, and with the outer tag apart, as a tap shows them.
 fn as_tapped<'a>(frames: impl IntoIterator<Item = &'a Vec<u8>>) -> Vec<(Option<u16>, Vec<u8>)> {
     let split = |frame: &Vec<u8>| match frame[12..16] {
-        [0x81, 0, _, vlan] | [0x88, 0xa8, _, vlan] => (Some(vlan.into()), [&frame[..12], &frame[16..]].concat()),
+        [0x81, 0, _, vlan] | [0x88, 0xa8, _, vlan] => {
+            (Some(vlan.into()), [&frame[..12], &frame[16..]].concat())
+        }
         _ => (None, frame.clone()),
     };
     let mut frames: Vec<_> = frames.into_iter().map(split).collect();
@@ -144,7 +158,9 @@ fn as_tapped<'a>(frames: impl IntoIterator<Item = &'a Vec<u8>>) -> Vec<(Option<u
 /// The test's own frames that arrive. Is patient for the first `count`.
 fn collect(tap: &mut Wiretap, count: usize) -> Vec<(Option<u16>, Vec<u8>)> {
     let (mut frames, began, mut quiet_since) = (Vec::new(), Instant::now(), Instant::now());
-    while (frames.len() < count && began.elapsed() < PATIENCE) || quiet_since.elapsed() < Duration::from_millis(80) {
+    while (frames.len() < count && began.elapsed() < PATIENCE)
+        || quiet_since.elapsed() < Duration::from_millis(80)
+    {
         tap.watch(Duration::from_millis(10), |frame| {
             if !frame.outgoing && frame.bytes[6..12] == FROM {
                 frames.push((frame.vlan, frame.bytes.to_vec()));
@@ -190,7 +206,13 @@ fn frames_cross_unchanged_and_only_tenants_meet_the_engine() {
         assert!(!gate.process.log().contains("WARN"), "{}", gate.process.log());
         let counters = gate.stop().unwrap();
         assert_eq!(
-            (counters.io, counters.forwarded, counters.total_dropped(), counters.generated, counters.kernel_drops),
+            (
+                counters.io,
+                counters.forwarded,
+                counters.total_dropped(),
+                counters.generated,
+                counters.kernel_drops
+            ),
             (wire.config.network.io, forwarded, dropped, 0, 0)
         );
     });
@@ -224,7 +246,9 @@ fn challenges_go_back_in_the_name_of_the_router_behind() {
                 let is_tcp = frame.bytes.get(if ethertype == [8, 0] { 23 } else { 20 }) == Some(&6);
                 match (is_tcp, frame.outgoing) {
                     (true, true) => asked = [&macs[6..], &macs[..6]].concat(),
-                    (true, false) if macs == asked && !answered.contains(&ethertype[0]) => answered.push(ethertype[0]),
+                    (true, false) if macs == asked && !answered.contains(&ethertype[0]) => {
+                        answered.push(ethertype[0])
+                    }
                     _ => {}
                 }
             });
@@ -274,7 +298,11 @@ fn a_failed_bridge_passes_drops_or_cuts_as_configured() {
         let mut tap = tap(&wire.link.far);
         wire.assert_becomes(&mut tap, CUT);
         wire.config.network.hang_timeout = None;
-        let modes = [(OnFailure::Cut, "cut", CUT), (OnFailure::Drop, "drop", CLOSED), (OnFailure::Pass, "pass", OPEN)];
+        let modes = [
+            (OnFailure::Cut, "cut", CUT),
+            (OnFailure::Drop, "drop", CLOSED),
+            (OnFailure::Pass, "pass", OPEN),
+        ];
         for (on_failure, word, failed) in modes {
             wire.config.network.on_failure = Some(on_failure);
             let mut gate = wire.start();
@@ -317,7 +345,8 @@ fn frames_still_cross_after_a_stop_a_failed_start_and_another_gates_start() {
                      tenant = [{ name = 'a', prefixes = ['198.18.9.0/24'], link = '1mbit', admission = 'off' }]\n\
                      admission.flows = 64";
         wire.gate.write("other.toml", other.as_bytes()).unwrap();
-        let mut other = weir_lab::Process::spawn("other", wire.gate.command(WEIR).args(["run", "other.toml"])).unwrap();
+        let mut other =
+            weir_lab::Process::spawn("other", wire.gate.command(WEIR).args(["run", "other.toml"])).unwrap();
         other.wait_for(&["ready"]).unwrap();
         wire.assert_becomes(&mut tap, OPEN);
 
