@@ -130,7 +130,7 @@ pub(crate) fn set_mtu<'a>(ports: impl IntoIterator<Item = &'a Port>, mtu: u16) {
 
 pub(crate) fn bond(name: &str, members: [&Port; 2], mtu: u16) {
     let host = &members[0].host;
-    let settings = "mode 802.3ad miimon 100 lacp_rate fast xmit_hash_policy encap2+3";
+    let settings = "mode 802.3ad miimon 100 lacp_rate fast xmit_hash_policy layer2+3";
     ip(host, &format!("link add {name} mtu {mtu} up type bond {settings}"));
     for member in members {
         ip(host, &format!("address flush dev {}", member.name));

@@ -77,13 +77,19 @@ fn on_the_members_of_lacp_bonds_with_vlans_and_jumbo_frames() {
 fn on_a_bond_or_a_vlan_device_itself_by_af_packet() {
     let (ends, gate) = (Ends::new(9000), Host::router("gate").unwrap());
     let [first, second] = bonded(&ends, &gate);
-    for (front, back, reason) in [("front", "back", "is a bond"), ("front.10", "back.20", "is a VLAN device")]
-    {
+    let start = |front, back, reason| {
         let daemon = rig::start(&gate, rig::interfaces(&[front], &[back], Io::Auto));
         assert!(daemon.process.logged(&["AF_PACKET", reason]).is_some());
-        rig::assert_all_carry(&ends, &[&first.far, &second.far]);
-        rig::stop(daemon, Io::AfPacket);
-    }
+        daemon
+    };
+    // The kernel sends all frames that come to a bond with their tags by one member.
+    let daemon = start("front", "back", "is a bond");
+    ends.assert_filters();
+    rig::stop(daemon, Io::AfPacket);
+
+    let daemon = start("front.10", "back.20", "is a VLAN device");
+    rig::assert_all_carry(&ends, &[&first.far, &second.far]);
+    rig::stop(daemon, Io::AfPacket);
 }
 
 #[test]
