@@ -69,7 +69,13 @@ impl LinkState {
         let devices = links::dump(&mut Connection::open()?)?;
         for (ends, pair) in &mut self.pairs {
             let ports = ends.map(|index| devices.get(&index));
-            *pair = pair.next(ports.map(|port| port.is_some_and(|port| port.info.up)), now);
+            let next = pair.next(ports.map(|port| port.is_some_and(|port| port.info.up)), now);
+            if let (Pair::Whole, [Some(front), Some(back)]) = (next, ports)
+                && next != *pair
+            {
+                tracing::info!("{} and {} both have a link", front.info.name, back.info.name);
+            }
+            *pair = next;
             for (side, port) in ports.into_iter().enumerate() {
                 let Some(port) = port else { continue };
                 if *pair == Pair::Holding(side) { hold(port)? } else { let_up(port)? }

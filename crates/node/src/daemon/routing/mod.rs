@@ -247,7 +247,9 @@ impl Routing {
     /// for each member that sends.
     fn interfaces(&self, link: &LinkInfo, links: &HashMap<u32, &LinkInfo>) -> Option<Vec<Interface>> {
         let (mut base, mut tags) = (link, Vec::new());
-        while let Some(vlan) = base.vlan.filter(|_| tags.len() < Interface::MAX_TAGS) {
+        // A VLAN device that is a port puts its own tags on.
+        let is_port = |link: &LinkInfo| self.ports.iter().any(|port| port.name == link.name);
+        while let Some(vlan) = base.vlan.filter(|_| tags.len() < Interface::MAX_TAGS && !is_port(base)) {
             tags.insert(0, (u32::from(vlan.ethertype) << 16 | u32::from(vlan.id)).to_be_bytes());
             base = links.get(&vlan.parent)?;
         }

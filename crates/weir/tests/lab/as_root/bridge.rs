@@ -90,9 +90,10 @@ impl Wire {
                 kinds.map(|(network, port)| udp(network.address(1).ip(family), port, 64, &[round; 20]))
             };
             let frames = Family::BOTH.map(of).concat();
-            self.link.near.send_frames(&frames).unwrap();
+            // A link can send only some time after it has got its carrier.
+            let is_sent = self.link.near.send_frames(&frames).is_ok();
             let wanted = frames.iter().zip(expected.repeat(2)).filter(|(_, crosses)| *crosses);
-            collect(tap, 0) == as_tapped(wanted.map(|(frame, _)| frame))
+            is_sent && collect(tap, 0) == as_tapped(wanted.map(|(frame, _)| frame))
         });
     }
 
@@ -365,33 +366,39 @@ fn frames_still_cross_after_a_stop_a_failed_start_and_another_gates_start() {
 #[ignore = "needs root"]
 fn a_lost_link_is_passed_on_and_comes_back() {
     with_each_io(|wire| {
-        let (mut tap, mut gate) = (tap(&wire.link.far), wire.start());
+        let (mut tap, Link { near, far }) = (tap(&wire.link.far), &wire.link);
         let plug = |end: &Port, state| drop(end.host.run(&format!("ip link set eth0 {state}")).unwrap());
-        let Link { near, far } = &wire.link;
-        for (first, second) in [(near, far), (far, near)] {
+        let mut unplug_when_whole = |end, gate: &Daemon, times| {
+            eventually("both have a link", || {
+                gate.process.log().matches("both have a link").count() == times
+            });
             wire.assert_becomes(&mut tap, FILTERED);
-            plug(first, "down");
+            plug(end, "down");
             eventually("the other end loses its link", || wire.carriers() == [false; 2]);
+        };
+        let gate = wire.start();
+        for (first, second, times) in [(near, far, 1), (far, near, 2)] {
+            unplug_when_whole(first, &gate, times);
             // With both cables out, neither port may wait for the other for ever.
             plug(second, "down");
             plug(first, "up");
             plug(second, "up");
-            eventually("both have a link", || wire.carriers() == [true; 2]);
         }
 
-        wire.assert_becomes(&mut tap, FILTERED);
-        plug(near, "down");
-        eventually("the other end loses its link", || wire.carriers() == [false; 2]);
+        // A held port comes up again by the next start, by a stop, or by the bypass.
+        unplug_when_whole(near, &gate, 3);
         drop(gate);
         plug(near, "up");
-        gate = wire.start();
-        eventually("the next gate lets the port up", || wire.carriers() == [true; 2]);
-
-        wire.assert_becomes(&mut tap, FILTERED);
-        plug(near, "down");
-        eventually("the other end loses its link", || wire.carriers() == [false; 2]);
+        let gate = wire.start();
+        unplug_when_whole(near, &gate, 1);
         gate.stop().unwrap();
         assert_eq!(wire.carriers(), [false, true]);
+        plug(near, "up");
+        let gate = wire.start();
+        unplug_when_whole(far, &gate, 1);
+        drop(gate);
+        wire.weir("ctl bypass on front back");
+        assert_eq!(wire.carriers(), [true, false]);
     });
 }
 
