@@ -74,7 +74,10 @@ impl Process {
             if let Some(found) = self.log.find(&read) {
                 return Ok(found);
             }
-            self.ensure_running()?;
+            // The line may be among the program's last words.
+            if let Err(ended) = self.ensure_running() {
+                return self.log.find(&read).ok_or(ended);
+            }
             ensure!(Instant::now() < deadline, "{} never logged {what}:\n{}", self.name, self.log());
             thread::sleep(POLL);
         }

@@ -147,7 +147,10 @@ fn what_a_failure_does_is_read_and_checked() {
     let with = |keys: &str| load(&BASE.replace("[[tenant]]", &format!("{keys}\n[[tenant]]")));
     let failsafe = with("on_failure = 'Drop'\nhang_timeout = '2s'").unwrap().network.failsafe;
     assert_eq!((failsafe.on_failure, failsafe.timeout.as_secs()), (OnFailure::Drop, 2));
-    assert_eq!(with("on_failure = 'open'").err().unwrap(), "weir.toml:3: `open` is not one of: pass, drop");
+    assert_eq!(
+        with("on_failure = 'open'").err().unwrap(),
+        "weir.toml:3: `open` is not one of: pass, drop, cut"
+    );
     assert_eq!(with("hang_timeout = '5ms'").err().unwrap(), "weir.toml:3: `5ms` is not from 50ms to 60s");
 }
 
