@@ -49,6 +49,7 @@ pub(super) struct Network {
     pub(super) outbound: Vec<Text>,
     #[serde(default)]
     pub(super) management: Vec<Text>,
+    pub(super) bridge: Option<Spanned<bool>>,
     pub(super) io: Option<Text>,
     pub(super) workers: Option<Number>,
     #[serde(default)]

@@ -147,7 +147,10 @@ fn what_a_failure_does_is_read_and_checked() {
     let with = |keys: &str| load(&BASE.replace("[[tenant]]", &format!("{keys}\n[[tenant]]")));
     let failsafe = with("on_failure = 'Drop'\nhang_timeout = '2s'").unwrap().network.failsafe;
     assert_eq!((failsafe.on_failure, failsafe.timeout.as_secs()), (OnFailure::Drop, 2));
-    assert_eq!(with("on_failure = 'open'").err().unwrap(), "weir.toml:3: `open` is not one of: pass, drop");
+    assert_eq!(
+        with("on_failure = 'open'").err().unwrap(),
+        "weir.toml:3: `open` is not one of: pass, drop, cut"
+    );
     assert_eq!(with("hang_timeout = '5ms'").err().unwrap(), "weir.toml:3: `5ms` is not from 50ms to 60s");
 }
 
@@ -251,4 +254,36 @@ fn lent_addresses_need_a_server_and_replies_through_the_gate_need_udp() {
     assert!(
         load(&file.replace("203.0.113.0/24", &many.join("\", \""))).err().unwrap().contains("at most 256")
     );
+}
+
+#[test]
+fn a_bridge_pairs_its_ports_and_refuses_what_needs_an_address() {
+    let bridge = |network: &str, more: &str| {
+        load(&format!(
+            "{}{more}\n{POLICY}",
+            BASE.replace("front = [\"eth0\"]", &format!("{network}\nbridge = true"))
+        ))
+    };
+    let network = bridge("front = ['a', 'b']\nback = ['c', 'd']\non_failure = 'cut'", "").unwrap().network;
+    assert_eq!(network.ports.iter().map(|port| port.peer).collect::<Vec<_>>(), [2, 3, 0, 1].map(Some));
+    let pair = "front = ['a']\nback = ['b']";
+    for (network, more, fault) in [
+        (
+            "front = ['a']",
+            "",
+            ":3: a bridge joins each front interface to one back interface, and there are 1 and 0",
+        ),
+        ("front = ['a']\nback = ['a']", "", ":3: this interface is named twice"),
+        ("front = ['a',\n'a']\nback = ['b', 'c']", "", ":3: this interface is named twice"),
+        (&format!("{pair}\nroute_table = 7"), "", ":4: a bridge uses no routes"),
+        (pair, "[bgp]", ":9: a bridge announces nothing"),
+        (pair, "grantor = '192.0.2.1'", ":9: a bridge has no address"),
+        (pair, "delivery = 'udp'", ":9: a bridge has no address"),
+        (pair, "lent = true", ":9: a bridge takes no addresses"),
+    ] {
+        let error = bridge(network, more).err().unwrap();
+        assert!(error.starts_with(&format!("weir.toml{fault}")), "{error}");
+    }
+    let cut = load(&BASE.replace("[[tenant]]", "on_failure = 'cut'\n[[tenant]]")).err().unwrap();
+    assert!(cut.starts_with("weir.toml:3: only a bridge can be cut"), "{cut}");
 }

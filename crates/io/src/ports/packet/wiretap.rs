@@ -53,7 +53,8 @@ impl Wiretap {
     }
 
     fn open_with(name: &str, one_in: Option<u32>) -> Result<Self, Error> {
-        let interface = interface::open(&[PortSpec { name: name.into(), front: false }])?.remove(0);
+        let interface =
+            interface::open(&[PortSpec { name: name.into(), front: false, peer: None }])?.remove(0);
         let listeners = listen(&interface, one_in).map_err(|error| super::open_failed(&interface, &error))?;
         let warnings = warnings(&interface, one_in.is_none());
         Ok(Self { listeners, longest: longest_frame(&interface), warnings })

@@ -22,10 +22,10 @@ pub(crate) struct Targets {
 }
 
 impl Targets {
-    pub(crate) fn of(Config { settings, announced, diverts, .. }: &Config) -> Self {
+    pub(crate) fn of(Config { settings, announced, diverts, network, .. }: &Config) -> Self {
         let (mut needed, mut looked_up, mut offers) = (Vec::new(), Vec::new(), Vec::new());
         for ((tenant, &is_announced), diverts) in settings.tenants.iter().zip(announced).zip(diverts) {
-            if tenant.delivery == Delivery::Local {
+            if tenant.delivery == Delivery::Local || network.is_bridge() {
                 continue;
             }
             let is_tunnelled = (settings.role, tenant.delivery) == (Role::Gate, Delivery::Tunnel);

@@ -92,7 +92,8 @@ fn conforms(value: &Value, schema: &Value, description: &Value) -> bool {
 #[test]
 #[ignore = "needs root"]
 fn the_description_has_each_operation_that_is_served_and_no_other() {
-    let rig = Rig::new("[bgp]\n[[uplink]]\nname = 'a'\ninterface = 'front'\nrate = '1gbit'\n[escalate.blackhole]");
+    let rig =
+        Rig::new("[bgp]\n[[uplink]]\nname = 'a'\ninterface = 'front'\nrate = '1gbit'\n[escalate.blackhole]");
     let _daemon = rig.start();
     rig.json("feed add ids 198.18.9.2");
     rig.json("token create other --tenant six");
