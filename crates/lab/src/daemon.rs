@@ -71,8 +71,8 @@ impl Daemon {
         Self::start_as_configured(weir, host)
     }
 
-    /// The same with the [`CONFIG_FILE`] that the host has.
-    pub(crate) fn start_as_configured(weir: &Path, host: &Host) -> Result<Self> {
+    /// The same with the `weir.toml` that the host has.
+    pub fn start_as_configured(weir: &Path, host: &Host) -> Result<Self> {
         let (name, file) = (format!("weir on lab host {}", host.name()), host.path(CONFIG_FILE));
         let mut process = Process::spawn(&name, host.command(weir).arg("run").arg(file).arg("--json"))?;
         process.wait_for(&["ready"])?;

@@ -95,8 +95,11 @@ impl Protection {
         if let Some(name) = self.interfaces.iter().find(|name| !is_interface_name(name)) {
             bail!("{} cannot be an interface's name", quote(name));
         }
-        let specs: Vec<_> =
-            self.interfaces.iter().map(|name| PortSpec { name: name.clone(), front: true }).collect();
+        let specs: Vec<_> = self
+            .interfaces
+            .iter()
+            .map(|name| PortSpec { name: name.clone(), front: true, peer: None })
+            .collect();
         for port in ports::survey(&specs)? {
             let Survey { name, driver, xdp_obstacles, .. } = port?;
             ensure!(

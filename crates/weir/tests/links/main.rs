@@ -1,9 +1,10 @@
-//! Bonds, VLAN devices and jumbo frames under QEMU, with Debian's kernel. `make test-links` runs this, and `make test`
+//! Bonds, VLAN devices, GRE and jumbo frames under QEMU, with Debian's kernel. `make test-links` runs this, and `make test`
 //! does not.
 //!
 //! The guest has no NIC. It runs this same program, whose ignored tests build their labs in it.
 
 mod bridged;
+mod protected;
 mod redundant;
 mod rig;
 mod routed;
@@ -13,7 +14,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-const MODULES: &str = "veth bonding 8021q sch_ingress cls_bpf";
+const MODULES: &str = "veth bonding 8021q sch_ingress cls_bpf cls_u32 act_mirred tun ip_gre ip6_gre";
 const PROGRAMS: [&str; 6] = ["bird", "birdc", "curl", "dash", "ethtool", "mount"];
 const PASSED: &str = "All tests in the guest have passed.";
 

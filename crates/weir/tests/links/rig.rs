@@ -10,6 +10,7 @@ use weir_lab::{Address, Daemon, Family, Host, Network, Port, Upload, WebServer};
 
 pub(crate) const TENANT: Network = Network::numbered(1);
 pub(crate) const CLIENTS: Network = Network::numbered(2);
+pub(crate) const WEIR: &str = "/usr/bin/weir";
 /// Enough that each member of a bond gets some.
 const SOURCES: u32 = 24;
 const ALLOWED: u16 = 7;
@@ -96,13 +97,17 @@ pub(crate) fn interfaces(front: &[&str], back: &[&str], io: Io) -> Interfaces {
     }
 }
 
+pub(crate) fn write_rules(host: &Host) {
+    host.write("rules", format!("drop proto udp dport {DROPPED}").as_bytes()).unwrap();
+}
+
 pub(crate) fn start(gate: &Host, network: Interfaces) -> Daemon {
-    gate.write("rules", format!("drop proto udp dport {DROPPED}").as_bytes()).unwrap();
+    write_rules(gate);
     let tenant =
         Tenant::new("web", TENANT, 1_000_000_000, Policy::Entries(vec![Grant::for_all(100_000_000)]));
     let mut config = Config::new(Role::Gate, network, vec![Tenant { rules: Some("rules".into()), ..tenant }]);
     config.admission.flows = 1024;
-    let daemon = Daemon::start(Path::new("/usr/bin/weir"), gate, &config).unwrap();
+    let daemon = Daemon::start(Path::new(WEIR), gate, &config).unwrap();
     println!("\n  {}", daemon.process.log().lines().find(|line| line.contains(": AF_")).unwrap());
     daemon
 }

@@ -1,7 +1,7 @@
 //! A gate that routes between stacked devices.
 
 use weir_lab::config::Io;
-use weir_lab::{Host, Link, Network};
+use weir_lab::{Daemon, Family, Host, Link, Network};
 
 use crate::rig::{self, CLIENTS, Ends, TENANT, eventually, ip};
 
@@ -113,5 +113,31 @@ fn from_one_vlan_tag_to_two() {
         ends.assert_filters();
         ends.assert_uploads();
         rig::stop(daemon, rig::best_io(mtu));
+    }
+}
+
+#[test]
+#[ignore = "runs in the guest"]
+fn in_gre_to_a_linux_router() {
+    for (outer, kind) in [(Family::V4, "gre"), (Family::V6, "ip6gre")] {
+        let (ends, gate) = (Ends::new(1400), Host::router("gate").unwrap());
+        Link::bare(OUTER, (&ends.client, "front"), (&gate, "front")).unwrap();
+        Link::bare(INNER, (&gate, "back"), (&ends.server, "back")).unwrap();
+        number(&ends, &gate, ["front", "front", "back", "back"]);
+        gate.swallow(TENANT).unwrap();
+        let [source, router] = [1, 2].map(|position| INNER.address(position).ip(outer));
+        ip(&ends.server, &format!("link add clean up type {kind} local {router} remote {source}"));
+        rig::write_rules(&gate);
+        let (prefixes, network) =
+            (Family::BOTH.map(|family| TENANT.prefix(family)), "front = ['front']\nback = ['back']");
+        let config = format!(
+            "[network]\n{network}\nhang_timeout = '60s'\n[admission]\nflows = 1024
+             [[tenant]]\nname = 'web'\nprefixes = {prefixes:?}\nlink = '1gbit'\nrules = 'rules'\nadmission = 'off'
+             delivery = 'gre'\nsource = '{source}'\nrouter = '{router}'"
+        );
+        gate.write("weir.toml", config.as_bytes()).unwrap();
+        let _daemon = Daemon::start_as_configured(rig::WEIR.as_ref(), &gate).unwrap();
+        ends.assert_filters();
+        ends.assert_uploads();
     }
 }
