@@ -148,7 +148,7 @@ impl Vector {
     }
 
     /// Whether one honest transfer can fill a link with it.
-    pub(crate) fn carries_transfers(self) -> bool {
+    pub fn carries_transfers(self) -> bool {
         matches!(self, Self::Tcp | Self::Udp | Self::Gre | Self::Esp)
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use fastrand::Rng;
 use weir_detect::Drawn;
@@ -34,6 +35,8 @@ pub struct Exporter {
     pub sampling: Option<u32>,
     /// The input interfaces that count, by `ifIndex`. Empty is all.
     pub interfaces: Vec<u32>,
+    /// The longest that judgement waits for its records, up to [`crate::MAX_DELAY`].
+    pub max_delay: Duration,
 }
 
 pub struct Collector {
@@ -73,6 +76,7 @@ impl Collector {
             if source.ledger.exporter != exporter {
                 source.ledger.widen_view();
             }
+            source.ledger.timeline.longest = exporter.max_delay.min(crate::MAX_DELAY).as_secs_f64();
             (source.ledger.exporter, source.ledger.limit) = (exporter, limit);
             self.sources.entry(source.ledger.exporter.address).or_insert(source);
         }

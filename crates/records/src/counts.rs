@@ -50,7 +50,7 @@ pub enum Reason {
     NoTenant,
     /// An earlier record has covered its flow for that time.
     Repeated,
-    /// It ended more than [`crate::MAX_DELAY`] ago.
+    /// It ended more than its exporter's `max_delay` ago.
     Late,
 }
 

@@ -9,7 +9,7 @@ use weir_wire::Headers;
 use crate::record::Record;
 use crate::stream::StreamId;
 use crate::timeline::{Entry, Timeline};
-use crate::{Exporter, ExporterCounts, MAX_DELAY, Reason};
+use crate::{Exporter, ExporterCounts, Reason};
 
 const MAX_RATE: f64 = (1 << 24) as f64;
 /// No link carries more packets a second.
@@ -105,7 +105,7 @@ impl Ledger {
         {
             return Err(Reason::OtherInterface);
         }
-        if now - record.end > MAX_DELAY.as_secs_f64() {
+        if now - record.end > self.timeline.longest {
             return Err(Reason::Late);
         }
         if now - std::mem::replace(&mut self.last_record, now) > ABSENCE {

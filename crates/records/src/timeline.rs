@@ -12,7 +12,7 @@ use weir_wire::{Headers, Time};
 use crate::stream::StreamId;
 use crate::thin::{Weighty, thin};
 
-/// The longest that judgement waits for records. It allows for timeouts of five minutes.
+/// The longest that judgement can be set to wait for records. It allows for timeouts of five minutes.
 pub const MAX_DELAY: Duration = Duration::from_secs(330);
 
 /// Loads are means over this long, since exporters' times are often no finer.
@@ -23,6 +23,10 @@ const MARGIN: f64 = 0.2;
 const MEMORY: f64 = 600.0;
 /// How much faster playback runs while the delay is longer than it need be.
 const CATCH_UP: f64 = 0.1;
+/// So much is played of a record that began before the longest delay.
+const TAIL: f64 = 3.0;
+/// The longest active timeout in common use.
+const LONGEST_GAP: f64 = 1800.0;
 /// As an attack, a packet weighs as much as this many bytes more.
 const PACKET_BYTES: f64 = 200.0;
 
@@ -49,6 +53,7 @@ pub(crate) struct Entry {
 pub(crate) struct Timeline {
     pub(crate) entries: Vec<Entry>,
     pub(crate) delay: f64,
+    pub(crate) longest: f64,
     /// The greatest age of a record's start as it came, in the last period and in this one.
     lags: [f64; 2],
     period_start: f64,
@@ -56,7 +61,7 @@ pub(crate) struct Timeline {
 
 impl Timeline {
     pub(crate) fn add(&mut self, now: f64, entry: Entry, limit: usize, random: &mut Rng) {
-        self.allow_for(now - entry.start.max(entry.played));
+        self.allow_for(entry.lag(now, self.longest));
         self.entries.push(entry);
         if self.entries.len() >= limit {
             thin(&mut self.entries, limit / 2, random);
@@ -65,16 +70,16 @@ impl Timeline {
 
     /// Moves a stream's records so many seconds into the past.
     pub(crate) fn backdate(&mut self, now: f64, stream: StreamId, seconds: f64) {
-        let mut earliest = now;
+        let mut lag = 0f64;
         for entry in self.entries.iter_mut().filter(|entry| entry.stream == stream) {
             (entry.start, entry.end) = (entry.start - seconds, entry.end - seconds);
             if entry.has_begun {
                 entry.played -= seconds;
-            } else if now - entry.end <= MAX_DELAY.as_secs_f64() {
-                earliest = earliest.min(entry.start.max(entry.played));
+            } else if now - entry.end <= self.longest {
+                lag = lag.max(entry.lag(now, self.longest));
             }
         }
-        self.allow_for(now - earliest);
+        self.allow_for(lag);
     }
 
     /// Plays the tick of that many seconds which ends at `time`.
@@ -96,7 +101,7 @@ impl Timeline {
         let to = now - self.delay;
         self.entries.retain_mut(|entry| {
             if to > entry.start {
-                draws.extend(entry.play(time, (to - tick, to), entry.gap()));
+                draws.extend(entry.play(time, (to - tick, to), entry.gap(self.longest)));
             }
             to < entry.end + SMOOTHING
         });
@@ -106,13 +111,13 @@ impl Timeline {
     fn pause(&mut self, time: Time, tick: f64, draws: &mut Vec<(u32, Drawn)>) {
         let head = seconds(time) - self.delay;
         for entry in self.entries.iter_mut().filter(|entry| entry.has_begun) {
-            let gap = entry.gap().max(entry.played - head);
+            let gap = entry.gap(self.longest).max(entry.played - head);
             draws.extend(entry.play(time, (entry.played, entry.played + tick), gap));
         }
     }
 
     fn allow_for(&mut self, lag: f64) {
-        self.lags[1] = self.lags[1].max(lag.min(MAX_DELAY.as_secs_f64()) + MARGIN);
+        self.lags[1] = self.lags[1].max(lag.min(self.longest) + MARGIN);
     }
 }
 
@@ -129,9 +134,17 @@ impl Entry {
         Some((self.tenant, drawn))
     }
 
-    /// How long after its end the next record of a lasting flow will be played.
-    fn gap(&self) -> f64 {
-        (self.end - self.start - MAX_DELAY.as_secs_f64()).max(0.0)
+    /// The delay that it needs. Some routers give a record its flow's first start, which can be days ago, and one such
+    /// must not hold up all others.
+    fn lag(&self, now: f64, longest: f64) -> f64 {
+        let whole = now - self.start.max(self.played);
+        if whole <= longest { whole } else { now - self.end + TAIL }
+    }
+
+    /// How long after its end the next record of a lasting flow may be played.
+    fn gap(&self, longest: f64) -> f64 {
+        let length = self.end - self.start;
+        if length + TAIL > longest { length.min(LONGEST_GAP) } else { 0.0 }
     }
 
     /// Its packets are spread evenly from start to end, and each of them over the smoothing time.

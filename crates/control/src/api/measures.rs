@@ -110,6 +110,8 @@ pub struct UplinkLoad {
 pub struct Sensor {
     /// Its address or its interface, or `unlisted` for all other senders.
     pub name: String,
+    /// How far behind the present an exporter's traffic is judged.
+    pub delay_ms: Option<u64>,
     /// What came, and each reason for which something did not count.
     pub counts: BTreeMap<String, u64>,
 }

@@ -145,7 +145,7 @@ impl Stage {
     fn ceiling(&self, time: Duration) -> Result<[f64; 2]> {
         let port = &self.link.far;
         let _sink = port.host.enter(|| Ok(UdpSocket::bind((Ipv6Addr::UNSPECIFIED, SINK_PORT))?))?;
-        let inlet = format!("/sys/class/net/weir-{}/statistics/rx_packets", port.index());
+        let inlet = format!("/sys/class/net/weir-in{}/statistics/rx_packets", port.index());
         let read = || -> Result<[u64; 2]> {
             let handed_on = port.host.enter(|| Ok(fs::read_to_string(&inlet)?.trim().parse()?))?;
             Ok([self.link.near.counter("tx_packets")?, handed_on])

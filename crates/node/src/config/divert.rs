@@ -60,6 +60,7 @@ pub(super) struct Written {
 struct WrittenExporter {
     address: Text,
     sampling: Option<Number>,
+    max_delay: Option<Text>,
     #[serde(default)]
     interfaces: Vec<Number>,
 }
@@ -174,6 +175,9 @@ fn exporters(source: &Source, written: &Written) -> Checked<Vec<Exporter>> {
         Ok(Exporter {
             address,
             sampling: or(&written.sampling, None, |it| source.number(it, 1..=1 << 20).map(Some))?,
+            max_delay: or(&written.max_delay, Duration::from_secs(90), |it| {
+                source.quantity(it, units::duration, "5s", "330s")
+            })?,
             interfaces: interfaces.collect::<Checked<_>>()?,
         })
     };

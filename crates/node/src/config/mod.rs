@@ -240,7 +240,7 @@ impl Config {
                 .filter(|names| !names.is_empty())
                 .and_then(|names| Tap::inspect(names)),
         );
-        problems.extend(Tap::inspect(&self.network.sensors.mirrors));
+        problems.extend(self.network.sensors.mirrors.chunks(1).filter_map(Tap::inspect));
         problems.extend(crate::control::inspect_uplinks(&self.escalation));
         problems.extend(crate::daemon::inspect_lent(self));
         problems.extend(crate::daemon::check_memory(&self.settings).err().map(|error| error.to_string()));

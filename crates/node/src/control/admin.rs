@@ -67,6 +67,7 @@ pub(super) fn problems(control: &Control) -> Vec<String> {
         control.audits.problems(),
         control.placing.problems(),
         control.measures.problems(),
+        control.sensors.problems(),
     ]
     .concat()
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use weir_wire::{Prefix, Time};
 
-use super::{Kind, Terms};
+use super::{Kind, LULL, Terms};
 
 /// Of one kind. A diversion can take two routes, and BIRD reads them all each second.
 pub(crate) const MAX_MEASURES: usize = 4096;
@@ -29,6 +29,8 @@ pub(crate) struct Measure {
 pub(crate) struct Book {
     held: BTreeMap<Key, Measure>,
     ended: BTreeMap<Key, Ended>,
+    /// When each step was first and last called for.
+    called: BTreeMap<Key, (Time, Time)>,
 }
 
 #[derive(Clone, Copy)]
@@ -80,6 +82,13 @@ impl Book {
         self.ended.get(key).and_then(|ended| ended.holds).map_or(1, |holds| (2 * holds).min(LONGEST_HOLDS))
     }
 
+    /// Notes that an attack calls for a step, and returns since when one has.
+    pub(super) fn call(&mut self, key: Key, now: Time) -> Time {
+        let (first, last) = self.called.entry(key).or_insert((now, now));
+        *last = now;
+        *first
+    }
+
     pub(crate) fn put(&mut self, key: Key, measure: Measure) {
         self.ended.remove(&key);
         self.held.insert(key, measure);
@@ -102,6 +111,7 @@ impl Book {
 
     /// Returns those whose time has come.
     pub(crate) fn expire(&mut self, now: Time, hold: impl Fn(Kind) -> Duration) -> Vec<(Key, Measure)> {
+        self.called.retain(|_, &mut (_, last)| now - last < LULL);
         self.ended.retain(|_, ended| now < ended.forgotten_at);
         let expired: Vec<_> = self.held.extract_if(.., |_, measure| now >= measure.until).collect();
         for (key, Measure { holds, .. }) in &expired {

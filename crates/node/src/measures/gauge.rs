@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use weir_wire::Time;
 
-/// A flood that pauses for less does not start the wait for the next step anew.
-const LULL: Duration = Duration::from_secs(5);
+use super::LULL;
 
 pub(crate) struct Gauge {
     /// The load is the mean over this time.

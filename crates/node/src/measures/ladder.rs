@@ -40,11 +40,13 @@ impl Climber<'_> {
     /// Takes at most one step, for the first victim that has one left. `waited_since` is when the uplink filled up or the
     /// last step was taken, whichever is later. Returns whether any step was left.
     pub(crate) fn escalate(&mut self, ladders: &[Ladder], waited_since: Time) -> bool {
+        ladders.iter().flatten().for_each(|claim| _ = self.book.call(claim.key, self.now));
         let next = ladders.iter().find_map(|ladder| {
-            ladder.iter().find(|claim| self.is_open(claim)).map(|claim| (ladder, claim.key.0))
+            ladder.iter().find(|claim| self.is_open(claim)).map(|claim| (ladder, claim.key))
         });
-        if let Some((ladder, kind)) =
-            next.filter(|(_, kind)| self.now - waited_since >= self.terms[kind].after)
+        // An uplink may have been full for hours before this victim's attack.
+        if let Some((ladder, key @ (kind, _))) = next
+            && self.now - waited_since.max(self.book.call(key, self.now)) >= self.terms[&kind].after
         {
             for claim in ladder.iter().filter(|claim| claim.key.0 == kind) {
                 if self.is_open(claim) {

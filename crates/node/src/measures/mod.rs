@@ -14,6 +14,9 @@ pub(crate) use gauge::Gauge;
 pub(crate) use ladder::{Claim, Climber, Ladder};
 pub(crate) use weir_control::api::MeasureKind as Kind;
 
+/// A flood that pauses for less does not start the wait for the next step anew.
+const LULL: Duration = Duration::from_secs(5);
+
 /// Those of one kind of measure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Terms {

@@ -128,3 +128,10 @@ fn an_uplink_stays_full_through_a_short_lull_and_a_counter_that_is_reset_is_no_l
     };
     assert_eq!((0..).zip("###..#0#?#.....##".chars()).map(step).collect::<String>(), ".11..1.1.......ff");
 }
+
+#[test]
+fn a_new_victim_gets_the_whole_wait_on_an_uplink_that_has_long_been_full() {
+    let mut gate = Gate::new();
+    gate.second = 1000;
+    assert_eq!(gate.play("###", &[&VICTIM[2..]]), "001");
+}

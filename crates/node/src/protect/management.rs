@@ -53,7 +53,10 @@ pub(super) fn found() -> Vec<Management> {
     let announced = env::var("SSH_CONNECTION").ok().and_then(|text| announced_session(&text));
     let ssh = served().filter(|socket| ssh.contains(&socket.inode)).map(|socket| socket.own.port());
     let ssh = ssh.chain(configured_ssh_ports(Path::new(SSHD_FOLDER))).map(Management::tcp);
-    let tunnels = udp.iter().filter(|socket| tunnels.contains(&socket.inode));
+    // A WireGuard device without a `ListenPort` has a random one.
+    let held = sockets::of_all();
+    let is_kernels = |socket: &Socket| held.as_ref().is_some_and(|held| !held.contains(&socket.inode));
+    let tunnels = udp.iter().filter(|socket| tunnels.contains(&socket.inode) || is_kernels(socket));
     let tunnels = tunnels.map(|socket| Management::udp(socket.own.port()));
     let rest: BTreeSet<_> = ssh.chain(tunnels).collect();
     announced.into_iter().chain(rest).chain(connections).collect()

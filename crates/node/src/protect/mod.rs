@@ -15,7 +15,6 @@ use weir_text::quote;
 
 use crate::config::{MAX_WRITTEN_MANAGEMENT, is_interface_name};
 
-/// What is decided at run time is stored here too, so a reboot ends any mistake.
 const FOLDER: &str = "/run/weir-protect";
 /// No more than the interface's speed can arrive, so that rate would never count as exceeded. A host pays by the packet,
 /// and these two stand for what one worker can hand on.
@@ -70,7 +69,8 @@ impl Protection {
         ))
     }
 
-    /// Puts the configuration where the daemon reads it, and reads it again at a reload.
+    /// Puts the configuration where the daemon reads it, and reads it again at a reload. What an earlier run was told
+    /// goes, so the command line alone says how this one starts, and a restart ends any mistake.
     pub fn write(&self) -> Result<Written> {
         let (text, first) = (self.configuration()?, self.interfaces.first().context("name an interface")?);
         let path = Path::new(FOLDER).join(format!("{first}.toml"));
@@ -87,6 +87,10 @@ impl Protection {
         })?;
         let written = file.set_len(0).and_then(|()| file.write_all(text.as_bytes()));
         written.with_context(|| format!("cannot write {}", path.display()))?;
+        let state = crate::config::state_of(&path)?;
+        if state.exists() {
+            std::fs::remove_file(&state).with_context(|| format!("cannot remove {}", state.display()))?;
+        }
         Ok(Written { path, _lock: file })
     }
 

@@ -12,7 +12,7 @@ pub(super) struct Socket {
     pub(super) inode: u64,
 }
 
-/// Those of `tcp` or `udp` that a process holds and another machine can reach.
+/// Those of `tcp` or `udp` that are open, and that another machine can reach.
 pub(super) fn list(protocol: &str) -> Vec<Socket> {
     let tables = ["", "6"].map(|version| File::open(format!("/proc/self/net/{protocol}{version}")));
     let lines =
@@ -23,12 +23,15 @@ pub(super) fn list(protocol: &str) -> Vec<Socket> {
 
 /// The inodes of the sockets of processes with these names.
 pub(super) fn of_programs(names: &[&str]) -> BTreeSet<u64> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let processes = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let is_named = |process: &u32| {
         fs::read_to_string(format!("/proc/{process}/comm")).is_ok_and(|name| names.contains(&name.trim_end()))
     };
-    processes.filter(is_named).flat_map(inodes).collect()
+    processes().filter(is_named).flat_map(inodes).collect()
+}
+
+/// The same for all. Any other socket is the kernel's own. `None` unless this process can see into all.
+pub(super) fn of_all() -> Option<BTreeSet<u64>> {
+    rustix::process::geteuid().is_root().then(|| processes().flat_map(inodes).collect())
 }
 
 /// The same for the processes that led to this one, without the system's first.
@@ -38,6 +41,11 @@ pub(super) fn of_ancestors() -> BTreeSet<u64> {
         status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok()).filter(|&id| id > 1)
     };
     iter::successors(parent(&std::process::id()), parent).flat_map(inodes).collect()
+}
+
+fn processes() -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 fn inodes(process: u32) -> impl Iterator<Item = u64> {

@@ -49,15 +49,15 @@ impl<'a> Message<'a> {
     }
 
     pub(crate) fn read(&self, arrival: Arrival, stream: &mut Stream, rates: &mut Rates, ledger: &mut Ledger) {
-        let mut flows = Vec::new();
+        let (mut flows, mut options) = (Vec::new(), Vec::new());
         for &(id, set) in &self.sets {
             let outcome = match (self.header.id.version, id) {
                 (9, 0 | 1) | (IPFIX, 2 | 3) => stream.templates.define(id, set),
                 (_, ..FIRST_DATA_SET) => Ok(()),
-                _ => stream.templates.records(id, set, MAX_RECORDS - flows.len()).map(
+                _ => stream.templates.records(id, set, MAX_RECORDS - flows.len() - options.len()).map(
                     |(is_options, records)| {
                         if is_options {
-                            records.iter().for_each(|values| rates.learn(arrival, values, ledger));
+                            options.extend(records);
                         } else {
                             flows.extend(records.into_iter().map(|values| (id, values)));
                         }
@@ -66,6 +66,7 @@ impl<'a> Message<'a> {
             };
             outcome.unwrap_or_else(|reason| ledger.counts.ignore(reason));
         }
+        rates.learn(arrival, &options, ledger);
         if stream.templates.take_awaited() {
             ledger.widen_view();
         }

@@ -33,36 +33,38 @@ struct Rate {
 }
 
 impl Rates {
-    /// Takes an options record.
-    pub(super) fn learn(&mut self, arrival: Arrival, values: &Values, ledger: &mut Ledger) {
-        let Some(one_in) = stated(values) else { return };
+    /// Takes a datagram's options records. The waiting records are searched once, however many rates change.
+    pub(super) fn learn(&mut self, arrival: Arrival, options: &[Values], ledger: &mut Ledger) {
         let (StreamId { port, domain, .. }, since) = (arrival.stream, arrival.now);
-        let scope = (values.number(Field::Sampler).map(Scope::Sampler))
-            .or(values.number(Field::Input).map(Scope::Interface))
-            .or(values.number(Field::Template).map(Scope::Template))
-            .unwrap_or(Scope::All);
-        let before = match self.0.get(&(port, scope, domain)) {
-            Some(old) if old.one_in == one_in => return,
-            Some(old) => old.one_in,
-            None if self.0.len() + 2 > MAX_RATES => return,
-            None => one_in,
-        };
-        let is_first = self.0.insert((port, scope, domain), Rate { one_in, since, before }).is_none();
-        if ledger.exporter.sampling.is_none() {
-            // It changed some time before it was announced.
-            if one_in < before {
-                let entries = ledger.timeline.entries.iter_mut();
-                entries
-                    .filter(|own| own.stream.port == port && own.rate == before)
-                    .for_each(|own| own.rate = one_in);
-            }
-            if is_first && ledger.counts.without_rate > 0 {
+        let stated: BTreeMap<_, _> =
+            options.iter().filter_map(|values| Some((scope(values), stated(values)?))).collect();
+        let (mut lowered, mut is_news) = (BTreeMap::new(), false);
+        for (scope, one_in) in stated {
+            let before = match self.0.get(&(port, scope, domain)) {
+                Some(old) if old.one_in == one_in => continue,
+                Some(old) => old.one_in,
+                None if self.0.len() + 2 > MAX_RATES => continue,
+                None => one_in,
+            };
+            let is_first = self.0.insert((port, scope, domain), Rate { one_in, since, before }).is_none();
+            if is_first && ledger.exporter.sampling.is_none() && ledger.counts.without_rate > 0 {
                 ledger.widen_view();
             }
+            lowered.extend((one_in < before).then_some((before.to_bits(), one_in)));
+            is_news = true;
         }
-        let own = self.0.iter().filter(|(key, _)| (key.0, key.2) == (port, domain) && key.1 != Scope::Lowest);
-        let lowest = own.map(|(_, rate)| *rate).min_by(|a, b| a.one_in.total_cmp(&b.one_in));
-        self.0.extend(lowest.map(|rate| ((port, Scope::Lowest, domain), rate)));
+        // A rate has changed some time before it was announced.
+        if !lowered.is_empty() && ledger.exporter.sampling.is_none() {
+            for own in ledger.timeline.entries.iter_mut().filter(|own| own.stream.port == port) {
+                own.rate = lowered.get(&own.rate.to_bits()).copied().unwrap_or(own.rate);
+            }
+        }
+        if is_news {
+            let own =
+                self.0.iter().filter(|(key, _)| (key.0, key.2) == (port, domain) && key.1 != Scope::Lowest);
+            let lowest = own.map(|(_, rate)| *rate).min_by(|a, b| a.one_in.total_cmp(&b.one_in));
+            self.0.extend(lowest.map(|rate| ((port, Scope::Lowest, domain), rate)));
+        }
     }
 
     /// For a record that began at `start`. One from before a change may have been sampled at either rate.
@@ -87,6 +89,13 @@ impl Rates {
     pub(crate) fn forget(&mut self, stream: StreamId) {
         self.0.retain(|&(port, _, domain), _| (port, domain) != (stream.port, stream.domain));
     }
+}
+
+fn scope(options: &Values) -> Scope {
+    (options.number(Field::Sampler).map(Scope::Sampler))
+        .or(options.number(Field::Input).map(Scope::Interface))
+        .or(options.number(Field::Template).map(Scope::Template))
+        .unwrap_or(Scope::All)
 }
 
 /// The rate that a record itself gives.

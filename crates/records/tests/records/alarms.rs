@@ -104,3 +104,14 @@ fn learned_limits_apply_to_records() {
     assert_eq!(rig.incidents(), ["198.19.0.7 ntp"]);
     assert!(rig.events[0].1.incident.cause.is_learned);
 }
+
+#[test]
+fn a_record_that_began_an_hour_ago_delays_no_other() {
+    let (mut rig, mut lasting) = (Rig::new(), Router::new(Format::V9, 1));
+    lasting.active_ms = 3_600_000;
+    lasting.run(&mut rig, 3_602, |_| vec![(download(1), 1)]);
+    assert_eq!(rig.counts().counted, 1);
+    lasting.active_ms = 2_000;
+    lasting.run(&mut rig, 10, |_| vec![(ntp("198.19.0.7"), 60_000)]);
+    assert_eq!(rig.incidents(), ["198.19.0.7 ntp"]);
+}

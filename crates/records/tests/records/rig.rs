@@ -22,7 +22,7 @@ pub(crate) struct Rig {
 }
 
 pub(crate) fn exporter() -> Exporter {
-    Exporter { address: FROM.ip(), sampling: None, interfaces: vec![] }
+    Exporter { address: FROM.ip(), sampling: None, interfaces: vec![], max_delay: weir_records::MAX_DELAY }
 }
 
 impl Rig {

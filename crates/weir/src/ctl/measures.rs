@@ -117,9 +117,10 @@ fn list(Measures { measures, uplinks, sensors, problems }: &Measures) -> String 
     let rows = sensors.iter().map(|it| {
         [
             it.name.clone(),
+            left(it.delay_ms),
             Vec::from_iter(it.counts.iter().map(|(kind, count)| format!("{kind} {count}"))).join(", "),
         ]
     });
-    parts.extend((!sensors.is_empty()).then(|| table(Some(["SENSOR", "COUNTS"]), rows)));
+    parts.extend((!sensors.is_empty()).then(|| table(Some(["SENSOR", "DELAY", "COUNTS"]), rows)));
     parts.join("\n")
 }

@@ -94,7 +94,7 @@ impl Inlets {
 }
 
 fn name(port: u32) -> String {
-    format!("weir-{port}")
+    format!("weir-in{port}")
 }
 
 fn find<'a>(mut devices: impl Iterator<Item = &'a Device>, port: u32) -> io::Result<&'a Device> {

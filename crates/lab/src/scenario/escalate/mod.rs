@@ -51,7 +51,7 @@ fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
     let plan = Plan {
         victim,
         after_seconds: (seconds + DEADLINE.as_secs() as u32).div_ceil(3),
-        hold_seconds: seconds + 3,
+        hold_seconds: seconds + 6,
     };
     let (upstreams, gate) = Upstreams::build(&site, settings, plan)?;
     progress.say("Quiet: clients upload to the victim's neighbour");
@@ -74,7 +74,7 @@ fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
         wait_until("both upstreams have the blackhole", || {
             let steps = upstreams.steps()?;
             let new: Vec<_> = steps.iter().filter(|step| reached.iter().all(|it| it.0 != **step)).collect();
-            reached.extend(new.into_iter().map(|&step| (step, began.elapsed())));
+            reached.extend(new.into_iter().copied().zip(std::iter::repeat(began.elapsed())));
             Ok(steps.contains(&Step::Blackhole))
         })?;
         uploading.join().map_err(|_| anyhow::anyhow!("the uploads panicked"))?
@@ -94,16 +94,10 @@ fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
 
     progress.say("The flood ends, and the steps expire");
     flood.stop()?;
-    let mut left = Vec::new();
+    let mut went_first = false;
     wait_until("all steps are taken back", || {
         let steps = upstreams.steps()?;
-        left.extend(
-            Step::ALL
-                .into_iter()
-                .rev()
-                .filter(|step| !steps.contains(step) && !left.contains(step))
-                .collect::<Vec<_>>(),
-        );
+        went_first |= steps.contains(&Step::Flowspec) && !steps.contains(&Step::Blackhole);
         Ok(steps.is_empty())
     })?;
     let (is_back, over) = (to_victim(DEADLINE)?, began.elapsed());
@@ -120,7 +114,7 @@ fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
     report.check("undefended, under half complete", 2 * undefended.completed() < undefended.attempted());
     report.check(
         "FlowSpec, the scrubber and the blackhole come in that order",
-        reached.iter().map(|it| it.0).eq(Step::ALL),
+        reached.iter().map(|it| it.0).eq(Step::ALL) && reached.is_sorted_by(|a, b| a.1 < b.1),
     );
     report.check("each upstream gets one address, with its own community alone", only_own);
     report.check(
@@ -128,9 +122,6 @@ fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
         defended.all_completed() && is_cut_off,
     );
     report.check("no announcement is withdrawn for the restart", has_lasted);
-    report.check(
-        "the blackhole goes first, and the victim is reachable again",
-        left.first() == Some(&Step::Blackhole) && is_back,
-    );
+    report.check("the blackhole goes first, and the victim is reachable again", went_first && is_back);
     Ok(report)
 }

@@ -26,7 +26,11 @@ pub(in crate::control) fn list(
     }
     Ok(match call.caller.own_tenant() {
         Some(_) => api::Measures { measures: all.measures, ..Default::default() },
-        None => api::Measures { sensors: control.sensors.describe(), ..all },
+        None => api::Measures {
+            sensors: control.sensors.describe(),
+            problems: [all.problems, control.sensors.problems()].concat(),
+            ..all
+        },
     })
 }
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
-use weir_detect::{Judge, Victim};
-use weir_wire::{Address, Prefix, Time};
+use weir_detect::{Incident, Judge, Vector, Victim};
+use weir_wire::{Address, Headers, Prefix, Time};
 
 use super::permit;
 use crate::config::{Diverts, Uplink};
@@ -26,33 +26,59 @@ pub(super) struct Sight {
     attacks: Vec<(usize, Victim, f64)>,
     /// Addresses are told apart only while an uplink is full.
     is_tallying: bool,
-    bytes: HashMap<(usize, Address), f64>,
+    /// All that comes for each, and what of that is an attack.
+    bytes: [HashMap<(usize, Address), f64>; 2],
     tallied_since: Time,
-    /// Like the attacks.
-    busiest: Vec<(usize, Address, f64)>,
+    /// Of each of those, like the attacks.
+    busiest: [Vec<(usize, Address, f64)>; 2],
 }
 
 impl Sight {
     pub(super) fn observe(&mut self, now: Time, judge: &Judge) {
+        let mut incidents = HashMap::<_, Vec<_>>::default();
+        judge.incidents().for_each(|incident| incidents.entry(incident.tenant).or_default().push(incident));
         let attacks = judge
             .incidents()
             .map(|it| (it.tenant as usize, it.victim, it.vectors.iter().map(|it| it.rate.bps).sum()));
         self.attacks = attacks.collect();
         self.attacks.sort_by(|a, b| b.2.total_cmp(&a.2));
         for (tenant, drawn) in judge.draws().take_while(|_| self.is_tallying) {
-            let bytes = f64::from(drawn.weight) * f64::from(drawn.headers.length);
-            *self.bytes.entry((tenant as usize, drawn.headers.destination())).or_default() += bytes;
+            let (bytes, key) = (
+                f64::from(drawn.weight) * f64::from(drawn.headers.length),
+                (tenant as usize, drawn.headers.destination()),
+            );
+            let own = incidents.get(&tenant).into_iter().flatten();
+            let guilt = own.map(|incident| guilt(incident, &drawn.headers)).fold(0.0, f64::max);
+            for (tally, share) in self.bytes.iter_mut().zip([1.0, guilt]).filter(|(_, share)| *share > 0.0) {
+                *tally.entry(key).or_default() += share * bytes;
+            }
         }
         if now >= self.tallied_since + TALLY_PERIOD {
             let seconds = (now - std::mem::replace(&mut self.tallied_since, now)).as_secs_f64();
-            self.busiest = self
-                .bytes
-                .drain()
-                .map(|((tenant, address), bytes)| (tenant, address, 8.0 * bytes / seconds))
-                .collect();
-            self.busiest.sort_by(|a, b| b.2.total_cmp(&a.2));
-            self.busiest.truncate(MAX_BUSIEST);
+            for (bytes, busiest) in self.bytes.iter_mut().zip(&mut self.busiest) {
+                *busiest = bytes
+                    .drain()
+                    .map(|((tenant, address), bytes)| (tenant, address, 8.0 * bytes / seconds))
+                    .collect();
+                busiest.sort_by(|a, b| b.2.total_cmp(&a.2));
+                busiest.truncate(MAX_BUSIEST);
+            }
         }
+    }
+}
+
+/// How much a packet counts as part of an incident's attack. A wide incident also covers hosts whose own traffic is of its
+/// vector, so such a host must have as much as one without an incident.
+fn guilt(incident: &Incident, packet: &Headers) -> f64 {
+    let vector = Vector::of(packet);
+    if !(incident.victim.contains(packet.destination())
+        && incident.vectors.iter().any(|load| load.vector == vector))
+    {
+        0.0
+    } else if vector.carries_transfers() && !matches!(incident.victim, Victim::Host(_)) {
+        INCIDENTS_SHARE / SUSPECTS_SHARE
+    } else {
+        1.0
     }
 }
 
@@ -62,7 +88,7 @@ pub(super) fn gather(
     tenants: &Tenants,
     full: Option<(&Uplink, Time)>,
 ) -> (Vec<Claim>, Vec<Ladder>) {
-    let (attacks, busiest) = {
+    let (attacks, [busiest, attacked]) = {
         let mut sight = control.measures.sight.lock();
         sight.is_tallying = full.is_some();
         (sight.attacks.clone(), sight.busiest.clone())
@@ -83,8 +109,7 @@ pub(super) fn gather(
         return (diversions.collect(), Vec::new());
     };
 
-    let (escalation, busier_than) =
-        (&tenants.escalation, |share: f64| busiest.iter().filter(move |it| it.2 >= share * rate));
+    let escalation = &tenants.escalation;
     let plan = control.node.shared.plan.load();
     let monitored: Vec<_> =
         plan.tenants(Time(0)).iter().filter(|it| it.monitors).map(|it| it.index).collect();
@@ -92,8 +117,9 @@ pub(super) fn gather(
         let rung = |&kind: &Kind| match kind {
             _ if !escalation.steps.contains_key(&kind) => Vec::new(),
             Kind::Blackhole => {
-                let within =
-                    busier_than(INCIDENTS_SHARE).filter(|it| it.0 == tenant.index && victim.contains(it.1));
+                let within = attacked.iter().filter(|it| {
+                    it.2 >= INCIDENTS_SHARE * rate && it.0 == tenant.index && victim.contains(it.1)
+                });
                 claims(tenant, kind, &mut within.map(|it| Prefix::host(it.1))).into_iter().take(1).collect()
             }
             Kind::Scrubber => {
@@ -105,7 +131,10 @@ pub(super) fn gather(
     };
     let large = attacks.iter().filter(|it| it.2 >= INCIDENTS_SHARE * rate);
     // Honest traffic can fill an uplink too, so without an incident nothing is dropped.
-    let suspects = busier_than(SUSPECTS_SHARE).filter_map(|it| Some((tenants.at(it.0)?, Victim::Host(it.1))));
+    let suspects = busiest
+        .iter()
+        .filter(|it| it.2 >= SUSPECTS_SHARE * rate)
+        .filter_map(|it| Some((tenants.at(it.0)?, Victim::Host(it.1))));
     let ladders = large.map(|&(tenant, victim, _)| ladder(tenant, victim, &Kind::STEPS));
     let ladders = ladders.chain(suspects.map(|(tenant, victim)| ladder(tenant, victim, &[Kind::Scrubber])));
     (diversions.collect(), ladders.filter(|ladder| !ladder.is_empty()).collect())

@@ -9,11 +9,11 @@ use weir_lab::{Family, Flood, Host, Kind, Link, Network, Sources, Vector};
 use super::{BGP, DIVERTED, configure, server, table};
 use crate::as_root::rig::{CLIENTS, Rig, SERVERS, column, eventually};
 
-/// An sFlow datagram with one sample, which stands for 1,000 NTP replies to the server that came in by interface 7.
-fn sflow(sequence: u32, uptime: Duration) -> Vec<u8> {
+/// An sFlow datagram with one sample, which stands for 1,000 UDP packets that came in by interface 7.
+fn sflow(sequence: u32, uptime: Duration, (sport, host): (u32, u32)) -> Vec<u8> {
     let head = [5, 1, 0xc612_0101, 0, sequence, uptime.as_millis() as u32, 1];
     let sample = [1, 72, sequence, 7, 1000, 1000 * sequence, 0, 7, 8, 1];
-    let record = [3, 32, 1400, 17, 0xc613_0000 + sequence, 0xc612_0202, 123, 40_000, 0, 0];
+    let record = [3, 32, 1400, 17, 0xc613_0000 + sequence, 0xc612_0200 + host, sport, 40_000, 0, 0];
     head.iter().chain(&sample).chain(&record).flat_map(|word| word.to_be_bytes()).collect()
 }
 
@@ -30,14 +30,14 @@ fn records_count_only_from_a_listed_exporter_and_also_show_an_uplinks_load() {
         "{BGP}\n[divert]\nlisten = ['{collector}']\nexporter = [{{ address = '{listed}' }}]\n{}",
         uplinks.concat()
     );
-    configure(&rig, &tables, "divert = 'auto'");
+    configure(&rig, &tables, "divert = 'auto'\ndetect.hold = '2s'");
     let (_daemon, began, mut sent) = (rig.start(), Instant::now(), 0);
     let [listed, stranger] =
         [1, 3].map(|number| rig.front.near.host.enter(|| Ok(UdpSocket::bind(client(number))?)).unwrap());
     let mut send = |socket: &UdpSocket| {
         for _ in 0..20 {
             sent += 1;
-            socket.send_to(&sflow(sent, began.elapsed()), collector).unwrap();
+            socket.send_to(&sflow(sent, began.elapsed(), (123, 2)), collector).unwrap();
         }
     };
     eventually("a stranger has sent for a while", || {
@@ -53,6 +53,14 @@ fn records_count_only_from_a_listed_exporter_and_also_show_an_uplinks_load() {
     });
     assert_eq!(rig.json("incident list")["incidents"][0]["vectors"][0]["vector"], "ntp");
     assert_eq!(rig.json("measures")["uplinks"][1]["load_bps"], 0);
+
+    // No packet has come, so the records still count.
+    let diverted = Instant::now();
+    eventually("the attack has gone on for a while", || {
+        send(&listed);
+        diverted.elapsed() > Duration::from_secs(3)
+    });
+    assert_eq!(column(&rig.json("incident list")["incidents"], "ended_ms"), [&json!(null)]);
 
     rig.json("undivert 198.18.2.2");
     let ended = Instant::now();
@@ -93,4 +101,37 @@ fn a_mirror_port_shows_a_flood_at_its_true_rate_through_its_sampling() {
     assert_eq!(column(&shown["measures"], "by"), ["detection"]);
     assert!(shown["sensors"][0]["counts"]["frames"].as_u64().unwrap() < sent / 3);
     assert!(rig.ctl("measures").text().contains("mirror"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_flood_that_is_spread_thinly_gets_no_blackhole_for_the_busiest_honest_host() {
+    let (rig, client) = (Rig::new(""), |number| CLIENTS.address(number).socket(Family::V4, 6343));
+    let (collector, listed) = (client(2), client(1).ip());
+    let tables = format!(
+        "{BGP}\n[divert]\nlisten = ['{collector}']\nexporter = [{{ address = '{listed}' }}]
+         [[uplink]]\nname = 'a'\nexporter = '{listed}'\nrate = '10gbit'\nthreshold = '10%'\n[escalate.blackhole]\nafter = '1s'"
+    );
+    configure(&rig, &tables, "divert = 'manual'");
+    rig.write("weir.toml", &String::from_utf8(rig.read("weir.toml")).unwrap().replace("50mbit", "10gbit"));
+    let (_daemon, began, mut sent) = (rig.start(), Instant::now(), 0);
+    let socket = rig.front.near.host.enter(|| Ok(UdpSocket::bind(client(1))?)).unwrap();
+    // A thousand samples a second are 11 Gbit/s, of which a fifth is honest.
+    let mut send = |target: fn(u32) -> u32| {
+        while sent < began.elapsed().as_millis() as u32 {
+            sent += 1;
+            let packet = if sent % 5 == 0 { (443, 254) } else { (123, target(sent)) };
+            socket.send_to(&sflow(sent, Duration::from_millis(sent.into()), packet), collector).unwrap();
+        }
+    };
+    eventually("the gate says that it has no step", || {
+        send(|number| 2 + number % 199);
+        let shown = rig.json("measures");
+        assert_eq!(shown["measures"], json!([]));
+        shown["uplinks"][0]["full_for_ms"].as_u64() > Some(3000) && shown["problems"][0].is_string()
+    });
+    eventually("a flood at one host gets its blackhole", || {
+        send(|_| 9);
+        table(&rig, super::BLACKHOLED) == ["198.18.2.9"]
+    });
 }

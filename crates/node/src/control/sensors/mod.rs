@@ -1,8 +1,10 @@
 //! Flow records and mirror ports, which show the judge traffic that does not pass through the gate.
 //!
-//! They count only for tenants that can be diverted, and not for what is: the gate sees those packets itself.
+//! They count only for tenants that can be diverted, and not for what has been: the gate sees those packets itself.
 
-use std::collections::{BTreeMap, VecDeque};
+mod diverted;
+
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::net::{IpAddr, UdpSocket};
 use std::sync::Arc;
@@ -10,14 +12,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use diverted::Diverted;
 use parking_lot::Mutex;
 use rustix::net::sockopt;
 use weir_control::api::Sensor;
 use weir_detect::Judge;
 use weir_engine::{Destination, Plan};
-use weir_filter::PrefixSet;
 use weir_io::ports::Wiretap;
-use weir_records::{Collector, Exporter, ExporterCounts, MAX_DELAY};
+use weir_records::{Collector, Exporter, ExporterCounts};
 use weir_wire::{Headers, Link, Prefix, Time};
 
 use super::{Control, Tenants};
@@ -27,13 +29,12 @@ use crate::config::{self, Meter};
 const PATIENCE: Duration = Duration::from_millis(50);
 /// An exporter that empties its cache sends thousands of datagrams at once.
 const SOCKET_BYTES: usize = 16 << 20;
-/// Each may be searched for every record.
-const MAX_ENDINGS: usize = 64;
 
 pub(super) struct Sensors {
     sockets: Vec<UdpSocket>,
     mirrors: Vec<Mirror>,
     records: Mutex<Records>,
+    diverted: Mutex<Diverted>,
 }
 
 struct Mirror {
@@ -46,17 +47,8 @@ struct Mirror {
 struct Records {
     configured: Option<Arc<Tenants>>,
     tenants: Collector,
-    diverted: Diverted,
     /// By exporter and interface, all that an uplink carries, and the bytes of that so far.
     uplinks: BTreeMap<(IpAddr, Option<u32>), (Collector, f64)>,
-}
-
-/// Records come late, and those of a diversion that has ended must not begin another.
-#[derive(Default)]
-struct Diverted {
-    now: Arc<PrefixSet>,
-    /// Each with the time until which it was.
-    earlier: VecDeque<(PrefixSet, Time)>,
 }
 
 impl Sensors {
@@ -78,25 +70,34 @@ impl Sensors {
             tap.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
             Ok(Mirror { name: name.clone(), tap: tap.into(), frames: 0.into(), missed: 0.into() })
         });
-        let records = Records {
-            configured: None,
-            tenants: Collector::new(Vec::new()),
-            diverted: Diverted::default(),
-            uplinks: BTreeMap::new(),
-        };
+        let records =
+            Records { configured: None, tenants: Collector::new(Vec::new()), uplinks: BTreeMap::new() };
         Ok(Self {
             sockets: sockets.collect::<Result<_>>()?,
             mirrors: mirrors.collect::<Result<_>>()?,
             records: records.into(),
+            diverted: Mutex::default(),
         })
     }
 
     /// Call this before each tick of the judge.
     pub(super) fn tell(&self, control: &Control, judge: &mut Judge) {
-        let (now, Records { tenants, diverted, .. }) = (control.node.shared.now(), &mut *self.records.lock());
-        diverted.follow(now, control.node.routing.diverting());
+        if self.sockets.is_empty() && self.mirrors.is_empty() {
+            return;
+        }
+        let (now, mut diverted) = (control.node.shared.now(), self.diverted.lock());
+        diverted.follow(&control.node, judge);
         let is_unseen = |headers: &Headers, passed| !diverted.held(headers, passed);
-        tenants.release_only(now, is_unseen, |tenant, drawn| judge.tell(tenant, drawn));
+        self.records.lock().tenants.release_only(now, is_unseen, |tenant, drawn| judge.tell(tenant, drawn));
+    }
+
+    pub(super) fn problems(&self) -> Vec<String> {
+        let problem = |prefix| {
+            format!(
+                "{prefix} is diverted and attacked, but its traffic does not come: does the router take the route?"
+            )
+        };
+        self.diverted.lock().unheeded.map(problem).into_iter().collect()
     }
 
     /// A counter of the bytes that have come over an uplink, with `framing` more for each packet, and how late it is.
@@ -117,6 +118,7 @@ impl Sensors {
     pub(super) fn describe(&self) -> Vec<Sensor> {
         let sensor = |name: String, counts: Vec<(&str, u64)>| Sensor {
             name,
+            delay_ms: None,
             counts: counts.into_iter().map(|(what, count)| (what.replace('-', "_"), count)).collect(),
         };
         let counts = self.records.lock().tenants.counts();
@@ -125,7 +127,7 @@ impl Sensors {
             let mut counts = vec![("datagrams", datagrams), ("records", records), ("counted", counted)];
             counts.extend([("without_rate", without_rate), ("restarts", restarts)]);
             counts.extend(exporter.ignored.iter().map(|(reason, &count)| (reason.name(), count)));
-            sensor(exporter.address.to_string(), counts)
+            Sensor { delay_ms: Some(exporter.delay_ms), ..sensor(exporter.address.to_string(), counts) }
         });
         let unlisted = (!self.sockets.is_empty())
             .then(|| sensor("unlisted".into(), vec![("datagrams", counts.unlisted)]));
@@ -184,14 +186,15 @@ impl Control {
         let (shared, mut tap, mut watcher) = (&self.node.shared, mirror.tap.lock(), None);
         let (mut batch, mut counted_at) = (Vec::new(), Time(0));
         while !shared.stopping() {
-            let (tenants, plan, diverting) =
-                (self.node.tenants(), shared.plan.load_full(), self.node.routing.diverting());
+            let (tenants, plan, arriving) =
+                (self.node.tenants(), shared.plan.load_full(), self.sensors.diverted.lock().arriving.clone());
             let mut frames = 0;
             tap.watch(PATIENCE, |frame| {
                 frames += 1;
                 let headers =
                     weir_wire::parse_captured(Link::Ethernet, frame.bytes, frame.wire_len).ok().flatten();
-                let headers = headers.filter(|headers| !is_within(&diverting, headers));
+                let headers =
+                    headers.filter(|headers| !arriving.covers(&Prefix::host(headers.destination())));
                 batch.extend(
                     headers.and_then(|headers| Some((tenant_of(&plan, &tenants, &headers)?, headers))),
                 );
@@ -234,33 +237,7 @@ impl Records {
     }
 }
 
-impl Diverted {
-    fn follow(&mut self, now: Time, diverting: Arc<PrefixSet>) {
-        let before = std::mem::replace(&mut self.now, diverting);
-        if !Arc::ptr_eq(&before, &self.now) {
-            let ended: Vec<_> =
-                before.all().iter().copied().filter(|prefix| !self.now.covers(prefix)).collect();
-            self.earlier.extend((!ended.is_empty()).then(|| (PrefixSet::new(ended), now)));
-        }
-        while self.earlier.len() > MAX_ENDINGS
-            || self.earlier.front().is_some_and(|it| now - it.1 > MAX_DELAY)
-        {
-            self.earlier.pop_front();
-        }
-    }
-
-    /// Whether the gate has seen such packets itself, at that time or since.
-    fn held(&self, headers: &Headers, time: Time) -> bool {
-        let mut later = self.earlier.iter().rev().take_while(|it| it.1 > time);
-        is_within(&self.now, headers) || later.any(|it| is_within(&it.0, headers))
-    }
-}
-
 fn tenant_of(plan: &Plan, tenants: &Tenants, headers: &Headers) -> Option<u32> {
     let Destination::Tenant(target) = plan.destination(headers.destination()) else { return None };
     tenants.at(target.tenant()).filter(|tenant| tenant.diverts.is_some()).map(|tenant| tenant.index as u32)
-}
-
-fn is_within(prefixes: &PrefixSet, headers: &Headers) -> bool {
-    prefixes.covers(&Prefix::host(headers.destination()))
 }
