@@ -172,7 +172,12 @@ int weir_cross(struct __sk_buff *skb)
 			__sync_fetch_and_add(&lane->passed, 1);
 		}
 	}
-	if (crossing->cuts && !is_bypassed(state, port) && !workers_alive(state))
-		return TC_ACT_SHOT;
+	if (crossing->cuts && !workers_alive(state)) {
+		// As everywhere, a bypass is that of a front port.
+		const struct port *front = port->is_front ? port : bpf_map_lookup_elem(&ports, &crossing->peer);
+
+		if (!front || !is_bypassed(state, front))
+			return TC_ACT_SHOT;
+	}
 	return bpf_redirect(crossing->peer, 0);
 }

@@ -115,9 +115,6 @@ static __always_inline bool stays_with_kernel(struct xdp_md *context, __be16 eth
 	bool is_from_neighbour = false;
 	__u8 protocol, type;
 
-	// Generic XDP on a stacked device can get merged packets, which no frame would hold.
-	if (end - (const void *)(long)context->data > longest_frame)
-		return true;
 	if (ethertype == bpf_htons(ETH_P_IP)) {
 		const struct iphdr *ip = packet;
 

@@ -198,8 +198,15 @@ static __always_inline int steer_tenants(const struct port *port, __u32 queue)
 	return state->drops ? XDP_DROP : XDP_PASS;
 }
 
-SEC("xdp")
-int weir_steer(struct xdp_md *context)
+// Generic XDP on a stacked device can get merged packets, which no frame would hold.
+static __always_inline bool is_merged(struct xdp_md *context, bool is_in_pieces)
+{
+	if (is_in_pieces)
+		return bpf_xdp_get_buff_len(context) > longest_frame;
+	return (const void *)(long)context->data_end - (const void *)(long)context->data > longest_frame;
+}
+
+static __always_inline int steer(struct xdp_md *context, bool is_in_pieces)
 {
 	const void *end = (const void *)(long)context->data_end;
 	const struct ethhdr *ethernet = (const void *)(long)context->data;
@@ -224,7 +231,9 @@ int weir_steer(struct xdp_md *context)
 
 	switch (classify(port, ethertype, next, end)) {
 	case LOCAL:
-		return stays_with_kernel(context, ethertype, next, end) ? XDP_PASS : steer_tenants(port, queue);
+		if (is_merged(context, is_in_pieces) || stays_with_kernel(context, ethertype, next, end))
+			return XDP_PASS;
+		return steer_tenants(port, queue);
 	case TENANT:
 		return steer_tenants(port, queue);
 	case TUNNEL:
@@ -235,13 +244,19 @@ int weir_steer(struct xdp_md *context)
 	}
 }
 
+SEC("xdp")
+int weir_steer(struct xdp_md *context)
+{
+	return steer(context, false);
+}
+
 #include "bridge.h"
 
 // The same programs for an MTU at which a frame comes in pieces. All that they read is in the first.
-SEC("xdp.frags") __attribute__((flatten))
+SEC("xdp.frags")
 int weir_steer_long(struct xdp_md *context)
 {
-	return weir_steer(context);
+	return steer(context, true);
 }
 
 SEC("xdp.frags") __attribute__((flatten))

@@ -183,8 +183,13 @@ impl Interface {
 
     fn down_caution(&self) -> Option<String> {
         let name = self.name();
-        (!self.device.info.up && !self.marks().is_held).then(|| {
-            format!("{name} is down or has no carrier; check its cable, and run `ip link set {name} up`")
+        (!self.device.info.up).then(|| match self.marks().is_held {
+            true => {
+                format!("{name} is held down until Weir runs and the other port of its bridge has a link")
+            }
+            false => {
+                format!("{name} is down or has no carrier; check its cable, and run `ip link set {name} up`")
+            }
         })
     }
 

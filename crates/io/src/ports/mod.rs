@@ -15,6 +15,7 @@ mod worker;
 mod xdp;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use bridge::LinkState;
@@ -80,6 +81,7 @@ pub struct Ports {
     watch: Watch,
     inlets: Arc<Inlets>,
     link_state: LinkState,
+    inspected_at: Instant,
     /// Last, so that the next gate finds everything cleaned up.
     _claims: Vec<Claim>,
 }
@@ -168,8 +170,18 @@ impl Ports {
         interfaces.iter().flat_map(cautions).for_each(|caution| tracing::warn!("{caution}"));
         let (health, watch, specs) = (Health::new(board), Watch::default(), specs.to_vec());
         let link_state = LinkState::new(interfaces);
-        let mut ports =
-            Self { backend, specs, descriptions, losses, health, watch, inlets, link_state, _claims: claims };
+        let mut ports = Self {
+            backend,
+            specs,
+            descriptions,
+            losses,
+            health,
+            watch,
+            inlets,
+            link_state,
+            inspected_at: Instant::now(),
+            _claims: claims,
+        };
         // The bypass may have been switched while the earlier program was still the one to tell.
         ports.follow_bypass(&interface::open(&ports.specs)?);
         Ok((ports, workers))
@@ -190,6 +202,12 @@ impl Ports {
     pub fn watch(&mut self) {
         self.watch.report(&self.health);
         self.link_state.tend();
+        // A change of a port's offloads brings no news of its link.
+        if self.specs[0].peer.is_some() && self.inspected_at.elapsed() >= Duration::from_secs(1) {
+            let is_xdp = matches!(self.backend, Backend::Xdp(_));
+            self.health.set_troubles(bridge::troubles(&self.specs, &self.link_state, is_xdp));
+            self.inspected_at = Instant::now();
+        }
         if let Backend::Packet(packet) = &mut self.backend {
             packet.guardian.replace_if_dead();
         }

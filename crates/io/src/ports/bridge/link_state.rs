@@ -13,14 +13,15 @@ use crate::ports::failsafe::{Mark, Marks};
 use crate::ports::interface::Interface;
 
 /// How long a port may take to get a link after its peer has one. Were this less than both need to negotiate, they
-/// would hold each other down in turn.
+/// would hold each other down in turn, so it doubles each time that it runs out.
 const NEGOTIATION: Duration = Duration::from_secs(20);
+const LONGEST_NEGOTIATION: Duration = Duration::from_secs(320);
 const RETRY: Duration = Duration::from_secs(1);
 
 /// Dropping this lets all ports up, since nobody would do that later.
 pub(in crate::ports) struct LinkState {
-    /// Each with its two interface indexes.
-    pairs: Vec<([u32; 2], Pair)>,
+    /// Each with its two interface indexes, and its time to negotiate.
+    pairs: Vec<([u32; 2], Pair, Duration)>,
     look_at: Option<Instant>,
 }
 
@@ -42,11 +43,16 @@ impl LinkState {
             |index: &u32| interfaces.iter().any(|port| port.index() == *index && port.marks().is_held);
         let pairs = interfaces.iter().filter(|port| port.front).filter_map(|port| {
             let ends = [port.index(), port.peer?.index];
-            Some((ends, ends.iter().position(is_held).map_or(Pair::Dark, Pair::Holding)))
+            Some((ends, ends.iter().position(is_held).map_or(Pair::Dark, Pair::Holding), NEGOTIATION))
         });
         let mut state = Self { pairs: pairs.collect(), look_at: None };
         state.stir();
         state
+    }
+
+    /// Whether an interface is the one that a pair began with.
+    pub(super) fn knows(&self, port: &Interface) -> bool {
+        self.pairs.iter().any(|(ends, ..)| ends.contains(&port.index()))
     }
 
     /// Call this when links have changed.
@@ -67,9 +73,9 @@ impl LinkState {
     /// Returns when to look again if no link changes.
     fn look(&mut self, now: Instant) -> io::Result<Option<Instant>> {
         let devices = links::dump(&mut Connection::open()?)?;
-        for (ends, pair) in &mut self.pairs {
+        for (ends, pair, patience) in &mut self.pairs {
             let ports = ends.map(|index| devices.get(&index));
-            let next = pair.next(ports.map(|port| port.is_some_and(|port| port.info.up)), now);
+            let next = pair.next(ports.map(|port| port.is_some_and(|port| port.info.up)), now, patience);
             if let (Pair::Whole, [Some(front), Some(back)]) = (next, ports)
                 && next != *pair
             {
@@ -82,7 +88,7 @@ impl LinkState {
             }
         }
         let deadline =
-            |(_, pair): &(_, Pair)| if let Pair::Negotiating(end) = *pair { Some(end) } else { None };
+            |(_, pair, _): &(_, Pair, _)| if let Pair::Negotiating(end) = *pair { Some(end) } else { None };
         Ok(self.pairs.iter().filter_map(deadline).min())
     }
 }
@@ -93,7 +99,7 @@ impl Drop for LinkState {
             let devices = links::dump(&mut Connection::open()?)?;
             self.pairs
                 .iter()
-                .flat_map(|(ends, _)| ends)
+                .flat_map(|(ends, ..)| ends)
                 .filter_map(|index| devices.get(index))
                 .try_for_each(let_up)
         };
@@ -106,24 +112,38 @@ impl Drop for LinkState {
 }
 
 impl Pair {
-    fn next(self, has_link: [bool; 2], now: Instant) -> Self {
+    fn next(self, has_link: [bool; 2], now: Instant, patience: &mut Duration) -> Self {
         let lit = usize::from(has_link[1]);
         match (self, has_link) {
-            (_, [true, true]) => Self::Whole,
+            (_, [true, true]) => {
+                *patience = NEGOTIATION;
+                Self::Whole
+            }
             (Self::Holding(held), _) if !has_link[1 - held] => self,
             (_, [false, false]) => Self::Dark,
             (Self::Whole, _) => Self::Holding(lit),
-            (Self::Negotiating(end), _) if now >= end => Self::Holding(lit),
+            (Self::Negotiating(end), _) if now >= end => {
+                *patience = (2 * *patience).min(LONGEST_NEGOTIATION);
+                Self::Holding(lit)
+            }
             (Self::Negotiating(_), _) => self,
-            (Self::Dark | Self::Holding(_), _) => Self::Negotiating(now + NEGOTIATION),
+            (Self::Dark | Self::Holding(_), _) => Self::Negotiating(now + *patience),
         }
+    }
+}
+
+/// For another process. The mark stays, since a daemon that runs may hold the port again at once.
+pub(in crate::ports) fn raise(port: &Device) -> io::Result<()> {
+    match Marks::of(port).is_held {
+        true => links::set_flag(&mut Connection::open()?, port.info.index, LinkFlags::Up, true),
+        false => Ok(()),
     }
 }
 
 /// Only if it is Weir that holds the port down.
 pub(in crate::ports) fn let_up(port: &Device) -> io::Result<()> {
     if Marks::of(port).is_held {
-        links::set_flag(&mut Connection::open()?, port.info.index, LinkFlags::Up, true)?;
+        raise(port)?;
         Mark::remove(port, |mark| mark == Mark::Held)?;
         tracing::info!("{} is no longer held down", port.info.name);
     }
@@ -145,35 +165,42 @@ mod tests {
     use super::*;
 
     /// Cables that are plugged in or not, and ports that need some seconds for a link. Returns the last links.
-    fn run(pair: &mut Pair, start: Instant, plugged: [bool; 2], seconds_needed: u32) -> [bool; 2] {
+    fn run(
+        (pair, patience): &mut (Pair, Duration),
+        start: Instant,
+        plugged: [bool; 2],
+        seconds_needed: u32,
+    ) -> [bool; 2] {
         let (mut tried, mut has_link) = ([0; 2], [false; 2]);
-        for second in 0..100 {
+        for second in 0..1000 {
             for side in 0..2 {
                 let can_try = plugged[side] && *pair != Pair::Holding(side);
                 tried[side] = if can_try { tried[side] + 1 } else { 0 };
                 has_link[side] = tried[side] > seconds_needed;
             }
-            *pair = pair.next(has_link, start + Duration::from_secs(second));
+            *pair = pair.next(has_link, start + Duration::from_secs(second), patience);
         }
         has_link
     }
 
     #[test]
     fn after_any_three_changes_of_cables_both_ports_have_a_link_only_if_both_are_plugged_in() {
-        for (history, seconds_needed) in (0..64).flat_map(|history| [(history, 0), (history, 15)]) {
-            let (mut pair, mut now) = (Pair::default(), Instant::now());
+        for (history, seconds_needed) in
+            (0..64).flat_map(|history| [0, 15, 45].map(|seconds| (history, seconds)))
+        {
+            let (mut pair, mut now) = ((Pair::default(), NEGOTIATION), Instant::now());
             for cables in [history, history >> 2, history >> 4] {
                 let plugged = [cables & 1 != 0, cables & 2 != 0];
                 let has_link = run(&mut pair, now, plugged, seconds_needed);
                 assert_eq!(has_link, [plugged == [true; 2]; 2], "{history:06b}, {seconds_needed} s");
-                now += Duration::from_secs(100);
+                now += Duration::from_secs(1000);
             }
         }
     }
 
     #[test]
     fn a_link_that_is_lost_is_passed_on_at_once() {
-        assert_eq!(Pair::Whole.next([true, false], Instant::now()), Pair::Holding(0));
-        assert_eq!(Pair::Whole.next([false, true], Instant::now()), Pair::Holding(1));
+        let next = |has_link| Pair::Whole.next(has_link, Instant::now(), &mut { NEGOTIATION });
+        assert_eq!([[true, false], [false, true]].map(next), [Pair::Holding(0), Pair::Holding(1)]);
     }
 }

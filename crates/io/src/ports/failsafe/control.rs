@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::{Board, Diverted, Mark, OnFailure};
 use crate::netlink::connection::Connection;
 use crate::netlink::links::{self, Device};
-use crate::ports::bridge::{crossing, let_up};
+use crate::ports::bridge::{crossing, raise};
 use crate::ports::claim::Claim;
 use crate::ports::interface::{self, Interface};
 use crate::ports::packet::rules::Rules;
@@ -70,7 +70,7 @@ pub fn set_bypass(names: &[String], on: bool) -> Result<(), Error> {
         marked.map_err(failed)?;
         // A dead daemon cannot do this, and a running one holds the port again if it must.
         if on {
-            let_up(device).map_err(failed)?;
+            raise(device).map_err(failed)?;
         }
     }
     // A gate that attaches its program after this second look finds the marks.

@@ -21,6 +21,7 @@ struct Seen {
     /// The counts that have been taken off the board, so that the next daemon does not log them again.
     logged: Diverted,
     bypassed_ports: Vec<String>,
+    troubles: Vec<String>,
 }
 
 #[derive(Default)]
@@ -48,7 +49,13 @@ impl Health {
     /// What keeps tenants from being protected, in words.
     pub fn problems(&self) -> Vec<String> {
         let hung = (!self.workers_alive()).then(|| "a worker is hung".into());
-        self.bypass_warning().into_iter().chain(hung).collect()
+        let troubles = self.seen().troubles.clone();
+        self.bypass_warning().into_iter().chain(hung).chain(troubles).collect()
+    }
+
+    /// Those of a bridge.
+    pub(in crate::ports) fn set_troubles(&self, troubles: Vec<String>) {
+        self.seen().troubles = troubles;
     }
 
     pub(in crate::ports) fn new(board: Arc<Board>) -> Self {

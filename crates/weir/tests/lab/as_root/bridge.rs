@@ -396,6 +396,13 @@ fn a_lost_link_is_passed_on_and_comes_back() {
         plug(near, "up");
         let gate = wire.start();
         unplug_when_whole(far, &gate, 1);
+        wire.weir("ctl bypass on front back");
+        wire.weir("ctl bypass off front back");
+        let is_told =
+            || gate.call("GET /v1/status", None).unwrap()["problems"].to_string().contains("held down");
+        eventually("the status names the port", is_told);
+        plug(far, "up");
+        unplug_when_whole(far, &gate, 2);
         drop(gate);
         wire.weir("ctl bypass on front back");
         assert_eq!(wire.carriers(), [true, false]);

@@ -311,3 +311,17 @@ fn the_printed_configuration_runs_and_replies_to_the_server_are_granted() {
     assert!(refusal.contains("in use by another Weir process"), "{refusal}");
     daemon.ensure_running().unwrap();
 }
+
+#[test]
+#[ignore = "needs root"]
+fn merged_packets_on_a_stacked_device_are_left_to_the_kernel_at_any_mtu() {
+    let has_pieces = weir_io::ports::kernel_version() >= Some((6, 6));
+    let (rig, mtu) = (Rig::new(Hook::Generic), if has_pieces { 9000 } else { 1500 });
+    rig.link.set_mtu(mtu).unwrap();
+    rig.server.run(&format!("ip link set eth0 mtu {mtu}")).unwrap();
+    rig.client.run("ethtool -K eth0 tx on tso on gso on").unwrap();
+    let (_web, _weir) = (WebServer::start(&rig.server, rig.address).unwrap(), rig.protect(""));
+    let (host, from, to) = (rig.client.clone(), rig.link.near.address, rig.address);
+    let upload = Upload { host, family: Family::V4, from, to, bytes: 20_000_000, deadline: PATIENCE };
+    assert!(upload.run().unwrap().completed);
+}
