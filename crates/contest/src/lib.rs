@@ -1,0 +1,6 @@
+//! Runs Weir and its peers in turn, on the same core and the same work.
+
+pub mod classifier;
+pub mod dpdk;
+pub mod measure;
+pub mod work;

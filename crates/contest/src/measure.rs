@@ -1,0 +1,40 @@
+//! One core, its clock, and medians.
+
+use anyhow::{Context, Result};
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use rustix::time::{ClockId, clock_gettime};
+
+/// Keeps this thread, and the peers that it starts, on the core where it is.
+pub fn pin() -> Result<()> {
+    let mut cores = CpuSet::new();
+    cores.set(sched_getcpu());
+    sched_setaffinity(None, &cores).context("cannot keep to one core")
+}
+
+/// Also returns the nanoseconds that it took, in the thread's processor time, which leaves out other programs' turns.
+pub fn timed<T>(work: impl FnOnce() -> T) -> (T, f64) {
+    let start = clock_gettime(ClockId::ThreadCPUTime);
+    let result = work();
+    let spent = clock_gettime(ClockId::ThreadCPUTime) - start;
+    (result, spent.tv_sec as f64 * 1e9 + spent.tv_nsec as f64)
+}
+
+/// Panics if there is no value.
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_unstable_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Also returns by how many bytes it raised the process's resident memory, at its peak.
+pub fn peak_memory<T>(work: impl FnOnce() -> T) -> Result<(T, u64)> {
+    std::fs::write("/proc/self/clear_refs", "5").context("cannot reset the peak of memory")?;
+    let before = peak_bytes()?;
+    let result = work();
+    Ok((result, peak_bytes()?.saturating_sub(before)))
+}
+
+fn peak_bytes() -> Result<u64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+    Ok(kib.context("the kernel tells no peak of memory")?.trim().parse::<u64>()? << 10)
+}
