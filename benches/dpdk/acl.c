@@ -25,7 +25,7 @@ static const struct {
 static const uint32_t BURSTS[] = { 32, 64, 128, 256 };
 /* With no limit on its size, rte_acl builds quickly. With one, it takes longer to make as few tries as will fit. */
 static const size_t SIZE_LIMITS[] = { 0, (size_t)1 << 30 };
-#define TRIALS 3
+#define TRIALS 5
 
 void classify(const struct acl *acl, struct traffic traffic)
 {
@@ -78,40 +78,33 @@ static struct acl build(const struct rule *rules, size_t count, size_t size_limi
 	return acl;
 }
 
-static double least_ns(const struct acl *acl, struct traffic sample)
-{
-	double least = INFINITY;
-	for (int trial = 0; trial < TRIALS; trial++) {
-		double start = thread_ns();
-		classify(acl, sample);
-		least = fmin(least, thread_ns() - start);
-	}
-	return least;
-}
-
+/* The settings take turns, so that a disturbance does not fall on all the trials of one. */
 struct acl fastest_acl(const struct rule *rules, size_t count, struct traffic sample)
 {
-	struct acl best = { 0 };
-	size_t best_code = 0;
+	struct acl builds[RTE_DIM(SIZE_LIMITS)], best = { 0 };
+	size_t built = 0, best_code = 0;
 	double best_ns = INFINITY, least_build_ns = INFINITY;
 	for (size_t limit = 0; limit < RTE_DIM(SIZE_LIMITS); limit++) {
-		struct acl acl = build(rules, count, SIZE_LIMITS[limit]);
-		if (!acl.context)
+		builds[built] = build(rules, count, SIZE_LIMITS[limit]);
+		if (builds[built].context)
+			least_build_ns = fmin(least_build_ns, builds[built++].build_ns);
+	}
+	if (built == 0)
+		fail("rte_acl cannot build these %zu rules", count);
+	for (size_t turn = 0; turn < TRIALS * built * RTE_DIM(CODES); turn++) {
+		struct acl acl = builds[turn / RTE_DIM(CODES) % built];
+		size_t code = turn % RTE_DIM(CODES);
+		if (rte_acl_set_ctx_classify(acl.context, CODES[code].id))
 			continue;
-		least_build_ns = fmin(least_build_ns, acl.build_ns);
-		for (size_t code = 0; code < RTE_DIM(CODES); code++) {
-			if (rte_acl_set_ctx_classify(acl.context, CODES[code].id))
-				continue;
-			for (size_t burst = 0; burst < RTE_DIM(BURSTS); burst++) {
-				acl.burst = BURSTS[burst];
-				double ns = least_ns(&acl, sample);
-				if (ns < best_ns)
-					best = acl, best_code = code, best_ns = ns;
-			}
+		for (size_t burst = 0; burst < RTE_DIM(BURSTS); burst++) {
+			acl.burst = BURSTS[burst];
+			double start = thread_ns();
+			classify(&acl, sample);
+			double ns = thread_ns() - start;
+			if (ns < best_ns)
+				best = acl, best_code = code, best_ns = ns;
 		}
 	}
-	if (!best.context)
-		fail("rte_acl cannot build these %zu rules", count);
 	rte_acl_set_ctx_classify(best.context, CODES[best_code].id);
 	best.code = CODES[best_code].name;
 	best.least_build_ns = least_build_ns;

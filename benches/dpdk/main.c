@@ -17,7 +17,7 @@
 #include "peer.h"
 
 /* The packets on which rte_acl's settings are tried. */
-#define SAMPLE 65536
+#define SAMPLE 131072
 
 static struct traffic read_traffic(const char *path)
 {

@@ -27,6 +27,13 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 
 /// Also returns by how many bytes it raised the process's resident memory, at its peak.
 pub fn peak_memory<T>(work: impl FnOnce() -> T) -> Result<(T, u64)> {
+    // Memory that was freed earlier would be used again without being counted.
+    #[cfg(target_env = "gnu")]
+    #[allow(unsafe_code)]
+    // SAFETY: it gives back only pages that no allocation uses.
+    unsafe {
+        libc::malloc_trim(0);
+    }
     std::fs::write("/proc/self/clear_refs", "5").context("cannot reset the peak of memory")?;
     let before = peak_bytes()?;
     let result = work();

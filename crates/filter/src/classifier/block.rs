@@ -1,72 +1,121 @@
-//! Sixteen boxes side by side, and the portable test of a key against them.
+//! Eight boxes side by side, and the portable test of a key against them.
+
+use std::hint::select_unpredictable;
+
+use bytemuck::Zeroable;
 
 use super::cell::{BITS, Cell, DST, Key, PORTS, SIZES, SRC, Tag, halves};
+use crate::numbers::Pattern;
 
-pub(super) const LANES: usize = 16;
+pub(super) const LANES: usize = 8;
 
-/// One number of every lane: a cache line, and one or two vector registers.
+/// One number of every lane: half a cache line, and one vector register.
 pub(super) type Row = [u32; LANES];
 
-/// The lanes are in the order of their rules. Spare lanes match nothing.
-#[repr(C, align(64))]
+/// The lanes are in the order of their rules.
+///
+/// The first four cache lines serve most rules. The other two are read only in trees that have a
+/// [long](Cell::is_long) box, and for bounding boxes.
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C, align(128))]
 pub(super) struct Block {
-    /// The lowest and the highest value.
+    /// The lowest value, and how far the highest lies above it. Both have [`SIGN`] flipped.
     pub src: [Row; 2],
     pub dst: [Row; 2],
-    /// The lowest and the highest value of each half.
+    /// The lowest value of each half, and how far the highest lies above it.
     pub ports: [Row; 2],
-    /// The value and the mask.
-    pub bits: [Row; 2],
+    /// For each half of [`BITS`], the value is in that half and the mask in the other.
+    pub lower_bits: Row,
     pub tags: [Tag; LANES],
-    /// As `ports`. Read only if some rule matches on length or TTL.
+    pub upper_bits: Row,
+    /// The block that each lane bounds, or zero.
+    pub children: Row,
+    /// As `ports`.
     pub sizes: [Row; 2],
 }
+
+/// Flipping it makes a signed comparison, which is all that AVX2 has, order unsigned numbers.
+const SIGN: u32 = 1 << 31;
 
 /// An instruction set that can test a block.
 pub(super) trait Tester: Copy {
     /// A bit for each lane whose box holds the key.
-    fn hits(self, block: &Block, key: &Key, with_sizes: bool) -> u32;
+    fn hits(self, block: &Block, key: &Key, is_long: bool) -> u8;
+
+    /// A bit for each negative number.
+    fn negatives(self, numbers: [i32; LANES]) -> u8;
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Portable;
 
 impl Block {
-    pub(super) fn new(cells: &[Cell]) -> Self {
-        let rows = |spare: [u32; 2], own: fn(&Cell) -> [u32; 2]| {
-            [0, 1].map(|row| std::array::from_fn(|lane| cells.get(lane).map_or(spare, own)[row]))
-        };
-        fn pair(cell: &Cell, at: usize) -> [u32; 2] {
-            let (lower, upper) = (cell.spans[at], cell.spans[at + 1]);
-            [halves(lower.low, upper.low), halves(lower.high, upper.high)]
+    /// Each box comes with its child.
+    pub(super) fn new(lanes: impl Iterator<Item = (Cell, u32)>) -> Self {
+        // A spare lane may hit, but then it is later than any other.
+        let mut block = Self { tags: [Tag::NONE; LANES], ..Self::zeroed() };
+        for (lane, (cell, child)) in lanes.enumerate() {
+            let set = |rows: &mut [Row; 2], [first, second]: [u32; 2]| {
+                (rows[0][lane], rows[1][lane]) = (first, second);
+            };
+            let [src, dst, sport, dport, length, ttl] =
+                cell.spans.map(|span| [span.low, span.high - span.low]);
+            set(&mut block.src, src.map(|number| number ^ SIGN));
+            set(&mut block.dst, dst.map(|number| number ^ SIGN));
+            set(&mut block.ports, [0, 1].map(|row| halves(sport[row], dport[row])));
+            set(&mut block.sizes, [0, 1].map(|row| halves(length[row], ttl[row])));
+            let Pattern { value, mask } = cell.bits;
+            block.lower_bits[lane] = halves(value & 0xffff, mask & 0xffff);
+            block.upper_bits[lane] = halves(mask >> 16, value >> 16);
+            (block.tags[lane], block.children[lane]) = (cell.tag, child);
         }
-        Self {
-            src: rows([0; 2], |cell| [cell.spans[0].low, cell.spans[0].high]),
-            dst: rows([0; 2], |cell| [cell.spans[1].low, cell.spans[1].high]),
-            ports: rows([0; 2], |cell| pair(cell, 2)),
-            bits: rows([1, 0], |cell| [cell.bits.value, cell.bits.mask]),
-            tags: std::array::from_fn(|lane| cells.get(lane).map_or(Tag::NONE, |cell| cell.tag)),
-            sizes: rows([0; 2], |cell| pair(cell, 4)),
-        }
+        block
+    }
+
+    /// Starts loading the first four cache lines.
+    #[inline(always)]
+    pub(super) fn prefetch(&self) {
+        [&self.src[0], &self.dst[0], &self.ports[0], &self.lower_bits]
+            .into_iter()
+            .for_each(weir_table::prefetch);
+    }
+
+    /// The tag of the first of these lanes.
+    #[inline(always)]
+    pub(super) fn first(&self, hits: u8) -> Tag {
+        select_unpredictable(
+            hits == 0,
+            Tag::NONE,
+            self.tags[u32::from(hits).trailing_zeros() as usize % LANES],
+        )
     }
 }
 
 impl Tester for Portable {
     #[inline(always)]
-    fn hits(self, block: &Block, key: &Key, with_sizes: bool) -> u32 {
+    fn hits(self, block: &Block, key: &Key, is_long: bool) -> u8 {
         let mut hits = 0;
         for lane in 0..LANES {
-            let within = |[low, high]: &[Row; 2], word: usize, mask: u32| {
-                (low[lane] & mask <= key[word] & mask) & (key[word] & mask <= high[lane] & mask)
+            let whole = |[low, extent]: &[Row; 2], word: usize| {
+                key[word].wrapping_sub(low[lane]).cast_signed() <= extent[lane].cast_signed()
             };
-            let both = |rows, word| within(rows, word, 0xffff) & within(rows, word, 0xffff_0000);
-            let hit = within(&block.src, SRC, u32::MAX)
-                & within(&block.dst, DST, u32::MAX)
+            let half = |[low, extent]: &[Row; 2], word: usize, shift: u32| {
+                (key[word] >> shift).wrapping_sub(low[lane] >> shift) as u16 <= (extent[lane] >> shift) as u16
+            };
+            let both = |rows, word| half(rows, word, 0) & half(rows, word, 16);
+            let (lower, upper) = (block.lower_bits[lane], block.upper_bits[lane]);
+            let hit = whole(&block.src, SRC)
+                & whole(&block.dst, DST)
                 & both(&block.ports, PORTS)
-                & (key[BITS] & block.bits[1][lane] == block.bits[0][lane])
-                & (!with_sizes || both(&block.sizes, SIZES));
-            hits |= u32::from(hit) << lane;
+                & ((key[BITS] ^ lower) << 16 & lower == 0)
+                & (!is_long || (both(&block.sizes, SIZES) & ((key[BITS] ^ upper) >> 16 & upper == 0)));
+            hits |= u8::from(hit) << lane;
         }
         hits
+    }
+
+    #[inline(always)]
+    fn negatives(self, numbers: [i32; LANES]) -> u8 {
+        numbers.iter().rev().fold(0, |bits, &number| bits << 1 | u8::from(number < 0))
     }
 }

@@ -1,195 +1,229 @@
 //! The trees of one view, and the walk of a batch through them.
 
-use std::collections::HashMap;
+use bytemuck::Zeroable;
 
-use weir_wire::Headers;
-
+use super::batch::{Batch, Packets};
 use super::block::{Block, LANES, Tester};
 use super::cell::{Key, Tag};
-use crate::Match;
+use super::cut::Cut;
+use super::table::Table;
 
-#[derive(Default)]
+/// Blocks that take more than this are mostly far from the core, and are fetched for a whole batch before any is tested.
+const CACHED_BYTES: usize = 1 << 20;
+
 pub(super) struct Forest {
-    /// In the order of their earliest rules.
     pub trees: Vec<Tree>,
-    pub nodes: Vec<Node>,
-    pub blocks: Vec<Block>,
-    /// For each block, the block that each lane bounds, if it does.
-    pub children: Vec<[Option<u32>; LANES]>,
+    pub nodes: Table<Node>,
+    pub blocks: Table<Block>,
+    /// Of the [coarse](Tag::coarse) tags in the nodes.
+    pub scale: u32,
 }
 
 pub(super) struct Tree {
     pub root: Node,
     pub earliest: Tag,
-    /// Whether any box limits the length or TTL.
-    pub with_sizes: bool,
+    /// Whether any box is [long](super::cell::Cell::is_long).
+    pub is_long: bool,
 }
 
-/// Leads to the node at `target + (key[word] >> shift & mask)`. With no mask it is a leaf, and names a block.
-#[derive(Clone, Copy, Default)]
+/// Leads to the node at `target` plus some bits of the key. If it reads no bits it is a leaf, and names a block.
+#[derive(Clone, Copy, Zeroable)]
 #[repr(C, align(8))]
 pub(super) struct Node {
     pub target: u32,
-    pub mask: u16,
-    pub word: u8,
-    pub shift: u8,
+    pub label: Label,
 }
 
-/// Some packets of a batch, one bit each.
-#[derive(Clone, Copy)]
-pub(super) struct Packets(pub u64);
+/// From the lowest byte up: the first bit that a node reads, counted through all words; how many it reads; and in two
+/// bytes the coarse tag of the earliest box that a key can hit from here. It is one number, to be a lane of a vector.
+#[derive(Clone, Copy, Zeroable)]
+pub(super) struct Label(u32);
 
-/// A batch on its way through the forests.
-pub(super) struct Search<'a, const N: usize> {
-    pub headers: &'a [Headers],
-    pub inexact: &'a HashMap<u32, Match>,
-    pub keys: [Key; N],
-    pub best: [Tag; N],
+/// The node that each packet has reached.
+struct Reached<const N: usize> {
+    targets: [u32; N],
+    labels: [Label; N],
 }
 
 impl Forest {
     /// Improves the best match of each of the packets.
     #[inline(always)]
-    pub(super) fn search<const N: usize>(
-        &self,
-        tester: impl Tester,
-        search: &mut Search<N>,
-        mut packets: Packets,
-    ) {
-        let mut reached = [Node::default(); N];
+    pub(super) fn search<const N: usize>(&self, tester: impl Tester, batch: &mut Batch<N>, packets: Packets) {
+        let mut reached = Reached { targets: [0; N], labels: [Node::EMPTY.label; N] };
         for (index, tree) in self.trees.iter().enumerate() {
-            if index > 0 {
-                packets = packets.keep(|packet| tree.earliest < search.best[packet % N]);
+            let packets = match index {
+                0 => packets,
+                _ => packets.with::<N>(tester, |packet| batch.best[packet].rivals_in(index)),
+            };
+            if packets.is_empty() {
+                continue;
             }
-            self.descend(tree.root, &search.keys, packets, &mut reached);
+            let hopeful = self.descend(tester, tree.root, batch, packets, &mut reached);
             // Two calls, so that each loop is compiled for its case.
-            match tree.with_sizes {
-                false => self.test_leaves(tester, false, search, packets, &reached),
-                true => self.test_leaves(tester, true, search, packets, &reached),
+            match tree.is_long {
+                _ if hopeful.is_empty() => {}
+                false => self.test_leaves(tester, false, batch, hopeful, &reached.targets),
+                true => self.test_leaves(tester, true, batch, hopeful, &reached.targets),
             }
         }
     }
 
+    /// Returns the packets that reach a leaf which may improve on their best match.
     #[inline(always)]
     fn descend<const N: usize>(
         &self,
+        tester: impl Tester,
         root: Node,
-        keys: &[Key; N],
+        batch: &Batch<N>,
+        mut packets: Packets,
+        Reached { targets, labels }: &mut Reached<N>,
+    ) -> Packets {
+        if root.label.width() == 0 {
+            targets.fill(root.target);
+            return packets;
+        }
+        let nodes = &*self.nodes;
+        for packet in packets.iter::<N>() {
+            Node { target: targets[packet], label: labels[packet] } = nodes[root.child(&batch.keys[packet])];
+        }
+        packets = self.hopeful(tester, packets, labels, &batch.best);
+        let mut under_way = packets.with::<N>(tester, |packet| -labels[packet].width().cast_signed());
+        if under_way.is_empty() {
+            return packets;
+        }
+        while !under_way.is_empty() {
+            let mut deeper = 0;
+            for packet in under_way.iter::<N>() {
+                let node = Node { target: targets[packet], label: labels[packet] };
+                let child = nodes[node.child(&batch.keys[packet])];
+                (targets[packet], labels[packet]) = (child.target, child.label);
+                deeper |= u64::from(child.label.width() > 0) << packet;
+            }
+            under_way = Packets(deeper);
+        }
+        self.hopeful(tester, packets, labels, &batch.best)
+    }
+
+    #[inline(always)]
+    fn hopeful<const N: usize>(
+        &self,
+        tester: impl Tester,
         packets: Packets,
-        reached: &mut [Node; N],
-    ) {
-        if root.is_leaf() {
-            return reached.fill(root);
-        }
-        let nodes = self.nodes.as_slice();
-        let mut under_way = packets.keep(|packet| {
-            let node = nodes[root.child(&keys[packet % N])];
-            reached[packet % N] = node;
-            !node.is_leaf()
-        });
-        while under_way.0 != 0 {
-            under_way = under_way.keep(|packet| {
-                let node = nodes[reached[packet % N].child(&keys[packet % N])];
-                reached[packet % N] = node;
-                !node.is_leaf()
-            });
-        }
+        labels: &[Label; N],
+        best: &[Tag; N],
+    ) -> Packets {
+        packets.with::<N>(tester, |packet| labels[packet].earliest(self.scale).before(best[packet]))
     }
 
     #[inline(always)]
     fn test_leaves<const N: usize>(
         &self,
         tester: impl Tester,
-        with_sizes: bool,
-        search: &mut Search<N>,
+        is_long: bool,
+        batch: &mut Batch<N>,
         packets: Packets,
-        reached: &[Node; N],
+        leaves: &[u32; N],
     ) {
-        let blocks = self.blocks.as_slice();
-        let before = search.best;
-        let mut all_final = true;
-        for packet in packets.iter().map(|packet| packet % N) {
-            let block = &blocks[reached[packet].target as usize];
-            let hits = tester.hits(block, &search.keys[packet], with_sizes);
-            let first = block.tags[hits.trailing_zeros() as usize % LANES];
-            let best = before[packet].min(first.unless_zero(hits));
-            search.best[packet] = best;
-            all_final &= best.is_final();
+        let blocks = &*self.blocks;
+        if size_of_val(blocks) > CACHED_BYTES {
+            packets.iter::<N>().for_each(|packet| blocks[leaves[packet] as usize].prefetch());
         }
-        if !all_final {
-            for packet in packets.keep(|packet| !search.best[packet].is_final()).iter() {
-                search.best[packet] = before[packet];
-                self.settle(tester, with_sizes, search, packet, reached[packet].target);
-            }
+        let mut firsts = [Tag::NONE; N];
+        for packet in packets.iter::<N>() {
+            let block = &blocks[leaves[packet] as usize];
+            firsts[packet] = block.first(tester.hits(block, &batch.keys[packet], is_long));
         }
+        let doubtful = packets.with::<N>(tester, |packet| firsts[packet].doubt());
+        for packet in doubtful.iter::<N>() {
+            firsts[packet] = self.settle(tester, is_long, batch, packet, leaves[packet]);
+        }
+        batch.best = std::array::from_fn(|packet| batch.best[packet].min(firsts[packet]));
     }
 
-    /// Follows hits on bounding boxes and inexact boxes, earliest rule first.
+    /// Follows hits on bounding boxes and inexact boxes, earliest rule first, and returns the best match.
     #[inline(always)]
     fn settle<const N: usize>(
         &self,
         tester: impl Tester,
-        with_sizes: bool,
-        search: &mut Search<N>,
+        is_long: bool,
+        batch: &Batch<N>,
         packet: usize,
         leaf: u32,
-    ) {
+    ) -> Tag {
         /// Enough for 2^32 boxes.
         const MAX_NESTING: usize = 32 / LANES.ilog2() as usize + 1;
-        let (key, best) = (&search.keys[packet], &mut search.best[packet]);
+        let (key, mut best) = (&batch.keys[packet], batch.best[packet]);
         let mut path = [(0, 0); MAX_NESTING];
-        path[0] = (leaf as usize, tester.hits(&self.blocks[leaf as usize], key, with_sizes));
+        path[0] = (leaf, tester.hits(&self.blocks[leaf as usize], key, is_long));
         let mut depth = 1;
         while depth > 0 {
             let (block, hits) = path[depth - 1];
-            let lane = hits.trailing_zeros() as usize;
-            let Some(&tag) = self.blocks[block].tags.get(lane).filter(|&&tag| tag < *best) else {
+            let (block, lane) = (&self.blocks[block as usize], hits.trailing_zeros() as usize);
+            let tag = block.first(hits);
+            if tag >= best {
                 depth -= 1;
                 continue;
-            };
+            }
             path[depth - 1].1 &= hits - 1;
             if tag.is_final() {
-                *best = tag;
-            } else if let Some(child) = self.children[block][lane] {
-                path[depth] = (child as usize, tester.hits(&self.blocks[child as usize], key, with_sizes));
+                best = tag;
+            } else if let child @ 1.. = block.children[lane] {
+                path[depth] = (child, tester.hits(&self.blocks[child as usize], key, is_long));
                 depth += 1;
-            } else if search.inexact[&tag.rule()].matches(&search.headers[packet]) {
-                *best = Tag::new(tag.rule(), true);
+            } else if batch.inexact[&tag.rule()].matches(&batch.headers[packet]) {
+                best = tag.confirmed();
             }
         }
+        best
     }
 }
 
 impl Node {
-    pub(super) fn leaf(block: u32) -> Self {
-        Self { target: block, ..Self::default() }
+    /// A leaf that no key has a reason to test.
+    pub(super) const EMPTY: Self = Self::leaf(0);
+
+    pub(super) const fn leaf(block: u32) -> Self {
+        Self::inner(block, Cut { word: 0, shift: 0, width: 0 })
+    }
+
+    /// It has no earliest box until it is [told](Self::note) of one.
+    pub(super) const fn inner(target: u32, Cut { word, shift, width }: Cut) -> Self {
+        Self { target, label: Label(u32::MAX << 16 | width << 8 | (word as u32 * u32::BITS + shift)) }
+    }
+
+    /// `None` in a leaf.
+    pub(super) fn cut(self) -> Option<Cut> {
+        let (bit, width) = (self.label.0 & 0xff, self.label.width());
+        (width > 0).then_some(Cut { word: (bit / u32::BITS) as usize, shift: bit % u32::BITS, width })
+    }
+
+    /// Takes a box's coarse tag.
+    pub(super) fn note(&mut self, coarse: u16) {
+        self.label.0 = self.label.0.min(u32::from(coarse) << 16 | self.label.0 & 0xffff);
+    }
+
+    /// Leads where `other` does, and keeps its own earliest box.
+    pub(super) fn follow(&mut self, other: Self) {
+        *self = Self { target: other.target, label: Label(self.label.0 & !0xffff | other.label.0 & 0xffff) };
     }
 
     #[inline(always)]
-    fn is_leaf(self) -> bool {
-        self.mask == 0
-    }
-
-    #[inline(always)]
-    fn child(self, key: &Key) -> usize {
-        let word = key[usize::from(self.word) % key.len()];
-        (self.target + (word.wrapping_shr(self.shift.into()) & u32::from(self.mask))) as usize
+    pub(super) fn child(self, key: &Key) -> usize {
+        let bit = self.label.0 & 0xff;
+        let bits =
+            key[(bit / u32::BITS) as usize].wrapping_shr(bit) & !u32::MAX.wrapping_shl(self.label.width());
+        (self.target + bits) as usize
     }
 }
 
-impl Packets {
+impl Label {
     #[inline(always)]
-    pub(super) fn iter(self) -> impl Iterator<Item = usize> {
-        let mut rest = self.0;
-        std::iter::from_fn(move || {
-            let packet = (rest != 0).then_some(rest.trailing_zeros() as usize)?;
-            rest &= rest - 1;
-            Some(packet)
-        })
+    pub(super) fn width(self) -> u32 {
+        self.0 >> 8 & 0x1f
     }
 
     #[inline(always)]
-    fn keep(self, mut wanted: impl FnMut(usize) -> bool) -> Self {
-        Self(self.iter().fold(0, |set, packet| set | u64::from(wanted(packet)) << packet))
+    pub(super) fn earliest(self, scale: u32) -> Tag {
+        Tag::from_coarse((self.0 >> 16) as u16, scale)
     }
 }

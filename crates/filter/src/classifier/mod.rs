@@ -3,23 +3,27 @@
 //! 1. A packet becomes a [`Key`] of five 32-bit words, and a rule becomes one or a few boxes in that space
 //!    ([`cell`], [`expand`]). IPv6 addresses and list members are first renumbered into 32 bits ([`ranks`]).
 //! 2. The boxes go into a few shallow trees ([`grow`]). A node indexes its children by a run of key bits, chosen
-//!    because it tells its boxes apart. A box that ignores those bits is copied while that is cheap, and is
+//!    because it tells its boxes apart ([`cut`]). A box that ignores those bits is copied while that is cheap, and is
 //!    otherwise left to the next tree, so memory stays linear in the rules.
-//! 3. A leaf is a block of 16 boxes, laid out for vector instructions to test all at once ([`block`]).
+//! 3. A leaf is a block of 8 boxes, laid out for vector instructions to test all at once ([`block`]).
 //! 4. Boxes that no bits tell apart, such as overlapping ranges, go into a hierarchy of bounding boxes made of
 //!    the same blocks ([`nest`]).
 //!
 //! A batch walks each tree one level at a time ([`forest`]). Bit sets of the packets still under way replace
-//! branches, so cache misses overlap and little is mispredicted. A packet skips the trees that hold only rules
-//! later than its best match so far.
+//! branches ([`batch`]), so cache misses overlap and little is mispredicted. A packet skips the trees that cannot
+//! better its match so far ([`rivals`]), and the leaves that hold only later rules, so most test a single block.
 
+mod batch;
 mod block;
 mod cell;
+mod cut;
 mod expand;
 mod forest;
 mod grow;
 mod nest;
 mod ranks;
+mod rivals;
+mod table;
 #[cfg(test)]
 mod tests;
 #[cfg(target_arch = "x86_64")]
@@ -32,13 +36,16 @@ use weir_table::PrefixMap;
 use weir_wire::{Family, Headers};
 
 use crate::Match;
+use batch::{Batch, Packets};
 use block::{Portable, Tester};
-use cell::{DST, Key, SRC, Tag};
+use cell::{Cell, DST, Key, SRC, Tag};
 use expand::{Expander, Numbering};
-use forest::{Forest, Packets, Search};
+use forest::Forest;
 
 /// How many packets walk the trees together.
 pub(crate) const BATCH: usize = 64;
+/// Some of the work is done for every place in a batch, so this few packets get a smaller one.
+const FEW: usize = 16;
 pub(crate) const NO_RULE: u32 = Tag::NONE.rule();
 
 /// An immutable index over an ordered set of matches.
@@ -46,6 +53,8 @@ pub struct Classifier {
     views: Vec<View>,
     /// The rules whose boxes hold more than the rule does, by index.
     inexact: HashMap<u32, Match>,
+    /// Whether any rule reads more than the five-tuple.
+    detailed: bool,
     #[cfg(target_arch = "x86_64")]
     vectors: Option<x86::Vectors>,
 }
@@ -60,9 +69,11 @@ struct View {
 }
 
 impl Classifier {
+    /// Panics if there are over four times as many matches as a rules file may hold.
     pub fn new<'a>(matches: impl IntoIterator<Item = &'a Match>) -> Self {
         let matches: Vec<&Match> = matches.into_iter().collect();
-        let (mut views, mut inexact) = (Vec::new(), HashMap::new());
+        assert!(matches.len() < NO_RULE as usize, "{} matches are too many", matches.len());
+        let (mut views, mut inexact, mut detailed) = (Vec::new(), HashMap::new(), false);
         for family in [Family::V4, Family::V6] {
             for (src, dst) in Numbering::PAIRS {
                 let Some(expander) = Expander::new(&matches, family, src, dst) else { continue };
@@ -70,6 +81,7 @@ impl Classifier {
                 for rule in cells.iter().filter(|cell| !cell.tag.is_final()).map(|cell| cell.tag.rule()) {
                     inexact.entry(rule).or_insert_with(|| matches[rule as usize].clone());
                 }
+                detailed |= cells.iter().any(Cell::needs_details);
                 let (src, dst) = expander.into_maps();
                 views.push(View { family, src, dst, forest: grow::forest(cells) });
             }
@@ -77,6 +89,7 @@ impl Classifier {
         Self {
             views,
             inexact,
+            detailed,
             #[cfg(target_arch = "x86_64")]
             vectors: x86::Vectors::available().next(),
         }
@@ -104,6 +117,9 @@ impl Classifier {
     pub(crate) fn classify(&self, headers: &[Headers], rules: &mut [u32; BATCH]) {
         match headers {
             [only] => rules[0] = self.first_match(only).unwrap_or(NO_RULE),
+            _ if headers.len() <= FEW => {
+                self.dispatch::<FEW>(headers, rules.first_chunk_mut().expect("a batch is more"))
+            }
             _ => self.dispatch(headers, rules),
         }
     }
@@ -119,29 +135,31 @@ impl Classifier {
     /// Inlined into one function for each instruction set. `N` is a power of two.
     #[inline(always)]
     fn search<const N: usize>(&self, tester: impl Tester, headers: &[Headers], rules: &mut [u32; N]) {
-        let mut search =
-            Search { headers, inexact: &self.inexact, keys: [Key::default(); N], best: [Tag::NONE; N] };
-        let mut v6 = 0;
-        for (packet, (key, headers)) in search.keys.iter_mut().zip(headers).enumerate() {
-            *key = cell::key(headers);
-            v6 |= u64::from(headers.family == Family::V6) << packet;
-        }
-        let v4 = !v6 & !u64::MAX.unbounded_shl(headers.len() as u32);
+        let mut batch =
+            Batch { headers, inexact: &self.inexact, keys: [Key::default(); N], best: [Tag::NONE; N] };
+        // Two calls, so that each loop is compiled for its case.
+        let v6 = match self.detailed {
+            false => batch.make_keys(false),
+            true => batch.make_keys(true),
+        };
+        let v4 = !v6.0 & !u64::MAX.unbounded_shl(headers.len() as u32);
         let mut renumbered = false;
         for view in &self.views {
-            let members = Packets(if view.family == Family::V6 { v6 } else { v4 });
-            if members.0 == 0 {
+            let members = Packets(if view.family == Family::V6 { v6.0 } else { v4 });
+            if members.is_empty() {
                 continue;
             }
             renumbered |= view.src.is_some() || view.dst.is_some();
             if renumbered {
-                for packet in members.iter() {
-                    search.keys[packet][SRC] = ranks::number(&view.src, headers[packet].source());
-                    search.keys[packet][DST] = ranks::number(&view.dst, headers[packet].destination());
+                for packet in members.iter::<N>() {
+                    batch.keys[packet][SRC] = ranks::number(&view.src, headers[packet].source());
+                    batch.keys[packet][DST] = ranks::number(&view.dst, headers[packet].destination());
                 }
             }
-            view.forest.search(tester, &mut search, members);
+            // A match from another view knows nothing of its rivals in this one.
+            batch.best = batch.best.map(Tag::with_all_rivals);
+            view.forest.search(tester, &mut batch, members);
         }
-        *rules = search.best.map(Tag::rule);
+        *rules = batch.best.map(Tag::rule);
     }
 }

@@ -3,45 +3,54 @@
 //! Boxes are grouped as the points of a k-d tree are, with each end of each span as a coordinate. That needs
 //! no gap between them, so it still prunes where they all overlap.
 
+use bytemuck::Zeroable;
+
 use super::block::{Block, LANES};
 use super::cell::Cell;
-use super::forest::Forest;
+use super::table::Table;
 
 /// Both ends of six spans, and the value and the mask of the bits.
 const COORDINATES: usize = 14;
 
-/// Returns the index of the top block.
-pub(super) fn store(forest: &mut Forest, cells: &mut [Cell]) -> u32 {
-    store_from(forest, cells, 0)
+/// The top block of each leaf, in their order, and then the blocks below those.
+pub(super) fn blocks(cells: &[Cell], leaves: &[Vec<u32>]) -> Table<Block> {
+    let (mut blocks, mut own) = (vec![Block::zeroed(); leaves.len()], Vec::new());
+    for (at, members) in leaves.iter().enumerate() {
+        own.clear();
+        own.extend(members.iter().map(|&member| cells[member as usize]));
+        blocks[at] = top_block(&mut blocks, &mut own, 0);
+    }
+    blocks.into()
 }
 
-fn store_from(forest: &mut Forest, cells: &mut [Cell], turn: usize) -> u32 {
-    let mut lanes = Vec::with_capacity(LANES);
-    let mut per_lane = 1;
-    while per_lane * LANES < cells.len() {
-        per_lane *= LANES;
+/// Stores the blocks below the one that it returns.
+fn top_block(blocks: &mut Vec<Block>, cells: &mut [Cell], turn: usize) -> Block {
+    if cells.len() <= LANES {
+        cells.sort_unstable_by_key(|cell| cell.tag);
+        return Block::new(cells.iter().map(|&cell| (cell, 0)));
     }
-    divide(forest, cells, per_lane, turn, &mut lanes);
+    let mut lanes = Vec::with_capacity(LANES);
+    divide(blocks, cells, LANES.pow((cells.len() - 1).ilog(LANES)), turn, &mut lanes);
     lanes.sort_unstable_by_key(|(cell, _)| cell.tag);
-    forest.children.push(std::array::from_fn(|lane| lanes.get(lane)?.1));
-    forest.blocks.push(Block::new(&lanes.iter().map(|&(cell, _)| cell).collect::<Vec<_>>()));
-    forest.blocks.len() as u32 - 1
+    Block::new(lanes.into_iter())
 }
 
 /// Halves the boxes until each part fits below one lane.
 fn divide(
-    forest: &mut Forest,
+    blocks: &mut Vec<Block>,
     cells: &mut [Cell],
     per_lane: usize,
     turn: usize,
-    lanes: &mut Vec<(Cell, Option<u32>)>,
+    lanes: &mut Vec<(Cell, u32)>,
 ) {
-    if per_lane == 1 || cells.len() == 1 {
-        return lanes.extend(cells.iter().map(|&cell| (cell, None)));
+    if let [only] = cells {
+        return lanes.push((*only, 0));
     }
     if cells.len() <= per_lane {
         let bounds = cells.iter().copied().fold(cells[0], Cell::hull);
-        return lanes.push((bounds, Some(store_from(forest, cells, turn))));
+        let child = top_block(blocks, cells, turn);
+        blocks.push(child);
+        return lanes.push((bounds, blocks.len() as u32 - 1));
     }
     let varies =
         |&turn: &usize| cells.iter().any(|cell| coordinate(cell, turn) != coordinate(&cells[0], turn));
@@ -49,8 +58,8 @@ fn divide(
     let middle = cells.len().div_ceil(per_lane) / 2 * per_lane;
     cells.select_nth_unstable_by_key(middle, |cell| (coordinate(cell, turn), cell.tag));
     let (lower, upper) = cells.split_at_mut(middle);
-    divide(forest, lower, per_lane, turn + 1, lanes);
-    divide(forest, upper, per_lane, turn + 1, lanes);
+    divide(blocks, lower, per_lane, turn + 1, lanes);
+    divide(blocks, upper, per_lane, turn + 1, lanes);
 }
 
 fn coordinate(cell: &Cell, turn: usize) -> u32 {

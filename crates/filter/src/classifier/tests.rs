@@ -130,6 +130,9 @@ proptest! {
                 vectors.search(&classifier, &batch, &mut found);
                 prop_assert_eq!(&found[..size], &expected[..]);
             }
+            let mut few = [None; FEW];
+            classifier.first_matches(&batch[..size.min(FEW)], &mut few);
+            prop_assert!(few.iter().zip(&expected).all(|(found, &rule)| found.unwrap_or(NO_RULE) == rule));
             let singly = batch.iter().map(|packet| classifier.first_match(packet).unwrap_or(NO_RULE));
             prop_assert!(singly.eq(expected));
         }

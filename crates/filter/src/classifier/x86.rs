@@ -1,4 +1,4 @@
-//! The test of a block in AVX2 and AVX-512, chosen at run time.
+//! The test of a block in AVX2, and the search compiled for AVX2 and for AVX-512, chosen at run time.
 
 use std::arch::x86_64::*;
 
@@ -18,8 +18,9 @@ pub(super) enum Vectors {
 #[derive(Clone, Copy)]
 pub(super) struct Avx2(());
 
+/// A row is 256 bits, so this runs the same tests, with the further registers and instructions of AVX-512.
 #[derive(Clone, Copy)]
-pub(super) struct Avx512(());
+pub(super) struct Avx512(Avx2);
 
 impl Vectors {
     /// The fastest first.
@@ -27,8 +28,8 @@ impl Vectors {
         let avx2 = is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("bmi1")
             && is_x86_feature_detected!("bmi2");
-        let avx512 = avx2 && is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw");
-        [avx512.then_some(Self::Avx512(Avx512(()))), avx2.then_some(Self::Avx2(Avx2(())))]
+        let avx512 = avx2 && is_x86_feature_detected!("avx512vl") && is_x86_feature_detected!("avx512bw");
+        [avx512.then_some(Self::Avx512(Avx512(Avx2(())))), avx2.then_some(Self::Avx2(Avx2(())))]
             .into_iter()
             .flatten()
     }
@@ -56,64 +57,44 @@ impl Avx2 {
 }
 
 impl Avx512 {
-    #[target_feature(enable = "avx512f,avx512bw,bmi1,bmi2")]
+    #[target_feature(enable = "avx512vl,avx512bw,bmi1,bmi2")]
     fn search<const N: usize>(self, classifier: &Classifier, headers: &[Headers], rules: &mut [u32; N]) {
-        classifier.search(self, headers, rules);
+        classifier.search(self.0, headers, rules);
     }
 }
-
-// Both testers clamp the key into each lane's box, and look for the lanes where that changed nothing.
 
 impl Tester for Avx2 {
     #[inline(always)]
-    fn hits(self, block: &Block, key: &Key, with_sizes: bool) -> u32 {
-        let mut hits = 0;
-        for lane in (0..LANES).step_by(8) {
-            // SAFETY: `self` proves AVX2, and each load reads eight lanes that lie within a row.
-            unsafe {
-                let load = |row: &Row| row.as_ptr().add(lane).cast::<__m256i>().read_unaligned();
-                let mut misses = _mm256_and_si256(_mm256_set1_epi32(key[BITS] as i32), load(&block.bits[1]));
-                misses = _mm256_xor_si256(misses, load(&block.bits[0]));
-                for ([low, high], word) in [(&block.src, SRC), (&block.dst, DST)] {
-                    let value = _mm256_set1_epi32(key[word] as i32);
-                    let clamped = _mm256_min_epu32(_mm256_max_epu32(value, load(low)), load(high));
-                    misses = _mm256_or_si256(misses, _mm256_xor_si256(clamped, value));
-                }
-                for &([low, high], word) in
-                    &[(&block.ports, PORTS), (&block.sizes, SIZES)][..=with_sizes.into()]
-                {
-                    let value = _mm256_set1_epi32(key[word] as i32);
-                    let clamped = _mm256_min_epu16(_mm256_max_epu16(value, load(low)), load(high));
-                    misses = _mm256_or_si256(misses, _mm256_xor_si256(clamped, value));
-                }
-                let inside = _mm256_cmpeq_epi32(misses, _mm256_setzero_si256());
-                hits |= (_mm256_movemask_ps(_mm256_castsi256_ps(inside)) as u32) << lane;
-            }
-        }
-        hits
-    }
-}
-
-impl Tester for Avx512 {
-    #[inline(always)]
-    fn hits(self, block: &Block, key: &Key, with_sizes: bool) -> u32 {
-        // SAFETY: `self` proves AVX-512 F and BW, and each load reads exactly one row.
+    fn hits(self, block: &Block, key: &Key, is_long: bool) -> u8 {
+        // SAFETY: `self` proves AVX2, and these instructions touch no memory.
         unsafe {
-            let load = |row: &Row| row.as_ptr().cast::<__m512i>().read_unaligned();
-            let mut misses = _mm512_and_si512(_mm512_set1_epi32(key[BITS] as i32), load(&block.bits[1]));
-            misses = _mm512_xor_si512(misses, load(&block.bits[0]));
-            for ([low, high], word) in [(&block.src, SRC), (&block.dst, DST)] {
-                let value = _mm512_set1_epi32(key[word] as i32);
-                let clamped = _mm512_min_epu32(_mm512_max_epu32(value, load(low)), load(high));
-                misses = _mm512_or_si512(misses, _mm512_xor_si512(clamped, value));
+            let load = |row: &Row| bytemuck::cast::<_, __m256i>(*row);
+            let spread = |word: usize| _mm256_set1_epi32(key[word].cast_signed());
+            let whole = |[low, extent]: &[Row; 2], word| {
+                _mm256_cmpgt_epi32(_mm256_sub_epi32(spread(word), load(low)), load(extent))
+            };
+            let halves = |[low, extent]: &[Row; 2], word| {
+                _mm256_subs_epu16(_mm256_sub_epi16(spread(word), load(low)), load(extent))
+            };
+            let lower = load(&block.lower_bits);
+            let lower =
+                _mm256_and_si256(_mm256_slli_epi32::<16>(_mm256_xor_si256(spread(BITS), lower)), lower);
+            let addresses = _mm256_or_si256(whole(&block.src, SRC), whole(&block.dst, DST));
+            let mut misses = _mm256_or_si256(addresses, _mm256_or_si256(halves(&block.ports, PORTS), lower));
+            if is_long {
+                let upper = load(&block.upper_bits);
+                let upper =
+                    _mm256_and_si256(_mm256_srli_epi32::<16>(_mm256_xor_si256(spread(BITS), upper)), upper);
+                misses = _mm256_or_si256(misses, _mm256_or_si256(halves(&block.sizes, SIZES), upper));
             }
-            for &([low, high], word) in &[(&block.ports, PORTS), (&block.sizes, SIZES)][..=with_sizes.into()]
-            {
-                let value = _mm512_set1_epi32(key[word] as i32);
-                let clamped = _mm512_min_epu16(_mm512_max_epu16(value, load(low)), load(high));
-                misses = _mm512_or_si512(misses, _mm512_xor_si512(clamped, value));
-            }
-            _mm512_testn_epi32_mask(misses, misses).into()
+            let inside = _mm256_cmpeq_epi32(misses, _mm256_setzero_si256());
+            _mm256_movemask_ps(_mm256_castsi256_ps(inside)) as u8
         }
+    }
+
+    #[inline(always)]
+    fn negatives(self, numbers: [i32; LANES]) -> u8 {
+        // SAFETY: as above.
+        unsafe { _mm256_movemask_ps(bytemuck::cast(numbers)) as u8 }
     }
 }
