@@ -8,7 +8,9 @@ use crate::{Action, Classifier, Limit, Rules, Share};
 /// A rule set, ready for packets.
 pub struct Filter {
     classifier: Classifier,
-    /// One for each rule, and a last one for packets that match none.
+    /// An index into `effects` for each rule, and a last one for packets that match none. Most rules share
+    /// their effect, so a packet reads four bytes that may miss the cache.
+    choices: Vec<u32>,
     effects: Vec<Effect>,
     lines: Vec<u32>,
     limits: Vec<Limit>,
@@ -45,18 +47,23 @@ impl Filter {
         let rules = rules.rules();
         let mut limits = Vec::new();
         let actions = rules.iter().map(|rule| rule.action).chain([Action::Allow]);
-        let effects = actions.map(|action| match action {
-            Action::Allow => Effect { outcome: Outcome::Allow, only: None },
-            Action::Drop => Effect { outcome: Outcome::Drop, only: None },
-            Action::DropShare(share) => Effect { outcome: Outcome::Drop, only: Some(share) },
-            Action::Limit(limit) => {
-                limits.push(limit);
-                Effect { outcome: Outcome::Limit(limits.len() as u32 - 1), only: None }
-            }
+        let mut effects = [Outcome::Allow, Outcome::Drop].map(|outcome| Effect { outcome, only: None }).to_vec();
+        let choices = actions.map(|action| {
+            effects.push(match action {
+                Action::Allow => return 0,
+                Action::Drop => return 1,
+                Action::DropShare(share) => Effect { outcome: Outcome::Drop, only: Some(share) },
+                Action::Limit(limit) => {
+                    limits.push(limit);
+                    Effect { outcome: Outcome::Limit(limits.len() as u32 - 1), only: None }
+                }
+            });
+            effects.len() as u32 - 1
         });
         Self {
             classifier: Classifier::new(rules.iter().map(|rule| &rule.matches)),
-            effects: effects.collect(),
+            choices: choices.collect(),
+ effects,
             lines: rules.iter().map(|rule| rule.line).collect(),
             limits,
             key,
@@ -73,7 +80,7 @@ impl Filter {
         for (headers, verdicts) in headers.chunks(BATCH).zip(verdicts.chunks_mut(BATCH)) {
             self.classifier.classify(headers, &mut rules);
             for ((headers, verdict), &rule) in headers.iter().zip(verdicts).zip(&rules) {
-                let effect = &self.effects[(rule as usize).min(self.effects.len() - 1)];
+                let effect = &self.effects[self.choices[(rule as usize).min(self.choices.len() - 1)] as usize];
                 *verdict = Verdict { rule: (rule != NO_RULE).then_some(rule), outcome: effect.outcome };
                 if effect.only.is_some_and(|share| !share.takes(headers, &self.key)) {
                     verdict.outcome = Outcome::Allow;
@@ -89,7 +96,7 @@ impl Filter {
 
     /// Whether the key decides what that rule does.
     pub fn is_fractional(&self, rule: u32) -> bool {
-        self.effects[rule as usize].only.is_some()
+        self.effects[self.choices[rule as usize] as usize].only.is_some()
     }
 
     /// The rates of the `limit` rules, in their order.
