@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for each named purpose: appliance, build, deb, lab, lint, qemu or test.
+# Installs what is missing for each named purpose: appliance, bench, build, deb, lab, lint, qemu or test.
 # When nothing is missing it changes nothing, and needs neither root nor a network.
 set -euo pipefail
 
@@ -44,6 +44,10 @@ find_missing() {
         program ip iproute2
         program objcopy binutils
         path /usr/lib/systemd/boot/efi/linuxx64.efi.stub systemd-boot-efi
+        ;;
+    bench)
+        program pkg-config pkg-config
+        header dpdk/rte_acl.h libdpdk-dev
         ;;
     build)
         check_rust
@@ -102,7 +106,7 @@ find_missing() {
         program openssl openssl
         program rpki-client rpki-client
         ;;
-    *) fail "usage: $0 [appliance] [build] [deb] [lab] [lint] [qemu] [test]" ;;
+    *) fail "usage: $0 [appliance] [bench] [build] [deb] [lab] [lint] [qemu] [test]" ;;
     esac
 }
 

@@ -95,14 +95,14 @@ static const char *add_transparent_heap(size_t bytes)
  * The kernel's pool is larger only while DPDK starts, and signals wait until it is put back. The pages that DPDK has
  * taken by then are surplus, which the kernel frees however this process ends.
  */
-const char *start_dpdk(size_t mib)
+const char *start_dpdk(size_t mib, bool may_reserve)
 {
 	sigset_t all, usual;
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, &usual);
 	long pages = (mib + 1) / 2, before = read_number(POOL, "");
-	bool grown = read_number(POOL_FREE, "") < pages && before >= 0 && resize_pool(before + pages);
-	bool reserved = read_number(POOL_FREE, "") >= pages;
+	bool grown = may_reserve && read_number(POOL_FREE, "") < pages && before >= 0 && resize_pool(before + pages);
+	bool reserved = may_reserve && read_number(POOL_FREE, "") >= pages;
 	bool started = start_eal(reserved ? (size_t)pages * 2 : 64, reserved);
 	if (grown && !resize_pool(before))
 		fail("cannot put %s back to %ld", POOL, before);

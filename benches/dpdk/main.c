@@ -1,7 +1,9 @@
 /*
- * usage: peer HEAP_MIB RULES PACKETS [FLOWS]
+ * usage: peer reserved|transparent HEAP_MIB RULES PACKETS [FLOWS]
  *
- * Builds its tables, and prints a line of JSON about them. Then each line of input, "FIRST COUNT PASSES", times that
+ * The first two give the kind of huge pages to try first, and how much of them.
+ *
+ * It builds its tables, and prints a line of JSON about them. Then each line of input, "FIRST COUNT PASSES", times that
  * many passes over those packets, and is answered by a line of JSON. So its rounds can alternate with Weir's.
  *
  * The clock is the thread's processor time. It covers rte_acl_classify on keys and pointers that lie ready in memory.
@@ -10,6 +12,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include <rte_malloc.h>
 #include <rte_version.h>
@@ -57,19 +60,19 @@ static void time_round(const struct acl *acl, struct flows *flows, struct traffi
 
 int main(int argc, char **argv)
 {
-	if (argc < 4 || argc > 5 || atol(argv[1]) <= 0)
-		fail("usage: %s HEAP_MIB RULES PACKETS [FLOWS]", argv[0]);
+	if (argc < 5 || argc > 6 || atol(argv[2]) <= 0)
+		fail("usage: %s reserved|transparent HEAP_MIB RULES PACKETS [FLOWS]", argv[0]);
 	setlinebuf(stdout);
-	const char *pages = start_dpdk(atol(argv[1]));
+	const char *pages = start_dpdk(atol(argv[2]), strcmp(argv[1], "reserved") == 0);
 	size_t count;
-	const struct rule *rules = read_records(argv[2], sizeof *rules, &count);
-	struct traffic traffic = read_traffic(argv[3]);
+	const struct rule *rules = read_records(argv[3], sizeof *rules, &count);
+	struct traffic traffic = read_traffic(argv[4]);
 	struct acl acl = fastest_acl(rules, count, part(traffic, 0, SAMPLE));
 
 	struct flows flows = { 0 };
 	size_t before = heap_used();
-	if (argc == 5) {
-		struct packet *known = read_records(argv[4], sizeof *known, &count);
+	if (argc == 6) {
+		struct packet *known = read_records(argv[5], sizeof *known, &count);
 		flows = learn_flows(known, count);
 		rte_free(known);
 	}

@@ -50,7 +50,7 @@ struct traffic {
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 double thread_ns(void);
 /* Starts DPDK with that much memory, and returns the kind of its pages. */
-const char *start_dpdk(size_t mib);
+const char *start_dpdk(size_t mib, bool may_reserve);
 int heap_socket(void);
 size_t heap_used(void);
 void *allocate(size_t count, size_t size);

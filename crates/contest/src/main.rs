@@ -12,6 +12,9 @@ fn main() -> Result<()> {
     let data =
         std::env::var_os("WEIR_TEST_DATA").context("set WEIR_TEST_DATA to the public data's folder")?;
     let sets = work::sets(&PathBuf::from(data), &names)?;
+    if cfg!(debug_assertions) {
+        eprintln!("This is not a release build, so Weir's times mean nothing.");
+    }
     let dpdk = Dpdk::compile()?;
     measure::pin()?;
     let report = classifier::run(&dpdk, &sets)?;

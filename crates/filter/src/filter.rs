@@ -47,7 +47,8 @@ impl Filter {
         let rules = rules.rules();
         let mut limits = Vec::new();
         let actions = rules.iter().map(|rule| rule.action).chain([Action::Allow]);
-        let mut effects = [Outcome::Allow, Outcome::Drop].map(|outcome| Effect { outcome, only: None }).to_vec();
+        let mut effects =
+            [Outcome::Allow, Outcome::Drop].map(|outcome| Effect { outcome, only: None }).to_vec();
         let choices = actions.map(|action| {
             effects.push(match action {
                 Action::Allow => return 0,
@@ -63,7 +64,7 @@ impl Filter {
         Self {
             classifier: Classifier::new(rules.iter().map(|rule| &rule.matches)),
             choices: choices.collect(),
- effects,
+            effects,
             lines: rules.iter().map(|rule| rule.line).collect(),
             limits,
             key,
@@ -80,7 +81,8 @@ impl Filter {
         for (headers, verdicts) in headers.chunks(BATCH).zip(verdicts.chunks_mut(BATCH)) {
             self.classifier.classify(headers, &mut rules);
             for ((headers, verdict), &rule) in headers.iter().zip(verdicts).zip(&rules) {
-                let effect = &self.effects[self.choices[(rule as usize).min(self.choices.len() - 1)] as usize];
+                let effect =
+                    &self.effects[self.choices[(rule as usize).min(self.choices.len() - 1)] as usize];
                 *verdict = Verdict { rule: (rule != NO_RULE).then_some(rule), outcome: effect.outcome };
                 if effect.only.is_some_and(|share| !share.takes(headers, &self.key)) {
                     verdict.outcome = Outcome::Allow;

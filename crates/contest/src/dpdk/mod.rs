@@ -25,6 +25,7 @@ const MIN_FLOWS: usize = 64;
 /// The compiled peer.
 pub struct Dpdk {
     folder: TempDir,
+    reserves_pages: bool,
 }
 
 /// A peer that has built its tables, and sleeps between rounds.
@@ -78,7 +79,12 @@ impl Dpdk {
             .status()
             .context("cannot run cc")?;
         ensure!(status.success(), "the DPDK peer does not compile");
-        Ok(Self { folder })
+        Ok(Self { folder, reserves_pages: true })
+    }
+
+    /// Leaves the kernel's pool of huge pages alone, and uses transparent ones.
+    pub fn without_reserved_pages(self) -> Self {
+        Self { reserves_pages: false, ..self }
     }
 
     /// `rte_acl` alone.
@@ -120,6 +126,7 @@ impl Dpdk {
             });
         let files = files.collect::<Result<Vec<_>, _>>().context("cannot write the peer's files")?;
         let mut child = Command::new(self.folder.path().join("peer"))
+            .arg(if self.reserves_pages { "reserved" } else { "transparent" })
             .arg((heap >> 20).to_string())
             .args(files.iter().map(NamedTempFile::path))
             .env("RUNTIME_DIRECTORY", self.folder.path())
