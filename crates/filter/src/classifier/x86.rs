@@ -63,29 +63,46 @@ impl Avx512 {
     }
 }
 
+/// Each test leaves zero in the lanes that hold the key's word.
+impl Avx2 {
+    #[inline(always)]
+    fn whole(self, [low, extent]: &[Row; 2], word: u32) -> __m256i {
+        // SAFETY: `self` proves AVX2, and these instructions touch no memory.
+        unsafe {
+            _mm256_cmpgt_epi32(_mm256_sub_epi32(_mm256_set1_epi32(word as i32), load(low)), load(extent))
+        }
+    }
+
+    #[inline(always)]
+    fn halves(self, [low, extent]: &[Row; 2], word: u32) -> __m256i {
+        // SAFETY: as above.
+        unsafe {
+            _mm256_subs_epu16(_mm256_sub_epi16(_mm256_set1_epi32(word as i32), load(low)), load(extent))
+        }
+    }
+}
+
+#[inline(always)]
+fn load(row: &Row) -> __m256i {
+    // SAFETY: both are 256 bits, and any bits are valid.
+    unsafe { std::mem::transmute::<Row, __m256i>(*row) }
+}
+
 impl Tester for Avx2 {
     #[inline(always)]
     fn hits(self, block: &Block, key: &Key, is_long: bool) -> u8 {
         // SAFETY: `self` proves AVX2, and these instructions touch no memory.
         unsafe {
-            let load = |row: &Row| bytemuck::cast::<_, __m256i>(*row);
-            let spread = |word: usize| _mm256_set1_epi32(key[word].cast_signed());
-            let whole = |[low, extent]: &[Row; 2], word| {
-                _mm256_cmpgt_epi32(_mm256_sub_epi32(spread(word), load(low)), load(extent))
-            };
-            let halves = |[low, extent]: &[Row; 2], word| {
-                _mm256_subs_epu16(_mm256_sub_epi16(spread(word), load(low)), load(extent))
-            };
-            let lower = load(&block.lower_bits);
-            let lower =
-                _mm256_and_si256(_mm256_slli_epi32::<16>(_mm256_xor_si256(spread(BITS), lower)), lower);
-            let addresses = _mm256_or_si256(whole(&block.src, SRC), whole(&block.dst, DST));
-            let mut misses = _mm256_or_si256(addresses, _mm256_or_si256(halves(&block.ports, PORTS), lower));
+            let (bits, lower) = (_mm256_set1_epi32(key[BITS] as i32), load(&block.lower_bits));
+            let mut misses = _mm256_and_si256(_mm256_slli_epi32::<16>(_mm256_xor_si256(bits, lower)), lower);
+            misses = _mm256_or_si256(misses, self.whole(&block.src, key[SRC]));
+            misses = _mm256_or_si256(misses, self.whole(&block.dst, key[DST]));
+            misses = _mm256_or_si256(misses, self.halves(&block.ports, key[PORTS]));
             if is_long {
                 let upper = load(&block.upper_bits);
-                let upper =
-                    _mm256_and_si256(_mm256_srli_epi32::<16>(_mm256_xor_si256(spread(BITS), upper)), upper);
-                misses = _mm256_or_si256(misses, _mm256_or_si256(halves(&block.sizes, SIZES), upper));
+                let upper = _mm256_and_si256(_mm256_srli_epi32::<16>(_mm256_xor_si256(bits, upper)), upper);
+                misses =
+                    _mm256_or_si256(misses, _mm256_or_si256(upper, self.halves(&block.sizes, key[SIZES])));
             }
             let inside = _mm256_cmpeq_epi32(misses, _mm256_setzero_si256());
             _mm256_movemask_ps(_mm256_castsi256_ps(inside)) as u8
@@ -94,7 +111,7 @@ impl Tester for Avx2 {
 
     #[inline(always)]
     fn negatives(self, numbers: [i32; LANES]) -> u8 {
-        // SAFETY: as above.
-        unsafe { _mm256_movemask_ps(bytemuck::cast(numbers)) as u8 }
+        // SAFETY: `self` proves AVX2, and any 256 bits are a valid vector.
+        unsafe { _mm256_movemask_ps(std::mem::transmute::<[i32; LANES], __m256>(numbers)) as u8 }
     }
 }
