@@ -12,7 +12,7 @@ use crate::numbers::Pattern;
 const MAX_DEPTH: u32 = 8;
 /// The copies that the boxes of a tree may make between them: about what a second-level cache holds.
 const SPARE_COPIES: usize = 16_384;
-/// A root has at least this many bits, so that most packets that match nothing find an empty slot.
+/// In a large forest even the root of a small tree has this many bits, so that most packets find an empty slot.
 const ROOT_WIDTH: u32 = 10;
 
 /// A forest whose leaves are not yet blocks.
@@ -121,7 +121,7 @@ impl Grower<'_> {
             return self.share_leaf(&members, slots);
         }
         let bits = |at: usize| self.entries[members[at] as usize].bits;
-        let least_width = if depth == 0 { ROOT_WIDTH } else { 1 };
+        let least_width = if depth == 0 { ROOT_WIDTH.min(self.draft.cells.len().ilog2() + 2) } else { 1 };
         let Some(cut) =
             self.chooser.choose(members.len(), bits, used, least_width).filter(|_| depth < MAX_DEPTH)
         else {
@@ -140,10 +140,7 @@ impl Grower<'_> {
         members.retain(|&member| !self.entries[member as usize].evicted);
         let reads = |&member: &u32| self.bits(member, cut.word).mask & cut.mask() != 0;
         if members.len() <= LANES || !members.iter().any(reads) {
-            for entry in members.iter().map(|&member| &self.entries[member as usize]) {
-                cut.slots(entry.bits[cut.word])
-                    .for_each(|slot| self.draft.nodes[first + slot].note(entry.coarse));
-            }
+            self.note(&members, first, cut);
             return self.subtree(members, first..first + (1 << cut.width), used, depth);
         }
         let rest = Cut { width: cut.width - 1, ..cut };
@@ -169,6 +166,19 @@ impl Grower<'_> {
         }
         self.halve(zeros, first, rest, used, depth);
         self.halve(ones, first + (1 << rest.width), rest, used, depth);
+    }
+
+    /// Tells each slot of a cut the earliest of the boxes that reach into it. More than fit a leaf reach into all.
+    fn note(&mut self, members: &[u32], first: usize, cut: Cut) {
+        let entries = members.iter().map(|&member| &self.entries[member as usize]);
+        let note = |entry: &Entry| {
+            cut.slots(entry.bits[cut.word])
+                .for_each(|slot| self.draft.nodes[first + slot].note(entry.coarse));
+        };
+        match members.len() {
+            ..=LANES => entries.for_each(note),
+            _ => entries.min_by_key(|entry| entry.coarse).into_iter().for_each(note),
+        }
     }
 
     fn share_leaf(&mut self, members: &[u32], slots: Range<usize>) {
