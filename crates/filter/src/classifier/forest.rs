@@ -8,7 +8,7 @@ use super::cell::{Key, Tag};
 use super::cut::Cut;
 use super::table::Table;
 
-/// Blocks that take more than this are mostly far from the core, and are fetched for a whole batch before any is tested.
+/// Beyond this size, blocks are mostly far from the core, so those of a whole batch are fetched first.
 const CACHED_BYTES: usize = 1 << 20;
 
 pub(super) struct Forest {
