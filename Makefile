@@ -4,7 +4,7 @@ CARGO_TARGET_DIR ?= target
 # A program for `make deb` or `make appliance` to take in place of a new release build.
 BINARY =
 
-.PHONY: appliance build clippy deb demo lint quick-lint test test-appliance test-links
+.PHONY: appliance bench build clippy deb demo lint quick-lint test test-appliance test-links
 .NOTPARALLEL:
 
 build:
@@ -29,12 +29,18 @@ demo:
 	@$(MAKE) --no-print-directory build
 	"$(CARGO_TARGET_DIR)/release/weir" demo $(ARGS)
 
+# It rewrites the tables of docs/performance.md, and needs WEIR_TEST_DATA.
+bench:
+	@scripts/install-deps.sh build bench
+	cargo test --locked --package weir-contest --test dpdk
+	cargo run --release --locked --package weir-contest -- --write docs/performance.md
+
 lint: quick-lint clippy
 
 # It has a folder of its own, so that it can run beside the tests.
 clippy:
 	@scripts/install-deps.sh build lint
-	cargo clippy --workspace --all-targets --test appliance --test links --locked --target-dir "$(CARGO_TARGET_DIR)/clippy" -- -D warnings
+	cargo clippy --workspace --all-targets --test appliance --test dpdk --test links --locked --target-dir "$(CARGO_TARGET_DIR)/clippy" -- -D warnings
 
 quick-lint:
 	@scripts/install-deps.sh build lint

@@ -106,6 +106,7 @@ find_missing() {
         program tpm2_quote tpm2-tools
         program openssl openssl
         program rpki-client rpki-client
+        program valgrind valgrind
         ;;
     *) fail "usage: $0 [appliance] [bench] [build] [deb] [lab] [lint] [qemu] [test]" ;;
     esac

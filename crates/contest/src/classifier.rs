@@ -10,9 +10,10 @@ use std::hint::black_box;
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use weir_filter::Classifier;
+use weir_plot::{Bar, Bars};
 
 use crate::dpdk::{Dpdk, Setup};
-use crate::measure::{median, peak_memory, timed};
+use crate::measure::{median, on_one_core, peak_memory, timed};
 use crate::work::{Set, Work, checksum};
 
 const ROUNDS: usize = 21;
@@ -45,7 +46,10 @@ pub struct Row {
 }
 
 pub fn run(dpdk: &Dpdk, sets: &[Set]) -> Result<Report> {
-    let rows = sets.iter().map(|set| compare(dpdk, set).with_context(|| set.name()));
+    let rows = sets.iter().map(|set| {
+        eprintln!("Timing {}", set.name());
+        on_one_core(|| compare(dpdk, set)).with_context(|| set.name())
+    });
     let rows = rows.collect::<Result<Vec<_>>>()?;
     let published = sets.iter().zip(&rows).filter(|(set, _)| matches!(set, Set::ClassBench(_)));
     let logs: Vec<f64> = published.map(|(_, row)| row.speedup.ln()).collect();
@@ -84,6 +88,21 @@ fn compare(dpdk: &Dpdk, set: &Set) -> Result<Row> {
         checksum: checksum(&found),
         peer: peer.setup,
     })
+}
+
+impl Report {
+    pub fn plot(&self) -> Bars {
+        let rates = |row: &Row| {
+            [row.ns_per_packet, row.peer_ns_per_packet]
+                .map(|ns| Bar { value: 1e3 / ns, is_lower_bound: false })
+        };
+        Bars {
+            title: "Millions of look-ups a second, on one core".into(),
+            legend: vec!["Weir".into(), "rte_acl".into()],
+            rows: self.rows.iter().map(|row| (row.set.clone(), rates(row).to_vec())).collect(),
+            target: None,
+        }
+    }
 }
 
 impl fmt::Display for Report {

@@ -2,5 +2,7 @@
 
 pub mod classifier;
 pub mod dpdk;
+pub mod gate;
 pub mod measure;
+pub mod page;
 pub mod work;

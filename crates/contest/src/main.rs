@@ -1,26 +1,70 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
 use weir_contest::dpdk::Dpdk;
-use weir_contest::{classifier, measure, work};
+use weir_contest::{classifier, gate, page, work};
+
+const USAGE: &str = "usage: weir-contest [--json] [ROW]...\n       weir-contest --write PAGE";
+
+#[derive(Serialize)]
+struct Reports {
+    gate: gate::Report,
+    classifier: classifier::Report,
+}
 
 fn main() -> Result<()> {
-    let (options, names): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with('-'));
-    if options.iter().any(|option| option != "--json") {
-        bail!("usage: weir-contest [--json] [SET]...");
+    let words: Vec<_> = std::env::args().skip(1).collect();
+    match Vec::from_iter(words.iter().map(String::as_str))[..] {
+        ["--write", path] => write(Path::new(path))?,
+        ["--json", ref rows @ ..] => println!("{}", serde_json::to_string_pretty(&run(rows)?)?),
+        ref rows => {
+            let Reports { gate, classifier } = run(rows)?;
+            let tables = [(gate.0.len(), gate.to_string()), (classifier.rows.len(), classifier.to_string())];
+            tables.iter().filter(|(rows, _)| *rows > 0).for_each(|(_, table)| println!("{table}"));
+        }
     }
-    let data =
-        std::env::var_os("WEIR_TEST_DATA").context("set WEIR_TEST_DATA to the public data's folder")?;
-    let sets = work::sets(&PathBuf::from(data), &names)?;
+    Ok(())
+}
+
+/// Without names it runs every row.
+fn run(names: &[&str]) -> Result<Reports> {
+    ensure!(!names.iter().any(|name| name.starts_with('-')), USAGE);
+    let mut sets = work::sets(std::env::var_os("WEIR_TEST_DATA").map(PathBuf::from).as_deref())?;
+    let known: Vec<_> =
+        gate::NAMES.map(String::from).into_iter().chain(sets.iter().map(work::Set::name)).collect();
+    if let Some(name) = names.iter().find(|name| !known.iter().any(|known| known == *name)) {
+        bail!("{name} is none of the rows: {}", known.join(", "));
+    }
+    let is_wanted = |name: &str| names.is_empty() || names.contains(&name);
+    sets.retain(|set| is_wanted(&set.name()));
     if cfg!(debug_assertions) {
         eprintln!("This is not a release build, so Weir's times mean nothing.");
     }
     let dpdk = Dpdk::compile()?;
-    measure::pin()?;
-    let report = classifier::run(&dpdk, &sets)?;
-    match options.is_empty() {
-        true => print!("{report}"),
-        false => println!("{}", serde_json::to_string_pretty(&report)?),
-    }
-    Ok(())
+    let rows = gate::NAMES.into_iter().filter(|name| is_wanted(name)).map(|name| {
+        eprintln!("Timing {name}");
+        gate::compare(&dpdk, name)
+    });
+    Ok(Reports {
+        gate: gate::Report(rows.collect::<Result<_>>()?),
+        classifier: classifier::run(&dpdk, &sets)?,
+    })
+}
+
+fn write(path: &Path) -> Result<()> {
+    ensure!(std::env::var_os("WEIR_TEST_DATA").is_some(), "set WEIR_TEST_DATA to the public data's folder");
+    let fill = |machine: &str, gate: &str, classifier: &str| {
+        let text = std::fs::read_to_string(path)?;
+        page::fill(&text, &[("machine", machine), ("gate", gate), ("classifier", classifier)])
+    };
+    let named = || path.display().to_string();
+    // A page without room for the tables is refused before the long run.
+    fill("", "", "").with_context(named)?;
+    let Reports { gate, classifier } = run(&[])?;
+    let machine = page::machine(&classifier.rows[0].peer.version)?;
+    let text = fill(&machine, &gate.to_string(), &classifier.to_string()).with_context(named)?;
+    let plot = path.with_file_name("classifier.svg");
+    std::fs::write(&plot, classifier.plot().to_svg()?).with_context(|| plot.display().to_string())?;
+    std::fs::write(path, text).with_context(named)
 }

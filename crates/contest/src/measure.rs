@@ -1,14 +1,17 @@
 //! One core, its clock, and medians.
 
 use anyhow::{Context, Result};
-use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use rustix::time::{ClockId, clock_gettime};
 
-/// Keeps this thread, and the peers that it starts, on the core where it is.
-pub fn pin() -> Result<()> {
-    let mut cores = CpuSet::new();
-    cores.set(sched_getcpu());
-    sched_setaffinity(None, &cores).context("cannot keep to one core")
+/// Keeps this thread, and the peers that it starts, on the core where it is until the work is done.
+pub fn on_one_core<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let (all, mut one) = (sched_getaffinity(None)?, CpuSet::new());
+    one.set(sched_getcpu());
+    sched_setaffinity(None, &one).context("cannot keep to one core")?;
+    let result = work();
+    sched_setaffinity(None, &all)?;
+    result
 }
 
 /// Also returns the nanoseconds that it took, in the thread's processor time, which leaves out other programs' turns.

@@ -2,13 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use weir_filter::synthetic::Workload;
-use weir_filter::{Match, Rules, classbench};
+use anyhow::{Context, Result, ensure};
+use weir_filter::{Match, classbench};
 use weir_wire::Headers;
 
-/// The tenant and the seed of `weir bench gate`, so that the rules are its rules.
-const SERVERS: &str = "198.18.0.0/15";
 const SEED: u64 = 1;
 const GENERATED_RULES: [usize; 2] = [3000, 150_000];
 const GENERATED_PACKETS: usize = 1 << 18;
@@ -25,22 +22,17 @@ pub struct Work {
     pub packets: Vec<Headers>,
 }
 
-/// The sets in the public data's folder, and the generated ones. If there are `names`, only those.
-pub fn sets(data: &Path, names: &[String]) -> Result<Vec<Set>> {
-    let folder = data.join("classbench");
-    let entries = folder.read_dir().with_context(|| folder.display().to_string())?;
-    let mut files = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    files.retain(|file| trace_of(file).is_file());
-    ensure!(!files.is_empty(), "{}: no set has a trace", folder.display());
-    files.sort();
-    let mut sets: Vec<_> =
-        files.into_iter().map(Set::ClassBench).chain(GENERATED_RULES.map(Set::Generated)).collect();
-    let known: Vec<_> = sets.iter().map(Set::name).collect();
-    if let Some(name) = names.iter().find(|name| !known.contains(name)) {
-        bail!("{name} is none of the sets: {}", known.join(", "));
+/// The sets in the public data's folder, if there is one, and the generated ones.
+pub fn sets(data: Option<&Path>) -> Result<Vec<Set>> {
+    let mut files = Vec::new();
+    if let Some(folder) = data.map(|data| data.join("classbench")) {
+        let entries = folder.read_dir().with_context(|| folder.display().to_string())?;
+        files = entries.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+        files.retain(|file| trace_of(file).is_file());
+        ensure!(!files.is_empty(), "{}: no set has a trace", folder.display());
+        files.sort();
     }
-    sets.retain(|set| names.is_empty() || names.contains(&set.name()));
-    Ok(sets)
+    Ok(files.into_iter().map(Set::ClassBench).chain(GENERATED_RULES.map(Set::Generated)).collect())
 }
 
 /// Of the rule that each packet matched, in their order.
@@ -75,9 +67,7 @@ impl Set {
 impl Work {
     /// Each packet is drawn from a rule picked at random, so there are no runs of like packets as in a trace.
     pub fn generate(rules: usize, packets: usize) -> Result<Self> {
-        let workload = Workload::new(rules, SERVERS.parse()?, SEED);
-        let rules =
-            Rules::parse("generated rules", workload.text(), &mut |_| Err("there are no lists".into()))?;
+        let (workload, rules) = weir_bench::generate(rules)?;
         let mut rng = fastrand::Rng::with_seed(SEED);
         Ok(Self {
             rules: rules.rules().iter().map(|rule| rule.matches.clone()).collect(),

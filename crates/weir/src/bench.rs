@@ -26,6 +26,18 @@ pub(crate) enum Args {
         #[arg(long, value_parser = value_parser!(u32).range(1..=1 << 30))]
         packets: Option<u32>,
 
+        /// They divide the servers' prefix, and each has the rules that overlap its part
+        #[arg(long, default_value_t = 1, value_parser = value_parser!(u16).range(1..=bench::MAX_TENANTS as i64))]
+        tenants: u16,
+
+        /// Each has a thread, and an equal part of the flows
+        #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(1..=bench::MAX_WORKERS as i64))]
+        workers: u8,
+
+        /// Flows come to any worker, and are handed to their owners, as with most NICs
+        #[arg(long, requires = "workers")]
+        sprayed: bool,
+
         /// Learn flows and measure load as a gate does without an attack, instead of enforcing
         #[arg(long)]
         peacetime: bool,
@@ -135,6 +147,8 @@ pub(crate) enum Traffic {
     Known,
     /// The table is full, and every packet has a new source
     Churn,
+    /// A rule drops every packet
+    Dropped,
 }
 
 pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
@@ -144,6 +158,9 @@ pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
             flows,
             rules,
             packets,
+            tenants,
+            workers,
+            sprayed,
             peacetime,
             program,
             web_traffic,
@@ -157,13 +174,17 @@ pub(crate) fn run(args: Args, json: bool) -> Result<ExitCode> {
             let (traffic, least_packets) = match traffic {
                 Traffic::Known => (bench::Traffic::Known, flows),
                 Traffic::Churn => (bench::Traffic::Churn, 0),
+                Traffic::Dropped => (bench::Traffic::Dropped, 0),
             };
             let packets = packets.unwrap_or(least_packets.max(1 << 24)) as usize;
-            let report = bench::gate(GateOptions {
+            let report = bench::gate(&GateOptions {
                 traffic,
                 flows: flows as usize,
                 rules: rules as usize,
                 packets,
+                tenants: tenants.into(),
+                workers: workers.into(),
+                is_sprayed: sprayed,
                 peacetime,
                 program,
                 web_traffic,

@@ -8,12 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use weir_assay::{Authority, Badge, ClientId, Limit, Marker, Roster, Scheme, Token};
+use weir_bench::{Bin, Nic, RING_FRAMES, SERVERS};
 use weir_engine::{Amendment, AssaySettings, Batch, Enforcement, Gate, Outside, Plan, Role};
 use weir_filter::Rules;
 use weir_wire::{Address, Flow, Link, Time, ip, proto};
 
-use super::gate::{self, SERVERS};
-use super::rig::{Bin, Nic, RING_FRAMES};
 use crate::daemon;
 
 const SERVER: Address = Address::v4(0xc612_0001);
@@ -120,7 +119,7 @@ pub fn assay(AssayOptions { scheme, clients, size, packets }: AssayOptions) -> R
 }
 
 fn plan(authorities: &[Authority], marks_per_second: usize, rng: &mut fastrand::Rng) -> Result<Plan> {
-    let mut settings = gate::settings(Role::Gate, None, &[SERVERS.parse()?], &Rules::default());
+    let mut settings = weir_bench::settings(Role::Gate, None, &[SERVERS.parse()?], &Rules::default());
     settings.tenants[0].enforcement = Enforcement::Never;
     settings.tenants[0].assay =
         Some(AssaySettings { marks_per_second, budget: 64.0, ..AssaySettings::for_link(LINK_BPS) });

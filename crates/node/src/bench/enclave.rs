@@ -6,14 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
+use weir_bench::{Nic, RING_FRAMES, SERVERS, traffic};
 use weir_engine::{Batch, Delivery, Enforcement, Plan, Role, Settings, Worker};
-use weir_filter::synthetic::Workload;
-use weir_filter::{Filter, Rules};
+use weir_filter::{Filter, Outcome};
 use weir_io::rings::{Copying, Host, Inside, Memory};
 use weir_wire::Time;
 
-use super::rig::{self, Nic, RING_FRAMES};
-use super::{gate, traffic};
 use crate::Tally;
 use crate::daemon::enclave::Boundary;
 
@@ -49,14 +47,11 @@ enum Side {
 
 /// The three take turns ring by ring, so that a change in the machine's speed meets all alike.
 pub fn enclave(rule_count: usize, packets: usize) -> Result<EnclaveReport> {
-    let prefix = gate::SERVERS.parse()?;
-    let workload = Workload::new(rule_count, prefix, 1);
-    let rules = Rules::parse("synthetic rules", workload.text(), &mut |_| Err("there are no lists".into()))?;
+    let (prefix, (workload, rules)) = (SERVERS.parse()?, weir_bench::generate(rule_count)?);
     let filter = Filter::new(&rules, Default::default());
-    let drawn =
-        traffic::draw(|rng| workload.sample(rng), &filter, FLOWS, |p| (p.src >> 64 | p.dst >> 96) as u64)?;
+    let drawn = traffic::draw(|rng| workload.sample(rng), (&filter, Outcome::Allow), FLOWS, traffic::flow)?;
     let mut settings =
-        Settings { tunnels: Vec::new(), ..gate::settings(Role::Gate, None, &[prefix], &rules) };
+        Settings { tunnels: Vec::new(), ..weir_bench::settings(Role::Gate, None, &[prefix], &rules) };
     let tenant = &mut settings.tenants[0];
     (tenant.enforcement, tenant.delivery, tenant.grantors) =
         (Enforcement::Never, Delivery::Direct { mark: false }, Vec::new());
@@ -66,7 +61,7 @@ pub fn enclave(rule_count: usize, packets: usize) -> Result<EnclaveReport> {
     let mut sides = Vec::new();
     for copying in [None, Some(Copying::Full), Some(Copying::Headers)] {
         let mut worker = Worker::new(plan.clone(), 0, &mut || rng.u64(..))?;
-        worker.set_network(Arc::new(rig::network()));
+        worker.set_network(Arc::new(weir_bench::network()));
         sides.push((worker, Side::new(copying)?));
     }
     let (rings, mut sizes, mut tally) = (packets.div_ceil(RING_FRAMES), Vec::new(), None);
@@ -74,7 +69,7 @@ pub fn enclave(rule_count: usize, packets: usize) -> Result<EnclaveReport> {
         let frames: Vec<_> = drawn
             .packets
             .iter()
-            .map(|small| traffic::stretched(small, frame_bytes - CHECKSUM_BYTES))
+            .map(|small| traffic::stretched(&small.frame(), frame_bytes - CHECKSUM_BYTES))
             .collect();
         let (mut times, before) = ([Duration::ZERO; 3], Tally::from(&sides[1].0.counters()));
         for ring in frames.chunks(RING_FRAMES).cycle().take(rings) {

@@ -6,14 +6,13 @@ mod enclave;
 mod gate;
 mod police;
 mod policy;
-mod rig;
-mod traffic;
 
 pub use assay::{AssayOptions, AssayReport, assay};
 pub use classify::{ClassifyReport, classify};
 pub use enclave::{EnclaveReport, enclave};
-pub use gate::{GateOptions, GateReport, Traffic, gate};
+pub use gate::{GateReport, gate};
 pub use police::{PoliceReport, police};
 pub use policy::{PolicyReport, policy};
 pub use weir_assay::Scheme;
+pub use weir_bench::{GateOptions, MAX_TENANTS, MAX_WORKERS, Traffic};
 pub use weir_engine::{Proof, Receipts};

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use serde::Serialize;
+use weir_bench::{Bin, LINE_RATE_GAP_PS, Nic, RING_FRAMES, SERVERS, traffic::FRAME_LEN};
 use weir_engine::{Batch, Enforcement, Gate, Packet, Plan, PoliceSettings};
 use weir_engine::{Receipts, Role, Settings};
 use weir_filter::Rules;
@@ -14,9 +15,6 @@ use weir_wire::shim::{self, Kind, Shim};
 use weir_wire::tunnel::{self, Context, Epochs, Header, Key, Receipt, Sealed, SessionId};
 use weir_wire::{Address, Flow, Link, Time, ip, proto};
 
-use super::gate::{self, LINE_RATE_GAP_PS, SERVERS};
-use super::rig::{Bin, Nic, RING_FRAMES};
-use super::traffic::FRAME_LEN;
 use crate::daemon;
 
 const SERVER: Address = Address::v4(0xc612_0001);
@@ -53,7 +51,7 @@ struct Rig {
 }
 
 pub fn police(flows: usize, packets: usize, receipts: Receipts) -> Result<PoliceReport> {
-    let mut settings = gate::settings(Role::Gate, None, &[SERVERS.parse()?], &Rules::default());
+    let mut settings = weir_bench::settings(Role::Gate, None, &[SERVERS.parse()?], &Rules::default());
     settings.tenants[0].enforcement = Enforcement::Never;
     settings.tenants[0].police = Some(PoliceSettings { receipts, ..PoliceSettings::default() });
     let settings = Settings { shares: flows, ..settings };

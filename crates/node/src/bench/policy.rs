@@ -6,10 +6,10 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 use serde::Serialize;
+use weir_bench::traffic;
 use weir_policy::{Answer, Dialect, MAX_BATCH, Question};
 use weir_wire::{Address, Decision, Headers, Link, Prefix};
 
-use super::traffic;
 use crate::programs::Catalogue;
 use crate::scripts;
 use crate::trial::Counts;

@@ -1,0 +1,82 @@
+//! Workers that run their rings at the same time.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use weir_wire::Frame;
+
+use crate::rig::{FRAMES, Rig};
+use crate::traffic::Bytes;
+use crate::{LINE_RATE_GAP_PS, RING_FRAMES};
+
+/// Counts the workers' arrivals at a point. They spin, since waking would take a good part of a ring's time.
+#[derive(Default)]
+#[repr(align(128))]
+struct Meeting(AtomicUsize);
+
+pub(crate) fn connect(rigs: &mut [Rig]) {
+    for from in 0..rigs.len() {
+        for to in 0..rigs.len() {
+            let (producer, consumer) = rtrb::RingBuffer::new(if from == to { 1 } else { RING_FRAMES });
+            rigs[from].nic.others.push(producer);
+            rigs[to].handed.extend((from != to).then_some(consumer));
+        }
+    }
+}
+
+/// Each worker takes its packets ring by ring. Returns the sum of the times in which any was at work.
+pub(crate) fn race(rigs: &mut [Rig], packets: &[Vec<Bytes>]) -> Duration {
+    let (workers, rings) =
+        (rigs.len(), packets.iter().map(|own| own.len().div_ceil(RING_FRAMES)).max().unwrap_or(0));
+    let (ready, done, spare) = (Meeting::default(), Meeting::default(), Mutex::new(Vec::new()));
+    let work = |rig: &mut Rig, packets: &[Bytes]| {
+        let (mut own, mut time) = (packets.chunks(RING_FRAMES), Duration::ZERO);
+        for arrivals in (1..=rings).map(|ring| ring * workers) {
+            rig.fill(own.next().unwrap_or_default());
+            ready.arrive();
+            while !ready.has(arrivals) {
+                thread::yield_now();
+            }
+            let mut has_arrived = false;
+            time += rig.race(LINE_RATE_GAP_PS, || {
+                if !std::mem::replace(&mut has_arrived, true) {
+                    done.arrive();
+                }
+                done.has(arrivals)
+            });
+            rig.greet();
+            balance(rig, &mut spare.lock().unwrap_or_else(PoisonError::into_inner));
+        }
+        time
+    };
+    let time = match rigs {
+        [only] => work(only, &packets[0]),
+        _ => thread::scope(|scope| {
+            let threads: Vec<_> =
+                rigs.iter_mut().zip(packets).map(|(rig, own)| scope.spawn(|| work(rig, own))).collect();
+            threads.into_iter().map(|it| it.join().expect("a worker has panicked")).max().unwrap_or_default()
+        }),
+    };
+    rigs[0].nic.free.append(&mut spare.into_inner().unwrap_or_else(PoisonError::into_inner));
+    time
+}
+
+/// A frame that is handed over stays with its new worker.
+fn balance(rig: &mut Rig, spare: &mut Vec<Frame>) {
+    let (free, sent) = (&mut rig.nic.free, &mut rig.nic.sent);
+    free.append(sent);
+    spare.extend(free.drain(FRAMES.min(free.len())..));
+    free.extend(spare.drain(spare.len().saturating_sub(FRAMES - free.len())..));
+}
+
+impl Meeting {
+    fn arrive(&self) {
+        self.0.fetch_add(1, Ordering::AcqRel);
+    }
+
+    fn has(&self, arrivals: usize) -> bool {
+        self.0.load(Ordering::Acquire) >= arrivals
+    }
+}
