@@ -9,11 +9,12 @@ use std::hint::black_box;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
+use weir_bench::median;
 use weir_filter::Classifier;
 use weir_plot::{Bar, Bars};
 
 use crate::dpdk::{Dpdk, Setup};
-use crate::measure::{median, on_one_core, peak_memory, timed};
+use crate::measure::{on_one_core, peak_memory, timed};
 use crate::work::{Set, Work, checksum};
 
 const ROUNDS: usize = 21;

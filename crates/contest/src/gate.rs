@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
-use weir_bench::{GateOptions, Track, Traffic};
+use weir_bench::{GateOptions, Track, Traffic, median};
 use weir_wire::{Address, Headers};
 
 use crate::dpdk::Dpdk;
-use crate::measure::{median, on_one_core};
+use crate::measure::on_one_core;
 
 const ROUNDS: usize = 15;
 const PACKETS_PER_ROUND: usize = 1 << 20;

@@ -1,4 +1,4 @@
-//! One core, its clock, and medians.
+//! One core, its clock, and the peak of memory.
 
 use anyhow::{Context, Result};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
@@ -20,12 +20,6 @@ pub fn timed<T>(work: impl FnOnce() -> T) -> (T, f64) {
     let result = work();
     let spent = clock_gettime(ClockId::ThreadCPUTime) - start;
     (result, spent.tv_sec as f64 * 1e9 + spent.tv_nsec as f64)
-}
-
-/// Panics if there is no value.
-pub fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_unstable_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 /// Also returns by how many bytes it raised the process's resident memory, at its peak.

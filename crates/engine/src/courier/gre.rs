@@ -1,6 +1,6 @@
 //! Delivery in GRE (RFC 2784 and 7676), without checksum, key or sequence number.
 
-use weir_wire::{Family, Flow, Frame, Headers, ip};
+use weir_wire::{Flow, Frame, Headers, ip};
 
 use super::ways::{FRONT, Obstacle, Ways, Wrapped, check, marked, relay};
 use crate::batch::Slots;
@@ -49,7 +49,7 @@ impl Ways {
         path.write_header(before, ends.family);
         // A router may drop the outer header's ECN mark unread, so that header asks for none (RFC 6040, section 4.3).
         ip::write_header(outer, ends, PROTOCOL, tos & !weir_wire::ecn::MASK);
-        let ethertype = if inner.family == Family::V4 { [0x08, 0x00] } else { [0x86, 0xdd] };
+        let ethertype = inner.family.ethertype().to_be_bytes();
         outer[overhead - 4..overhead].copy_from_slice(&[0, 0, ethertype[0], ethertype[1]]);
         Ok(path.port)
     }

@@ -30,7 +30,7 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 pub use exhibition::exhibit;
 
 use crate::config::Delivery;
@@ -116,6 +116,16 @@ impl Scenario {
         let link = format!(", {} Mbit/s link, {path}", link_bps / 1_000_000);
         progress.say(&format!("{}{}\n", settings.family.name(), if link_bps > 0 { &link } else { "" }));
         (self.play)(&Settings { design, ..settings.clone() }, progress)
+    }
+
+    /// For a scenario that has no grantor.
+    fn refuse_tunnel(&self, settings: &Settings) -> Result<()> {
+        ensure!(
+            settings.design.delivery == Delivery::Direct,
+            "--delivery: the scenario {} has no tunnel",
+            self.name
+        );
+        Ok(())
     }
 }
 

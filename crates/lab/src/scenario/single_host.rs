@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 
 use super::{Scenario, Settings, pause};
-use crate::config::{Delivery, Io};
+use crate::config::Io;
 use crate::patience::wait_until;
 use crate::shell::Shell;
 use crate::workload::{Caller, Session, dns, in_turn};
@@ -47,10 +47,7 @@ struct Stage {
 }
 
 fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
-    ensure!(
-        settings.design.delivery == Delivery::Direct,
-        "--delivery: the scenario single-host has no tunnel"
-    );
+    SCENARIO.refuse_tunnel(settings)?;
     ensure!(settings.design.io != Io::AfPacket, "--io: the scenario single-host needs AF_XDP");
     let (stage, seconds) = (Stage::build(settings.family)?, settings.seconds);
     let (port, server) = (&stage.link.far, &stage.link.far.host);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Error, Result, ensure};
 use serde::Serialize;
 use weir_audit::{Log, Sketch};
-use weir_bench::{GateOptions, RING_FRAMES, Track};
+use weir_bench::{GateOptions, RING_FRAMES, Track, median};
 use weir_engine::FlowTable;
 
 use crate::programs::Catalogue;
@@ -83,9 +83,8 @@ fn time_detection(
     };
     let rings: Vec<_> = (0..packets).step_by(each).map(ring).collect();
     let pairs = rings[..packets / each].as_chunks().0;
-    let mut added: Vec<_> = pairs.iter().map(|[with, without]| with - without).collect();
-    added.sort_by(f64::total_cmp);
-    Ok((pairs.iter().map(|pair| pair[0]).sum::<f64>() / pairs.len() as f64, Some(added[added.len() / 2])))
+    let added = median(pairs.iter().map(|[with, without]| with - without).collect());
+    Ok((pairs.iter().map(|pair| pair[0]).sum::<f64>() / pairs.len() as f64, Some(added)))
 }
 
 impl fmt::Display for GateReport {

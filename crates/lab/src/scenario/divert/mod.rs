@@ -4,12 +4,11 @@ mod border;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::amplification::ATTACKS;
 use super::siege::upload;
 use super::{DEADLINE, Scenario, Settings};
-use crate::config::Delivery;
 use crate::patience::wait_until;
 use crate::report::milliseconds;
 use crate::workload::{Caller, Session};
@@ -31,10 +30,7 @@ const CLIENTS: u8 = 5;
 const DRAINING: Duration = Duration::from_millis(500);
 
 fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
-    ensure!(
-        settings.design.delivery == Delivery::Direct,
-        "this scenario has no grantor: leave --delivery out"
-    );
+    SCENARIO.refuse_tunnel(settings)?;
     let (site, &Settings { family, seconds, .. }) = (Site::build(settings.design)?, settings);
     let _web = WebServer::start(site.server(), site.server_address())?;
     let uploads = site.add_uploaders(CLIENTS, family, DEADLINE)?;

@@ -4,11 +4,10 @@ mod upstreams;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::siege::{Attack, upload};
 use super::{DEADLINE, Scenario, Settings, pause};
-use crate::config::Delivery;
 use crate::patience::wait_until;
 use crate::report::milliseconds;
 use crate::{Flood, Kind, Progress, Report, Site, Totals, Upload, Vector, WebServer};
@@ -35,10 +34,7 @@ const ATTACK: Attack = Attack {
 const QUEUE: Duration = Duration::from_millis(300);
 
 fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
-    ensure!(
-        settings.design.delivery == Delivery::Direct,
-        "this scenario has no grantor: leave --delivery out"
-    );
+    SCENARIO.refuse_tunnel(settings)?;
     let (site, &Settings { family, seconds, .. }) = (Site::build(settings.design)?, settings);
     let victim = Site::TENANT.address(7);
     site.lan.far.add_address(victim)?;

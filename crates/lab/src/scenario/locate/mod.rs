@@ -6,14 +6,13 @@ mod internet;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use gates::Gates;
 use internet::{BIRD_OPTIONS, HOST_ASN, Internet, TENANT, TENANT_ASN, VIA};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::{Scenario, Settings};
-use crate::config::Delivery;
 use crate::patience::wait_until;
 use crate::shell::Shell;
 use crate::watch::{Finding, Verdict, Watch, now};
@@ -58,7 +57,7 @@ struct Located {
 }
 
 fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
-    ensure!(settings.design.delivery == Delivery::Direct, "--delivery: the scenario locate has no tunnel");
+    SCENARIO.refuse_tunnel(settings)?;
     let internet = Internet::build(&settings.weir, settings.family)?;
     progress.say("Two attested gates share the tenant's rules, and the balancer follows `weir steer`");
     let gates = Gates::start(settings, &internet)?;
