@@ -1,25 +1,22 @@
 //! A packet's fingerprint: the AES-CMAC (RFC 4493) of a summary of fixed length. A short packet fits in that
 //! whole, and the rest of a longer one is hashed with POLYVAL (RFC 8452).
 
-use aes::cipher::{BlockCipherEncrypt, KeyInit};
-use aes::{Aes128Enc, Block};
 use polyval::Polyval;
 use polyval::universal_hash::UniversalHash;
+use weir_wire::cmac_batch::{self, BLOCK, Message};
 use weir_wire::{Family, Headers, proto};
 
 /// It holds a bare TCP segment with timestamps in either IP version.
-pub(crate) type Summary = [u8; 5 * BLOCK];
+pub(crate) type Summary = Message;
+pub(crate) type Fingerprint = [u8; BLOCK];
 
-const BLOCK: usize = 16;
 const HOP_BY_HOP: u8 = 0;
 
 /// A party's secret, which is all that keeps a host from forging or aiming at its log.
 #[derive(Clone)]
 pub struct Key {
     hash: Polyval,
-    cipher: Aes128Enc,
-    /// CMAC's subkey for a message that ends in a whole block.
-    last_block_mask: [u8; BLOCK],
+    cmac: cmac_batch::Key,
     cover: Cover,
 }
 
@@ -34,10 +31,8 @@ impl Key {
     pub const LEN: usize = 32;
 
     pub fn new(secret: &[u8; Self::LEN], cover: Cover) -> Self {
-        let half = |at: usize| Block::from_fn(|index| secret[at + index]);
-        let (cipher, mut zero) = (Aes128Enc::new(&half(BLOCK)), Block::default());
-        cipher.encrypt_block(&mut zero);
-        Self { hash: Polyval::new(&half(0)), cipher, last_block_mask: dbl::Dbl::dbl(zero).into(), cover }
+        let half = |at: usize| std::array::from_fn::<_, BLOCK, _>(|index| secret[at + index]);
+        Self { hash: Polyval::new(&half(0).into()), cmac: cmac_batch::Key::new(&half(BLOCK)), cover }
     }
 
     /// How much of the IP packet a log needs.
@@ -55,40 +50,42 @@ impl Key {
     #[inline(always)]
     pub(crate) fn summarise(&self, headers: &Headers, ip: &[u8], summary: &mut Summary) {
         let ip = &ip[..self.covered(headers).min(ip.len())];
-        *summary = [0; _];
-        let (filled, body) = match (headers.family, ip.first_chunk::<20>(), ip.first_chunk::<40>()) {
+        match (headers.family, ip.first_chunk::<20>(), ip.first_chunk::<40>()) {
             (Family::V4, Some(fixed), _) => {
                 summary[..2].copy_from_slice(&[fixed[0], fixed[9]]);
                 summary[2..8].copy_from_slice(&fixed[2..8]);
                 summary[8..16].copy_from_slice(&fixed[12..]);
-                (16, usize::from(fixed[0] & 15) * 4)
+                self.end_with::<64>(ip.get(usize::from(fixed[0] & 15) * 4..), summary);
             }
             (Family::V6, _, Some(fixed)) => {
                 let options = ip[40..].first_chunk::<2>().filter(|_| fixed[6] == HOP_BY_HOP);
                 summary[..4].copy_from_slice(&[0x60, fixed[6], fixed[4], fixed[5]]);
                 summary[4..6].copy_from_slice(options.unwrap_or(&[0; 2]));
+                summary[6..16].fill(0);
                 summary[16..48].copy_from_slice(&fixed[8..]);
-                (48, 40 + options.map_or(0, |[_, length]| (usize::from(*length) + 1) * 8))
+                let body = 40 + options.map_or(0, |[_, length]| (usize::from(*length) + 1) * 8);
+                self.end_with::<32>(ip.get(body..), summary);
             }
-            _ => (0, 0),
-        };
-        let (body, room) = (ip.get(body..).unwrap_or_default(), &mut summary[filled..]);
-        match room.get_mut(..body.len()) {
-            Some(room) => room.copy_from_slice(body),
-            None => self.condense(body, room),
+            // Only a capture can end within the fixed header.
+            _ => {
+                *summary = [0; _];
+                summary.iter_mut().zip(ip).for_each(|(own, byte)| *own = *byte);
+            }
         }
     }
 
-    /// One CMAC is a chain of dependent blocks, so a batch's chains run side by side.
     #[inline]
-    pub(crate) fn fingerprint(&self, summaries: &[Summary], prints: &mut [Block]) {
-        prints.fill(Block::default());
-        for at in (0..size_of::<Summary>()).step_by(BLOCK) {
-            let mask = if at + BLOCK == size_of::<Summary>() { self.last_block_mask } else { [0; BLOCK] };
-            for (state, summary) in prints.iter_mut().zip(summaries) {
-                *state = Block::from(std::array::from_fn(|i| state[i] ^ summary[at + i] ^ mask[i]));
-            }
-            self.cipher.encrypt_blocks(prints);
+    pub(crate) fn fingerprint(&self, summaries: &[Summary], prints: &mut [Fingerprint]) {
+        self.cmac.sign(summaries, prints);
+    }
+
+    /// Fills the summary's last `N` bytes.
+    #[inline(always)]
+    fn end_with<const N: usize>(&self, body: Option<&[u8]>, summary: &mut Summary) {
+        let Some(room) = summary.last_chunk_mut::<N>() else { return };
+        match body.unwrap_or_default() {
+            body if body.len() <= N => cmac_batch::pad(room, body),
+            body => self.condense(body, room),
         }
     }
 
@@ -100,22 +97,5 @@ impl Key {
         plain.copy_from_slice(start);
         hash.update_padded(rest);
         hashed.copy_from_slice(&hash.finalize());
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use cmac::{Cmac, Mac};
-
-    use super::*;
-
-    #[test]
-    fn a_batchs_fingerprints_are_the_cmacs_of_its_summaries() {
-        let summaries: [Summary; 9] = std::array::from_fn(|n| std::array::from_fn(|at| (n * at) as u8));
-        let mut prints = [Block::default(); 9];
-        Key::new(&[7; Key::LEN], Cover::Payload).fingerprint(&summaries, &mut prints);
-        let cmac =
-            |summary| Cmac::<Aes128Enc>::new(&[7; 16].into()).chain_update(summary).finalize().into_bytes();
-        assert_eq!(prints, summaries.map(cmac));
     }
 }

@@ -1,10 +1,8 @@
-use aes::Block;
 use weir_wire::Headers;
 
-use crate::connection::Words;
 use crate::edges::Edges;
-use crate::key::Summary;
-use crate::sketch::Print;
+use crate::key::{Fingerprint, Summary};
+use crate::sketch::{Cell, Print};
 use crate::{Connection, Key, Sketch};
 
 const BATCH: usize = 64;
@@ -15,7 +13,8 @@ pub struct Log {
     sketch: Sketch,
     waiting: usize,
     summaries: [Summary; BATCH],
-    connections: [Words; BATCH],
+    /// What each adds to its cells. The parts that come from its fingerprint are filled in last.
+    cells: [Cell; BATCH],
     /// A bit for each waiting packet that is near the start, and for each near the end.
     near_edge: [u64; 2],
     pub(crate) edges: Option<Edges>,
@@ -23,24 +22,23 @@ pub struct Log {
 
 impl Log {
     pub fn new(key: Key) -> Self {
-        let (summaries, connections) = ([[0; _]; BATCH], [Words::default(); BATCH]);
         Self {
             key,
             sketch: Sketch::default(),
             waiting: 0,
-            summaries,
-            connections,
+            summaries: [[0; _]; BATCH],
+            cells: [Cell::default(); BATCH],
             near_edge: [0; 2],
             edges: None,
         }
     }
 
     /// `ip` is the IP packet that the headers were parsed from.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, headers: &Headers, ip: &[u8]) {
         let place = self.waiting % BATCH;
         self.key.summarise(headers, ip, &mut self.summaries[place]);
-        self.connections[place] = Connection::words_of(headers);
+        self.cells[place].set_connection(Connection::words_of(headers));
         self.waiting += 1;
         if self.waiting == BATCH {
             self.flush();
@@ -50,7 +48,7 @@ impl Log {
     /// Undoes an [`Self::add`].
     #[cold]
     pub fn take_back(&mut self, headers: &Headers, ip: &[u8]) {
-        let (mut summary, mut print) = ([0; _], [Block::default()]);
+        let (mut summary, mut print) = ([0; _], [Fingerprint::default()]);
         self.key.summarise(headers, ip, &mut summary);
         self.key.fingerprint(&[summary], &mut print);
         self.sketch.add(Print::of(&print[0]), Connection::words_of(headers), u64::MAX);
@@ -69,11 +67,9 @@ impl Log {
 
     #[inline(never)]
     pub(crate) fn flush(&mut self) {
-        let prints = &mut [Block::default(); BATCH][..std::mem::take(&mut self.waiting)];
+        let prints = &mut [Fingerprint::default(); BATCH][..std::mem::take(&mut self.waiting)];
         self.key.fingerprint(&self.summaries, prints);
-        for (print, words) in prints.iter().zip(&self.connections) {
-            self.sketch.add(Print::of(print), *words, 1);
-        }
+        self.sketch.add_all(prints, &mut self.cells);
         if let (near, Some(edges)) = (std::mem::take(&mut self.near_edge), &mut self.edges) {
             let all = prints
                 .iter()

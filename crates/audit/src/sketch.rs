@@ -4,9 +4,8 @@
 //! and in a difference each stratum that holds few packets can be read out. So a small difference is known whole,
 //! and a large one by a sample that only the key's holder can foresee.
 
-use aes::Block;
-
 use crate::connection::Words;
+use crate::key::Fingerprint;
 
 pub(crate) const STRATA: usize = 24;
 /// A packet is in one cell of each row of its stratum.
@@ -72,13 +71,30 @@ impl Sketch {
     }
 
     /// `copies` wraps, so its highest value takes a packet out.
-    #[inline(always)]
-    pub(crate) fn add(&mut self, print: Print, [a, b, c, d, e, f]: Words, copies: u64) {
-        let cell = Cell([print.tag(), print.id(), a, b, c, d, e, f].map(|word| word.wrapping_mul(copies)));
-        for (index, row) in self.strata[print.stratum()].iter_mut().enumerate() {
-            row[print.column(index)].add(&cell);
-        }
+    pub(crate) fn add(&mut self, print: Print, connection: Words, copies: u64) {
+        let mut cell = Cell::default();
+        cell.set_print(print);
+        cell.set_connection(connection);
+        print.add_to(&mut self.strata, &Cell(cell.0.map(|word| word.wrapping_mul(copies))));
         self.packets = self.packets.wrapping_add(copies);
+    }
+
+    /// Each packet's cell must have its connection. There are two loops, because a wide load of words that were
+    /// just written stalls the processor.
+    #[inline]
+    pub(crate) fn add_all(&mut self, prints: &[Fingerprint], cells: &mut [Cell]) {
+        self.packets = self.packets.wrapping_add(prints.len() as u64);
+        weir_table::vectorised(
+            #[inline(always)]
+            || {
+                for (print, cell) in prints.iter().zip(&mut *cells) {
+                    cell.set_print(Print::of(print));
+                }
+                for (print, cell) in prints.iter().zip(&*cells) {
+                    Print::of(print).add_to(&mut self.strata, cell);
+                }
+            },
+        );
     }
 
     /// The packets in each cell.
@@ -106,13 +122,25 @@ impl Default for Sketch {
 }
 
 impl Cell {
+    #[inline(always)]
+    pub(crate) fn set_connection(&mut self, words: Words) {
+        self.0[2..].copy_from_slice(&words);
+    }
+
+    #[inline(always)]
+    fn set_print(&mut self, print: Print) {
+        (self.0[0], self.0[1]) = (print.tag(), print.id());
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0 == [0; 8]
     }
 
     #[inline(always)]
     fn add(&mut self, other: &Self) {
-        self.0 = std::array::from_fn(|at| self.0[at].wrapping_add(other.0[at]));
+        for at in 0..self.0.len() {
+            self.0[at] = self.0[at].wrapping_add(other.0[at]);
+        }
     }
 
     pub(crate) fn subtract(&mut self, other: &Self) {
@@ -122,8 +150,8 @@ impl Cell {
 
 impl Print {
     #[inline(always)]
-    pub(crate) fn of(fingerprint: &Block) -> Self {
-        let bits = u128::from_le_bytes((*fingerprint).into());
+    pub(crate) fn of(fingerprint: &Fingerprint) -> Self {
+        let bits = u128::from_le_bytes(*fingerprint);
         Self::new(((bits >> 64) as u64 | 1 << (STRATA - 1)).trailing_zeros() as usize, bits as u64)
     }
 
@@ -148,6 +176,13 @@ impl Print {
     pub(crate) fn tag(self) -> u64 {
         let mixed = self.id().wrapping_mul(0x9e37_79b9_7f4a_7c15);
         (mixed ^ mixed >> 32).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 32 << 32 | 1
+    }
+
+    #[inline(always)]
+    fn add_to(self, strata: &mut [Stratum], &cell: &Cell) {
+        for (index, row) in strata[self.stratum()].iter_mut().enumerate() {
+            row[self.column(index)].add(&cell);
+        }
     }
 
     #[inline(always)]

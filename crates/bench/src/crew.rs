@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use weir_wire::Frame;
 
 use crate::rig::{FRAMES, Rig};
@@ -54,13 +55,28 @@ pub(crate) fn race(rigs: &mut [Rig], packets: &[Vec<Bytes>]) -> Duration {
     let time = match rigs {
         [only] => work(only, &packets[0]),
         _ => thread::scope(|scope| {
-            let threads: Vec<_> =
-                rigs.iter_mut().zip(packets).map(|(rig, own)| scope.spawn(|| work(rig, own))).collect();
+            let (work, mut threads) = (&work, Vec::new());
+            for (index, (rig, own)) in rigs.iter_mut().zip(packets).enumerate() {
+                threads.push(scope.spawn(move || {
+                    pin(index);
+                    work(rig, own)
+                }));
+            }
             threads.into_iter().map(|it| it.join().expect("a worker has panicked")).max().unwrap_or_default()
         }),
     };
     rigs[0].nic.free.append(&mut spare.into_inner().unwrap_or_else(PoisonError::into_inner));
     time
+}
+
+/// Keeps the thread on one of the processors that it may use, as in a live gate. Without enough, it stays free.
+fn pin(worker: usize) {
+    let Ok(allowed) = sched_getaffinity(None) else { return };
+    if let Some(cpu) = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).nth(worker) {
+        let mut own = CpuSet::new();
+        own.set(cpu);
+        let _ = sched_setaffinity(None, &own);
+    }
 }
 
 /// A frame that is handed over stays with its new worker.

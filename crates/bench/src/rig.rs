@@ -16,6 +16,8 @@ pub(crate) const GRANTOR: Address = Address::v4(0xc000_0202);
 pub(crate) const QUEUED_FRAMES: u32 = 8192;
 pub(crate) const FRAMES: usize = QUEUED_FRAMES as usize + 2 * RING_FRAMES;
 
+/// It shares no cache line with another worker's.
+#[repr(align(128))]
 pub(crate) struct Rig {
     pub gate: Worker,
     grantor: Worker,

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use weir_admit::{Bucket, Pace};
-use weir_table::KeyedHash;
-use weir_wire::{Headers, Time};
+use weir_table::{KeyedHash, prefetch};
+use weir_wire::{Frame, Headers, Time};
 
+use crate::packet::inner;
 use crate::{ByReason, Counters, Logs, Note, Reason, Target};
 
 /// For each reason. Rare reasons are thus recorded in full, whatever a flood does to the common ones.
@@ -104,44 +105,47 @@ impl Books {
         }
     }
 
-    /// Counts the packet. `ip` is called only if it is for a log, or a sample for `take`.
+    #[inline(always)]
+    pub(crate) fn fetch(&self, target: Target) {
+        self.tenants.get(target.tenant()).into_iter().for_each(|tenant| prefetch(&tenant.forwarded));
+    }
+
+    /// Counts packets that have one target and one fate, and gives `take` those that are samples.
     #[inline(always)]
     pub(crate) fn enter<'a>(
         &mut self,
         now: Time,
-        (headers, note): (&'a Headers, &Note),
+        target: Target,
+        packets: impl Iterator<Item = (&'a Frame, &'a Headers, &'a Note)> + Clone,
         fate: Fate,
-        ip: impl Fn() -> &'a [u8],
         mut take: impl FnMut(Sample),
     ) {
-        let Some(tenant) = self.tenants.get_mut(note.target.tenant()) else { return };
+        let Some(tenant) = self.tenants.get_mut(target.tenant()) else { return };
         let (volume, reason) = match fate {
             Fate::Forwarded => (&mut tenant.forwarded, None),
             Fate::Dropped(reason) => (&mut tenant.dropped[reason as usize], Some(reason)),
             Fate::Pardoned(reason) => (&mut tenant.pardoned[reason as usize], Some(reason)),
         };
-        volume.add(headers);
+        let mut own = Volume::default();
+        packets.clone().for_each(|(_, headers, _)| own.add(headers));
+        *volume += own;
         if self.logs.are_kept() && !matches!(fate, Fate::Pardoned(_)) {
-            self.logs.count(note, reason);
-            if fate == Fate::Forwarded {
-                self.logs.depart((headers, note), ip());
-            }
+            self.logs.end(target, packets.clone(), reason);
         }
-        self.until_draw -= 1;
-        let weight = (self.until_draw == 0).then(|| self.draw());
-        let is_news = reason.is_some_and(|reason| {
-            self.drops[reason as usize].has_tokens(now) && self.is_news(now, headers, reason)
-        });
-        if weight.is_some() || is_news {
-            take(Sample {
-                time: now,
-                target: note.target,
-                fate,
-                rule: note.rule,
-                headers,
-                packet: ip(),
-                weight,
-            });
+        let seeks_news = |books: &Self| reason.filter(|&reason| books.drops[reason as usize].has_tokens(now));
+        if u64::from(self.until_draw) > own.packets && seeks_news(self).is_none() {
+            self.until_draw -= own.packets as u32;
+            return;
+        }
+        for (frame, headers, note) in packets {
+            self.until_draw -= 1;
+            let weight = (self.until_draw == 0).then(|| self.draw());
+            let is_news = seeks_news(self).is_some_and(|reason| self.is_news(now, headers, reason));
+            if weight.is_some() || is_news {
+                let packet =
+                    if fate == Fate::Forwarded { inner(frame, headers) } else { headers.ip(frame.bytes()) };
+                take(Sample { time: now, target, fate, rule: note.rule, headers, packet, weight });
+            }
         }
     }
 
@@ -194,14 +198,21 @@ impl Volume {
     }
 }
 
+impl std::ops::AddAssign for Volume {
+    #[inline(always)]
+    fn add_assign(&mut self, other: Self) {
+        self.packets += other.packets;
+        self.bytes += other.bytes;
+    }
+}
+
 impl std::ops::AddAssign<&Self> for TenantCounters {
     fn add_assign(&mut self, other: &Self) {
         let volumes = [&mut self.forwarded].into_iter().chain(&mut *self.dropped).chain(&mut *self.pardoned);
         for (sum, more) in
             volumes.zip([&other.forwarded].into_iter().chain(&*other.dropped).chain(&*other.pardoned))
         {
-            sum.packets += more.packets;
-            sum.bytes += more.bytes;
+            *sum += *more;
         }
     }
 }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use weir_audit::{Log, Observer, Page};
 use weir_table::PrefixMap;
-use weir_wire::{Address, Headers, Time};
+use weir_wire::{Address, Frame, Headers, Time};
 
+use crate::packet::inner;
 use crate::{Batch, ByReason, Map, Note, Reason, Target};
 
 /// Both tables are by tenant, and empty while they hold nothing.
@@ -30,7 +31,7 @@ pub struct RoundLogs {
 
 /// The place of each source MAC address's neighbour.
 #[derive(Default)]
-pub struct Senders(Map<[u8; 6], u16>);
+pub struct Senders(Map<u64, u16>);
 
 #[derive(Clone, Default)]
 pub struct Outcomes {
@@ -72,18 +73,20 @@ impl Logs {
     /// Takes a batch that has been parsed and no more.
     #[inline(never)]
     pub(crate) fn arrive(&mut self, batch: &mut Batch) {
-        for (first, run) in batch.runs() {
-            let Some(logs) = self.of(batch.notes[first].target) else { continue };
+        let mut left = batch.live();
+        while let Some((target, group)) = batch.next_group(&mut left) {
+            let Some(logs) = self.of(target) else { continue };
+            logs.outcomes.arrived += u64::from(group.len());
             // Frames mostly come in trains from one sender.
-            let mut last = None;
-            for index in run {
+            let mut last = (u64::MAX, Note::NO_INLET);
+            for index in group {
                 let Some((frame, headers, note)) = batch.get(index) else { continue };
-                logs.outcomes.arrived += 1;
                 let Some(&mac) = frame.bytes().get(6..).and_then(<[u8]>::first_chunk) else { continue };
-                let known = last.filter(|&(sender, _)| sender == mac);
-                let (_, place) =
-                    *last.insert(known.unwrap_or_else(|| (mac, logs.senders.0.get(&mac).copied())));
-                note.inlet = place.unwrap_or(Note::NO_INLET);
+                let sender = Senders::number(mac);
+                if sender != last.0 {
+                    last = (sender, logs.senders.place(sender));
+                }
+                note.inlet = last.1;
                 if let Some((log, outcomes)) = logs.inlet(note) {
                     outcomes.arrived += 1;
                     log.add(headers, headers.ip(frame.bytes()));
@@ -95,38 +98,55 @@ impl Logs {
     /// Comes just before the packets are wrapped, so that each has the mark of the log that it will be in.
     #[inline(never)]
     pub(crate) fn mark(&mut self, batch: &mut Batch) {
-        for (first, run) in batch.runs() {
-            let mark =
-                self.of(batch.notes[first].target).map_or(0, |logs| weir_audit::Rounds::mark(logs.round));
-            run.for_each(|index| batch.notes[index].mark = mark);
+        let mut left = batch.live();
+        while let Some((target, group)) = batch.next_group(&mut left) {
+            let mark = self.of(target).map_or(0, |logs| weir_audit::Rounds::mark(logs.round));
+            group.for_each(|index| batch.notes[index].mark = mark);
         }
     }
 
-    /// `None` is for a packet that is forwarded.
-    #[inline]
-    pub(crate) fn count(&mut self, note: &Note, dropped: Option<Reason>) {
-        self.each_count(note, |outcomes| match dropped {
-            Some(reason) => outcomes.dropped[reason as usize] += 1,
-            None => outcomes.forwarded += 1,
-        });
+    /// Takes packets that have one target. `None` is for wrapped ones that are forwarded.
+    #[inline(never)]
+    pub(crate) fn end<'a>(
+        &mut self,
+        target: Target,
+        packets: impl Iterator<Item = (&'a Frame, &'a Headers, &'a Note)> + Clone,
+        dropped: Option<Reason>,
+    ) {
+        let Some(logs) = self.of(target) else { return };
+        packets.clone().for_each(|(_, _, note)| logs.count(note, dropped, 1));
+        if dropped.is_none() {
+            for (frame, headers, note) in packets {
+                if let Some(log) = logs.outlet((headers, note)) {
+                    log.add(headers, inner(frame, headers));
+                }
+            }
+        }
     }
 
-    #[inline]
+    /// For a packet that was lost between workers.
+    pub(crate) fn lose(&mut self, note: &Note) {
+        self.of(note.target).into_iter().for_each(|logs| logs.count(note, Some(Reason::Overload), 1));
+    }
+
+    /// For a fragment that another stands for in the counts.
     pub(crate) fn depart(&mut self, (headers, note): (&Headers, &Note), ip: &[u8]) {
-        self.outlet((headers, note)).into_iter().for_each(|log| log.add(headers, ip));
+        let outlet = self.of(note.target).and_then(|logs| logs.outlet((headers, note)));
+        outlet.into_iter().for_each(|log| log.add(headers, ip));
     }
 
     /// Takes back a departure for which the port had no room.
     #[cold]
     pub(crate) fn take_back(&mut self, (headers, note): (&Headers, &Note), ip: &[u8]) {
-        self.outlet((headers, note)).into_iter().for_each(|log| log.take_back(headers, ip));
+        let outlet = self.of(note.target).and_then(|logs| logs.outlet((headers, note)));
+        outlet.into_iter().for_each(|log| log.take_back(headers, ip));
     }
 
     /// Takes back the count of such a packet.
     #[cold]
     pub(crate) fn recall(&mut self, note: &Note) {
-        self.each_count(note, |outcomes| outcomes.forwarded -= 1);
-        self.count(note, Some(Reason::Overload));
+        self.of(note.target).into_iter().for_each(|logs| logs.count(note, None, -1));
+        self.lose(note);
     }
 
     /// Takes a packet that a grantor has unwrapped.
@@ -149,36 +169,53 @@ impl Logs {
     fn of(&mut self, target: Target) -> Option<&mut RoundLogs> {
         self.rounds.get_mut(target.tenant())?.as_deref_mut()
     }
-
-    #[inline(always)]
-    fn outlet(&mut self, (headers, note): (&Headers, &Note)) -> Option<&mut Log> {
-        let RoundLogs { outlets, unlogged, .. } = self.of(note.target)?;
-        if unlogged.as_ref().is_some_and(|unlogged| unlogged.get(headers.source()).is_some()) {
-            return None;
-        }
-        let place = outlets.iter().position(|(tunnel, _)| *tunnel == usize::from(note.tunnel));
-        outlets.get_mut(place.unwrap_or(0)).map(|(_, log)| log)
-    }
-
-    #[inline(always)]
-    fn each_count(&mut self, note: &Note, change: impl Fn(&mut Outcomes)) {
-        if let Some(logs) = self.of(note.target) {
-            change(&mut logs.outcomes);
-            logs.inlet(note).into_iter().for_each(|(_, outcomes)| change(outcomes));
-        }
-    }
 }
 
 impl RoundLogs {
+    #[inline(always)]
+    fn outlet(&mut self, (headers, note): (&Headers, &Note)) -> Option<&mut Log> {
+        let Self { outlets, unlogged, .. } = self;
+        if unlogged.as_ref().is_some_and(|unlogged| unlogged.get(headers.source()).is_some()) {
+            return None;
+        }
+        let place = outlets.iter().skip(1).position(|(tunnel, _)| *tunnel == usize::from(note.tunnel));
+        outlets.get_mut(place.map_or(0, |place| place + 1)).map(|(_, log)| log)
+    }
+
+    #[inline(always)]
+    fn count(&mut self, note: &Note, dropped: Option<Reason>, packets: i64) {
+        let change = |outcomes: &mut Outcomes| {
+            let count =
+                dropped.map_or(&mut outcomes.forwarded, |reason| &mut outcomes.dropped[reason as usize]);
+            *count = count.wrapping_add_signed(packets);
+        };
+        change(&mut self.outcomes);
+        self.inlet(note).into_iter().for_each(|(_, outcomes)| change(outcomes));
+    }
+
     #[inline(always)]
     fn inlet(&mut self, note: &Note) -> Option<&mut (Log, Outcomes)> {
         self.inlets.get_mut(usize::from(note.inlet))?.as_mut()
     }
 }
 
+impl Senders {
+    #[inline(always)]
+    fn number(mac: [u8; 6]) -> u64 {
+        let mut bytes = [0; 8];
+        bytes[..6].copy_from_slice(&mac);
+        u64::from_le_bytes(bytes)
+    }
+
+    #[inline(never)]
+    fn place(&self, sender: u64) -> u16 {
+        self.0.get(&sender).copied().unwrap_or(Note::NO_INLET)
+    }
+}
+
 impl FromIterator<([u8; 6], u16)> for Senders {
     fn from_iter<T: IntoIterator<Item = ([u8; 6], u16)>>(places: T) -> Self {
-        Self(places.into_iter().collect())
+        Self(places.into_iter().map(|(mac, place)| (Self::number(mac), place)).collect())
     }
 }
 

@@ -132,7 +132,12 @@ impl From<Fault> for Reason {
 impl Counters {
     #[inline]
     pub fn count_drop(&mut self, reason: Reason) {
-        self.dropped[reason as usize] += 1;
+        self.count_drops(reason, 1);
+    }
+
+    #[inline]
+    pub(crate) fn count_drops(&mut self, reason: Reason, packets: u64) {
+        self.dropped[reason as usize] += packets;
     }
 
     /// The reasons that occurred.

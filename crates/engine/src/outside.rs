@@ -1,7 +1,9 @@
 use weir_wire::{Address, Decision, Flow, Frame, Headers, Time};
 
+use crate::batch::Slots;
 use crate::books::Books;
-use crate::{Fate, Note, Packet, Question, Reason, Sample};
+use crate::packet::inner;
+use crate::{Batch, Fate, Note, Packet, Question, Reason, Sample};
 
 /// The port that stands for this machine's own kernel. Its frames are bare IP packets.
 pub const HOST_PORT: usize = u16::MAX as usize;
@@ -89,23 +91,30 @@ impl<O: Outside> Turn<'_, O> {
         self.discard(frame, reason);
     }
 
-    /// Takes a tenant's packet that is still as it came.
+    /// Takes a tenant's packet. It has been wrapped if it is forwarded, and is otherwise still as it came.
+    #[inline(never)]
+    pub(crate) fn enter(&mut self, frame: &Frame, (headers, note): (&Headers, &Note), fate: Fate) {
+        let packets = std::iter::once((frame, headers, note));
+        self.books.enter(self.now, note.target, packets, fate, |sample| self.outside.sample(sample));
+    }
+
+    /// The same for packets that have one target.
     #[inline(always)]
-    pub(crate) fn enter(&mut self, frame: &Frame, packet: (&Headers, &Note), fate: Fate) {
-        self.books.enter(
-            self.now,
-            packet,
-            fate,
-            || packet.0.ip(frame.bytes()),
-            |sample| self.outside.sample(sample),
-        );
+    pub(crate) fn enter_all(&mut self, batch: &Batch, group: Slots, fate: Fate) {
+        let Some(first) = group.clone().next() else { return };
+        let (target, packets) = (batch.notes[first].target, group.filter_map(|index| batch.read(index)));
+        self.books.enter(self.now, target, packets, fate, |sample| self.outside.sample(sample));
     }
 
     /// Takes a tenant's packet that has been wrapped.
-    #[inline(always)]
     pub(crate) fn forward(&mut self, port: u16, frame: Frame, packet: (&Headers, &Note)) {
-        let ip = || inner(&frame, packet.0);
-        self.books.enter(self.now, packet, Fate::Forwarded, ip, |sample| self.outside.sample(sample));
+        self.enter(&frame, packet, Fate::Forwarded);
+        self.send_entered(port, frame, packet);
+    }
+
+    /// The same for one that has been entered as forwarded.
+    #[inline(always)]
+    pub(crate) fn send_entered(&mut self, port: u16, frame: Frame, packet: (&Headers, &Note)) {
         match self.outside.send(port.into(), frame) {
             Ok(()) => self.books.counters.forwarded += 1,
             Err(frame) => {
@@ -169,14 +178,8 @@ impl<O: Outside> Turn<'_, O> {
     pub(crate) fn hand_over(&mut self, worker: usize, handoff: Handoff) {
         let note = if let Handoff::Packet(packet) = &handoff { Some(packet.note) } else { None };
         if let Err(Some(frame)) = self.outside.hand_over(worker, handoff) {
-            note.inspect(|note| self.books.logs.count(note, Some(Reason::Overload)));
+            note.inspect(|note| self.books.logs.lose(note));
             self.discard(frame, Reason::Overload);
         }
     }
-}
-
-/// A wrapped packet ends its frame.
-#[inline(always)]
-fn inner<'a>(frame: &'a Frame, headers: &Headers) -> &'a [u8] {
-    &frame.bytes()[frame.bytes().len().saturating_sub(headers.length as usize)..]
 }

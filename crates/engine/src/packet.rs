@@ -43,6 +43,12 @@ pub(crate) fn set_tos(frame: &mut Frame, headers: &mut Headers, tos: u8) {
     }
 }
 
+/// A wrapped packet ends its frame.
+#[inline(always)]
+pub(crate) fn inner<'a>(frame: &'a Frame, headers: &Headers) -> &'a [u8] {
+    &frame.bytes()[frame.bytes().len().saturating_sub(headers.length as usize)..]
+}
+
 /// The packet must fill the tunnel's payload exactly, which puts that length under the MAC too.
 #[inline]
 pub(crate) fn parse_inner(payload: &[u8], offset: usize) -> Option<Headers> {

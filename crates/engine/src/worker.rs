@@ -3,8 +3,9 @@ use std::sync::Arc;
 use weir_assay::probe;
 use weir_table::OutOfMemory;
 use weir_wire::tunnel::{Kind, Sealed};
-use weir_wire::{Challenge, Frame, Headers, Link, Time};
+use weir_wire::{Challenge, Frame, Headers, Time};
 
+use crate::batch::Slots;
 use crate::books::Books;
 use crate::courier::{Courier, Heard, PARKED_FRAMES};
 use crate::grantor::Grantor;
@@ -215,6 +216,7 @@ impl Stages {
         while frames.len() > 0 {
             self.batch.load(frames);
             self.sort(turn);
+            self.fetch(turn);
             if let Job::Gate(gate) = &mut self.job {
                 if turn.books.logs.are_kept() {
                     turn.books.logs.arrive(&mut self.batch);
@@ -225,36 +227,39 @@ impl Stages {
         }
     }
 
+    #[inline(always)]
+    fn fetch(&mut self, turn: &Turn<impl Outside>) {
+        if let (Job::Gate(gate), Some(targets)) = (&self.job, self.batch.mixed_targets()) {
+            gate.fetch(targets.clone());
+            targets.for_each(|target| turn.books.fetch(target));
+        }
+    }
+
     fn run_filtered(&mut self, turn: &mut Turn<impl Outside>) {
+        self.fetch(turn);
         if let Job::Gate(gate) = &mut self.job {
-            let runs = self.batch.runs();
-            gate.admit(turn.now, &mut self.batch, runs, turn);
+            gate.admit(turn.now, &mut self.batch, turn);
             self.courier.deliver(turn, &mut self.batch);
         }
     }
 
     /// Parses the batch, and leaves only tenants' packets in it.
-    #[inline(never)]
+    #[inline(always)]
     fn sort(&mut self, turn: &mut Turn<impl Outside>) {
-        for index in self.batch.live() {
-            let Some((frame, headers, note)) = self.batch.get(index) else { continue };
-            let refusal = match weir_wire::parse_into(Link::Ethernet, frame.bytes(), headers) {
-                Err(_) => Reason::Malformed,
-                Ok(false) => Reason::NoTenant,
-                Ok(true) => match (self.plan.destination(headers.destination()), self.plan.role) {
-                    (Destination::Tenant(target), Role::Gate) => {
-                        *note = Note { target, link_len: headers.l3, ..Note::default() };
-                        continue;
-                    }
-                    (Destination::Endpoint, _) => {
-                        self.receive_tunnelled(turn, index);
-                        continue;
-                    }
-                    _ => Reason::NoTenant,
-                },
-            };
-            if let Some(frame) = self.batch.take_frame(index) {
-                turn.discard(frame, refusal);
+        let [malformed, other] = self.batch.parse();
+        let mut left = self.batch.live().without(malformed.with(other));
+        if self.plan.role == Role::Gate {
+            left = self.batch.address(&self.plan, left);
+        }
+        for index in left.with(malformed).with(other) {
+            let destination = || self.plan.destination(self.batch.headers[index].destination());
+            if left.contains(index) && destination() == Destination::Endpoint {
+                self.receive_tunnelled(turn, index);
+            } else if let Some(frame) = self.batch.take_frame(index) {
+                turn.discard(
+                    frame,
+                    if malformed.contains(index) { Reason::Malformed } else { Reason::NoTenant },
+                );
             }
         }
     }
@@ -319,6 +324,17 @@ impl<O: Outside> Exit for Turn<'_, O> {
     fn drop(&mut self, frame: Frame, headers: &Headers, note: &Note, reason: Reason) {
         self.enter(&frame, (headers, note), Fate::Dropped(reason));
         self.discard(frame, reason);
+    }
+
+    #[inline(never)]
+    fn drop_all(&mut self, batch: &mut Batch, group: Slots, reason: Reason) {
+        self.enter_all(batch, group, Fate::Dropped(reason));
+        self.books.counters.count_drops(reason, group.len().into());
+        for index in group {
+            if let Some(frame) = batch.take_frame(index) {
+                self.outside.recycle(frame);
+            }
+        }
     }
 
     fn pardon(&mut self, frame: &Frame, headers: &Headers, note: &Note, reason: Reason) {

@@ -7,8 +7,11 @@ mod prefix_map;
 mod range_map;
 #[allow(unsafe_code)]
 mod tags;
+#[allow(unsafe_code)]
+mod vectors;
 
 pub use hash::KeyedHash;
-pub use memory::{HugeArray, OutOfMemory, prefetch};
-pub use prefix_map::PrefixMap;
+pub use memory::{HugeArray, OutOfMemory, prefetch, prefetch_whole, touch};
+pub use prefix_map::{PrefixMap, Span};
 pub use tags::find_equal;
+pub use vectors::vectorised;

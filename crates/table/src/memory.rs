@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 
 use bytemuck::{Pod, Zeroable};
 
+const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 
 /// A zeroed array in a mapping of its own, on transparent huge pages where the kernel has them.
@@ -23,14 +24,36 @@ pub struct OutOfMemory {
 /// Starts loading a value's first cache line.
 #[inline(always)]
 pub fn prefetch<T>(value: &T) {
+    prefetch_address(std::ptr::from_ref(value).cast());
+}
+
+/// The same for all its cache lines.
+#[inline(always)]
+pub fn prefetch_whole<T>(value: &T) {
+    let last = size_of::<T>().saturating_sub(1);
+    for offset in (0..last).step_by(CACHE_LINE).chain((align_of::<T>() < CACHE_LINE).then_some(last)) {
+        prefetch_address(std::ptr::from_ref(value).cast::<u8>().wrapping_add(offset));
+    }
+}
+
+#[inline(always)]
+fn prefetch_address(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch has no effect that a program can observe, and SSE is part of x86-64.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast());
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = value;
+    let _ = address;
+}
+
+/// Loads a small value for its cache line alone. A tight loop of these has as many misses under way as one of
+/// prefetches, and unlike those, none is dropped when the processor has no room for more.
+#[inline(always)]
+pub fn touch<T: Copy>(value: &T) {
+    // SAFETY: a reference is aligned and valid for a read, and the value is `Copy`.
+    unsafe { std::ptr::read_volatile(value) };
 }
 
 impl<T: Zeroable> HugeArray<T> {

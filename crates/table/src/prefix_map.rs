@@ -13,6 +13,21 @@ pub struct PrefixMap {
     v6: RangeMap<u128>,
 }
 
+/// Consecutive addresses.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    family: Family,
+    first: u128,
+    width: u128,
+}
+
+impl Span {
+    #[inline(always)]
+    pub fn contains(&self, address: Address) -> bool {
+        (address.family == self.family) & (address.bits.wrapping_sub(self.first) <= self.width)
+    }
+}
+
 impl PrefixMap {
     /// Of equal prefixes the last wins. `u32::MAX` is not a value: it reads back as `None`.
     pub fn new(entries: impl IntoIterator<Item = (Prefix, u32)>) -> Self {
@@ -37,6 +52,19 @@ impl PrefixMap {
             Family::V6 => self.v6.get(address.bits),
         };
         (value != ABSENT).then_some(value)
+    }
+
+    /// Also returns the addresses around this one that have the same value.
+    #[inline]
+    pub fn get_with_span(&self, address: Address) -> (Option<u32>, Span) {
+        let (value, [first, last]) = match address.family {
+            Family::V4 => {
+                let (value, range) = self.v4.get_with_range(narrow(address.bits));
+                (value, range.map(|end| end << 96))
+            }
+            Family::V6 => self.v6.get_with_range(address.bits),
+        };
+        ((value != ABSENT).then_some(value), Span { family: address.family, first, width: last - first })
     }
 
     /// Makes the next look-ups of these addresses quicker in a large map.
@@ -138,6 +166,11 @@ mod tests {
                     for probe in [address(Family::V4, bits), address(Family::V6, bits)] {
                         let longest = entries.iter().filter(|e| e.0.contains(probe)).max_by_key(|e| e.0.length());
                         prop_assert_eq!(map.get(probe), longest.map(|e| e.1));
+                        let (value, span) = map.get_with_span(probe);
+                        prop_assert!(value == map.get(probe) && span.contains(probe));
+                        for end in [span.first, span.first + span.width] {
+                            prop_assert_eq!(map.get(address(probe.family, end)), value);
+                        }
                     }
                 }
             }

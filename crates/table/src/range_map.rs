@@ -65,9 +65,22 @@ impl<K: Key> RangeMap<K> {
 
     #[inline(always)]
     pub(crate) fn get(&self, key: K) -> u32 {
+        self.values[self.passed(key)]
+    }
+
+    /// Also returns the first and the last of the keys around this one that have its value.
+    #[inline]
+    pub(crate) fn get_with_range(&self, key: K) -> (u32, [u128; 2]) {
+        let real = &self.boundaries[..self.boundaries.len() - WINDOW];
+        let passed = self.passed(key).min(real.len());
+        let first = passed.checked_sub(1).map_or(0, |last| real[last].into());
+        (self.values[passed], [first, real.get(passed).map_or(K::MAX.into(), |&next| next.into() - 1)])
+    }
+
+    #[inline(always)]
+    fn passed(&self, key: K) -> usize {
         let before = if self.slots.is_empty() { 0 } else { self.descend(key) };
-        let window = self.boundaries[before..].first_chunk().expect("the boundaries are padded");
-        self.values[before + key.passed(window)]
+        before + key.passed(self.boundaries[before..].first_chunk().expect("the boundaries are padded"))
     }
 
     /// Starts to load what [`Self::get`] will read. Each step is a loop of its own, so that its misses overlap.

@@ -18,7 +18,7 @@ impl Frame {
     /// The room that a frame starts with. The kernel leaves as much before each `AF_XDP` packet.
     pub const HEADROOM: usize = 256;
 
-    /// The room after a packet on the heap, so that [`crate::tunnel::Sealer`] can read a short one in whole blocks.
+    /// The room after a packet on the heap, for an answer that is longer.
     const TAILROOM: usize = 64;
 
     /// Copies a packet to the heap.
@@ -53,6 +53,11 @@ impl Frame {
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         let range = self.start as usize..self.end as usize;
         &mut self.buffer_mut()[range]
+    }
+
+    #[inline]
+    pub fn packet_len(&self) -> usize {
+        (self.end - self.start) as usize
     }
 
     /// The packet with all the room around it.

@@ -13,11 +13,9 @@ pub enum Error {
 /// Whether a packet is the "too big" message that path MTU discovery depends on.
 #[inline]
 pub fn is_too_big(headers: &Headers) -> bool {
-    headers.transport == Transport::Icmp
-        && matches!(
-            (headers.family, headers.icmp_type, headers.icmp_code),
-            (Family::V4, 3, 4) | (Family::V6, 2, _)
-        )
+    // The type comes first: it is zero in other protocols, and makes a branch that is easy to foresee.
+    matches!((headers.icmp_type, headers.icmp_code, headers.family), (3, 4, Family::V4) | (2, _, Family::V6))
+        && headers.transport == Transport::Icmp
 }
 
 /// Whether an error about this packet is allowed (RFC 1812, section 4.3.2.7; RFC 4443, section 2.4).

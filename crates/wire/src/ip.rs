@@ -33,6 +33,28 @@ pub fn write_header(packet: &mut [u8], flow: &Flow, proto: u8, tos: u8) {
     }
 }
 
+/// Fits a copy of a header that [`write_header`] wrote for an empty UDP datagram, with no DSCP, to a packet of this
+/// length.
+#[inline(always)]
+pub fn fit_header(header: &mut [u8], family: Family, (proto, tos): (u8, u8), length: usize) {
+    match family {
+        Family::V4 => {
+            let before = u16::from_be_bytes([header[10], header[11]]);
+            let (old, new) =
+                (28 + u16::from(crate::proto::UDP), length as u64 + u64::from(tos) + u64::from(proto));
+            let sum = checksum::finish(u64::from(!before) + u64::from(!old) + new);
+            (header[1], header[9]) = (tos, proto);
+            header[2..4].copy_from_slice(&(length as u16).to_be_bytes());
+            header[10..12].copy_from_slice(&sum.to_be_bytes());
+        }
+        Family::V6 => {
+            header[6] = proto;
+            set_tos(header, family, tos);
+            set_length(header, family, length);
+        }
+    }
+}
+
 /// Writes a UDP header without a checksum, for a datagram that fills `datagram`.
 #[inline]
 pub fn write_udp_header(datagram: &mut [u8], sport: u16, dport: u16) {
@@ -93,6 +115,21 @@ pub(crate) fn set_v4_word(packet: &mut [u8], at: usize, new: [u8; 2]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_fitted_header_is_the_one_that_starting_again_would_give() {
+        let mut packet = vec![0; u16::MAX.into()];
+        for family in [Family::V4, Family::V6] {
+            for length in 48..=packet.len() {
+                let flow = Flow { family, src: (length as u128 * 0x9e37) << 96, dst: 7 << 96 };
+                let (proto, tos, mut copy) = ((length / 7) as u8, length as u8, [0; 48]);
+                write_header(&mut copy[..family.header_len() + 8], &flow, crate::proto::UDP, 0);
+                fit_header(&mut copy, family, (proto, tos), length);
+                write_header(&mut packet[..length], &flow, proto, tos);
+                assert_eq!(copy[..family.header_len()], packet[..family.header_len()]);
+            }
+        }
+    }
 
     #[test]
     fn lowering_the_ttl_gives_the_checksum_that_starting_again_would() {

@@ -4,6 +4,7 @@
 mod address;
 mod challenge;
 pub mod checksum;
+pub mod cmac_batch;
 mod decision;
 pub mod ecn;
 mod frame;
@@ -23,7 +24,7 @@ pub use challenge::Challenge;
 pub use decision::{Basis, Decision, Grant};
 pub use frame::Frame;
 pub use headers::{Headers, Transport, fragment, proto, tcp};
-pub use parse::{Link, Malformed, parse, parse_captured, parse_into};
+pub use parse::{Link, Malformed, parse, parse_captured, parse_into, parse_usual};
 pub use rank::{DscpError, DscpMap, Label, Priority, Rank, Standing};
 pub use split::Fragments;
 pub use terms::{ProgramId, Terms};

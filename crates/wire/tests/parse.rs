@@ -3,7 +3,7 @@
 use etherparse::PacketBuilder;
 use proptest::prelude::*;
 use weir_wire::{
-    Family, Fragments, Headers, Link, Malformed, Transport, fragment, parse, parse_captured, tcp,
+    Family, Fragments, Headers, Link, Malformed, Transport, fragment, parse, parse_captured, parse_usual, tcp,
 };
 
 fn tcp_segment(family: Family) -> Vec<u8> {
@@ -170,6 +170,25 @@ fn later_fragments_keep_only_the_options_that_are_to_be_copied() {
 }
 
 proptest! {
+    #[test]
+    fn the_short_cut_gives_what_the_parser_does_or_nothing(
+        is_v6: bool,
+        changes in prop::collection::vec((12..68usize, prop_oneof![any::<u8>(), 0..64u8]), 0..3),
+        cut in prop_oneof![Just(0), 0..50usize],
+    ) {
+        let family = if is_v6 { Family::V6 } else { Family::V4 };
+        let whole = ethernet(&family.ethertype().to_be_bytes(), &[tcp_segment(family), vec![0xff; 4]].concat());
+        let mut headers = raw(&extended(&[(44, &[0, 0, 17, 1, 2, 3, 4])]));
+        prop_assert!(parse_usual(&whole, &mut headers.clone()));
+        for proto in 0..=u8::MAX {
+            let frame = changed(changed(whole.clone(), &[(if is_v6 { 20 } else { 23 }, proto)]), &changes);
+            let frame = &frame[..frame.len() - cut];
+            if parse_usual(frame, &mut headers) {
+                prop_assert_eq!(parse(Link::Ethernet, frame), Ok(Some(headers)));
+            }
+        }
+    }
+
     #[test]
     fn what_parses_lies_within_the_frame(v6: bool, changes: Vec<(u8, u8)>, cut in 0..120usize) {
         let mut packet = if v6 { extended(&[HOP_BY_HOP, OPTIONS]) } else { tcp_segment(Family::V4) };

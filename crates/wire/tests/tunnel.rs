@@ -82,15 +82,19 @@ proptest! {
     fn a_batch_gets_the_macs_that_the_library_computes(
         bodies in prop::collection::vec(prop::collection::vec(any::<u8>(), 0..90), 0..=Sealer::CAPACITY),
     ) {
-        let mut batched: Vec<_> = bodies.iter().map(|body| [&[0xff; PREFIX_LEN][..], body, &[0xee; 50]].concat()).collect();
+        let mut batched: Vec<_> = bodies.iter().map(|body| [&[0xff; PREFIX_LEN][..], body].concat()).collect();
         let (key, mut alone, mut sealer) = (Key::new(&SECRET), batched.clone(), Sealer::default());
-        for (sequence, ((body, alone), batched)) in (0..).zip(bodies.iter().zip(&mut alone).zip(&mut batched)) {
+        let mut waiting = Vec::new();
+        for (sequence, (alone, batched)) in (0..).zip(alone.iter_mut().zip(&mut batched)) {
             let (context, cover) = (key.context(Epochs { grantor: sequence, ..EPOCHS }), 20 + sequence as usize);
-            key.seal(&context, &header(sequence), &mut alone[..PREFIX_LEN + body.len()], cover);
-            sealer.push(&key, &context, header(sequence), batched, (body.len(), cover));
+            key.seal(&context, &header(sequence), alone, cover);
+            if sealer.push(&key, &context, header(sequence), batched, cover) {
+                waiting.push(batched);
+            }
         }
-        sealer.finish(&key);
-        drop(sealer);
+        for (payload, mac) in waiting.into_iter().zip(sealer.finish(&key)) {
+            payload[PREFIX_LEN - mac.len()..PREFIX_LEN].copy_from_slice(&mac);
+        }
         prop_assert_eq!(batched, alone);
     }
 }

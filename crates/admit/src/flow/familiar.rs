@@ -43,7 +43,7 @@ impl FlowEntry {
 
     #[inline(always)]
     pub(super) fn is_watched(&self) -> bool {
-        self.is_granted() && matches!(self.trust(), Trust::Confirmed | Trust::Established)
+        self.is_granted() && (self.is_trusted(Trust::Established) || self.has_trust(Trust::Confirmed))
     }
 
     #[inline]

@@ -19,6 +19,17 @@ impl FlowEntry {
         Trust::ALL[usize::from(self.flags >> 4).min(Trust::ALL.len() - 1)]
     }
 
+    /// Quicker than a comparison of [`Self::trust`].
+    #[inline(always)]
+    pub fn is_trusted(&self, at_least: Trust) -> bool {
+        self.flags >= (at_least as u8) << 4
+    }
+
+    #[inline(always)]
+    pub(super) fn has_trust(&self, trust: Trust) -> bool {
+        self.flags >> 4 == trust as u8
+    }
+
     /// Takes what a packet, or a feed, has shown of the source. A flow that was declined gains only by a handshake:
     /// any flood from fixed sources repeats itself.
     #[inline]
@@ -39,6 +50,9 @@ impl FlowEntry {
     /// How much it would cost to forget this flow, in the table's units of time.
     #[inline(always)]
     pub(crate) fn retention(&self) -> u16 {
+        if self.is_trusted(Trust::Recent) {
+            return PROTECTED;
+        }
         match self.trust() {
             Trust::Recent | Trust::Established => PROTECTED,
             Trust::Confirmed => 48,
@@ -59,7 +73,7 @@ impl FlowEntry {
     /// Under pressure, decides whether a recent flow came before the flood or with it.
     #[inline(always)]
     pub(super) fn settle_tenure(&mut self, now: Time, phase: Phase) {
-        if let (Trust::Recent, Phase::Pressed { since }) = (self.trust(), phase) {
+        if let (true, Phase::Pressed { since }) = (self.has_trust(Trust::Recent), phase) {
             let onset = Tick::at(since).0;
             let engaging = Tick::at(now).0.wrapping_sub(onset).min(ENGAGING_TICKS.into()) as u16;
             let came_with_it = u16::from_le_bytes(self.notes).wrapping_sub(onset as u16) <= engaging;
@@ -71,11 +85,11 @@ impl FlowEntry {
     /// Takes a packet that passes under the flow's grant.
     #[inline(always)]
     pub(super) fn earn_tenure(&mut self, now: Time, packet: &Headers, phase: Phase) {
-        let (trust, tick) = (self.trust(), Tick::at(now).0 as u16);
-        if trust == Trust::Established || phase != Phase::Calm {
+        let tick = Tick::at(now).0 as u16;
+        if self.is_trusted(Trust::Established) || phase != Phase::Calm {
             return;
         }
-        if trust < Trust::Recent {
+        if !self.is_trusted(Trust::Recent) {
             self.set_trust(Trust::Recent);
             self.anchor_at(packet);
             self.notes = tick.to_le_bytes();

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use bytemuck::Zeroable;
 pub use governor::{Change, Governor, Trigger};
 pub use meter::Meter;
-use weir_table::KeyedHash;
+use weir_table::{KeyedHash, prefetch};
 use weir_wire::{Address, Time};
 
 /// The load on one link, and what the governor made of it.
@@ -59,6 +59,12 @@ impl Pressure {
             busiest: Mutex::new(None),
             hash,
         }
+    }
+
+    /// Starts to load what a packet reads while the link is calm.
+    #[inline]
+    pub fn fetch(&self) {
+        prefetch(&self.status);
     }
 
     /// Whether admission is engaged for any destination. All traffic then shares the link through its channels.

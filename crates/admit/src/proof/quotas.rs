@@ -42,6 +42,12 @@ impl Quotas {
         }
     }
 
+    /// Starts to load what [`Self::strained_since`] reads.
+    #[inline]
+    pub fn fetch(&self) {
+        weir_table::prefetch(&self.strained_until);
+    }
+
     /// While the request channel or the unproven flows' share is overrun, the time when that probably began.
     #[inline]
     pub fn strained_since(&self, now: Time) -> Option<Time> {

@@ -5,7 +5,7 @@
 
 use std::ops::RangeInclusive;
 
-use weir_table::{HugeArray, KeyedHash, OutOfMemory, prefetch};
+use weir_table::{HugeArray, KeyedHash, OutOfMemory, touch};
 use weir_wire::{Headers, Time, proto};
 
 use super::Trust;
@@ -59,7 +59,7 @@ impl Repeats {
 
     #[inline(always)]
     pub fn fetch(&self, trace: Trace) {
-        prefetch(&self.cells[trace.cell as usize]);
+        touch(&self.cells[trace.cell as usize]);
     }
 
     /// Remembers the packet, and says what it proves together with those before it.

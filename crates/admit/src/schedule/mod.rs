@@ -91,6 +91,12 @@ impl Channels {
         }
     }
 
+    /// Starts to load what a granted packet may read.
+    #[inline]
+    pub fn fetch(&self) {
+        weir_table::prefetch_whole(&self.data);
+    }
+
     /// Pays for a packet that the operator named as operational.
     pub fn take_operational(&self, now: Time, bytes: u32) -> bool {
         self.take_at_once(&self.operational, now, bytes, 4)

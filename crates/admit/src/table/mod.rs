@@ -1,6 +1,5 @@
 //! A worker's flows, in a set-associative table that is never full: a new flow replaces the least useful of 32.
 //! That is never an established one, since those may hold only 28.
-
 //!
 //! A look-up reads one line of tags and one entry. It goes in steps, so that a caller can take a whole batch
 //! through each step while the memory for the next is on its way.
@@ -8,10 +7,10 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use weir_table::{HugeArray, KeyedHash, OutOfMemory, find_equal, prefetch};
-use weir_wire::{Flow, Time};
+use weir_table::{HugeArray, KeyedHash, OutOfMemory, find_equal, touch};
+use weir_wire::{Family, Flow, Time};
 
-use crate::FlowEntry;
+use crate::{FlowEntry, Trust};
 
 const WAYS: usize = 32;
 const EMPTY: u16 = 0;
@@ -128,7 +127,7 @@ impl FlowTable {
     /// Starts to load what [`Self::search`] reads.
     #[inline(always)]
     pub fn fetch_set(&self, probe: &Probe) {
-        prefetch(&self.sets[probe.set as usize].tags);
+        touch(&self.sets[probe.set as usize].tags[0]);
     }
 
     /// Returns whether the flow seems to be known.
@@ -142,17 +141,26 @@ impl FlowTable {
         matches != 0
     }
 
-    /// Starts to load what [`Self::claim`] reads, and [`Self::with`] now and then.
+    /// Whether [`Self::with`] is likely to read what [`Self::fetch_notes`] loads. This reads the flow's entry.
+    #[inline(always)]
+    pub fn needs_notes(&self, probe: &Probe, now: Time) -> bool {
+        probe.likely_slot().is_some_and(|slot| {
+            let entry = &self.entries[slot];
+            !entry.is_trusted(Trust::Recent) | is_stale(entry.kept_until, PROTECTED, now)
+        })
+    }
+
+    /// Starts to load what [`Self::claim`] reads.
     #[inline(always)]
     pub fn fetch_notes(&self, probe: &Probe) {
-        prefetch(&self.sets[probe.set as usize].kept_until);
+        touch(&self.sets[probe.set as usize].kept_until[0]);
     }
 
     /// Starts to load what [`Self::with`] reads.
     #[inline(always)]
     pub fn fetch_entry(&self, probe: &Probe) {
         if let Some(slot) = probe.likely_slot() {
-            prefetch(&self.entries[slot]);
+            touch(&self.entries[slot].kept_until);
         }
     }
 
@@ -178,11 +186,9 @@ impl FlowTable {
         update: impl FnOnce(&mut FlowEntry, usize) -> T,
     ) -> T {
         let way = match probe.way.map(u32::from) {
-            Some(way) if probe.claimed => self.insert(probe, way, flow, now),
-            Some(way) if self.entries[probe.slot(way)].holds(flow) => way,
-            _ => self.find_or_insert(probe, flow, now),
+            Some(way) if !probe.claimed && self.entries[probe.slot(way)].holds(flow) => way,
+            _ => self.find_or_insert(probe, (flow.family, flow.src, flow.dst), now),
         };
-        (probe.way, probe.claimed) = (Some(way as u8), false);
         self.update(probe, way, now, update)
     }
 
@@ -249,9 +255,8 @@ impl FlowTable {
         let result = update(entry, probe.slot(way));
         // The set's second line is written only when its note is well out of date.
         let retention = entry.retention();
-        let kept_until = epoch(now).wrapping_add(retention);
-        if u16::from((kept_until as u8).wrapping_sub(entry.kept_until)) > (retention / 8).min(4) {
-            entry.kept_until = kept_until as u8;
+        if is_stale(entry.kept_until, retention, now) {
+            entry.kept_until = epoch(now).wrapping_add(retention) as u8;
             self.sets[probe.set as usize].keep(
                 way as usize,
                 epoch(now),
@@ -270,12 +275,24 @@ impl FlowTable {
         (matches != 0).then(|| matches.trailing_zeros())
     }
 
+    /// The flow comes in parts, so that callers need not put it in memory.
     #[inline(never)]
-    fn find_or_insert(&mut self, probe: &Probe, flow: &Flow, now: Time) -> u32 {
-        self.find(probe, flow).unwrap_or_else(|| {
-            let way = self.evict(probe, now);
-            self.insert(probe, way, flow, now)
-        })
+    fn find_or_insert(
+        &mut self,
+        probe: &mut Probe,
+        (family, src, dst): (Family, u128, u128),
+        now: Time,
+    ) -> u32 {
+        let flow = &Flow { family, src, dst };
+        let way = match probe.way.filter(|_| probe.claimed) {
+            Some(way) => self.insert(probe, way.into(), flow, now),
+            None => self.find(probe, flow).unwrap_or_else(|| {
+                let way = self.evict(probe, now);
+                self.insert(probe, way, flow, now)
+            }),
+        };
+        (probe.way, probe.claimed) = (Some(way as u8), false);
+        way
     }
 
     #[inline(always)]
@@ -312,7 +329,7 @@ impl FlowTable {
 }
 
 impl Set {
-    #[inline]
+    #[inline(never)]
     fn keep(&mut self, way: usize, now: u16, retention: u16, (group, is_shared): (u16, bool)) {
         // Otherwise the notes of dead flows would wrap, and come to lie beyond this one's.
         let oldest = note(now.wrapping_sub(1024));
@@ -351,6 +368,11 @@ impl Probe {
     fn slot(&self, way: u32) -> usize {
         self.set as usize * WAYS + way as usize
     }
+}
+
+#[inline(always)]
+fn is_stale(kept_until: u8, retention: u16, now: Time) -> bool {
+    u16::from((epoch(now).wrapping_add(retention) as u8).wrapping_sub(kept_until)) > (retention / 8).min(4)
 }
 
 #[inline(always)]

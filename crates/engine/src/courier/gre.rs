@@ -14,9 +14,7 @@ impl Ways {
     #[inline(never)]
     pub(super) fn wrap_in_gre(&self, target: Target, batch: &mut Batch, run: Slots, wrapped: &mut Wrapped) {
         let Delivery::Gre { mark, ends } = self.plan.tenant(target).delivery else { return };
-        for (index, frame, inner, note) in batch.span(run) {
-            wrapped[index] = self.wrap_one((mark, &ends), frame, inner, note);
-        }
+        wrapped.each(batch, run, |_, frame, inner, note| self.wrap_one((mark, &ends), frame, inner, note));
     }
 
     pub(super) fn gre_obstacle(&self, target: Target, inner: &Headers) -> Option<Obstacle> {

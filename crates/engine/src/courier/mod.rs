@@ -1,5 +1,6 @@
 //! Delivery: finds a packet's path, lowers its TTL, makes it fit, and wraps it.
 
+mod encapsulate;
 mod errors;
 mod gre;
 mod letter;
@@ -24,11 +25,10 @@ use weir_wire::{Family, Fragments, Headers, Link, Time, fragment, icmp};
 use crate::batch::Slots;
 use crate::network::{NoPath, Path};
 use crate::outside::Turn;
-use crate::{Batch, Network, Note, Outside, Packet, Plan, Reason, Role};
+use crate::{Batch, Fate, Network, Note, Outside, Packet, Plan, Reason, Role};
 
 pub(crate) struct Courier {
     ways: Ways,
-    /// For each place in the batch: its port, or what kept it from being wrapped.
     wrapped: Wrapped,
     parking: Parking,
     errors: Errors,
@@ -55,8 +55,14 @@ impl Courier {
         let tunnels = if plan.role == Role::Gate { plan.tunnels.len() } else { 0 };
         let uplinks = (0..tunnels).map(|tunnel| Uplink::new(&plan, worker, tunnel)).collect();
         Self {
-            ways: Ways { plan, network: Arc::default(), dead: vec![false; tunnels], uplinks },
-            wrapped: [Ok(0); Batch::CAPACITY],
+            ways: Ways {
+                plan,
+                network: Arc::default(),
+                dead: vec![false; tunnels],
+                uplinks,
+                sealer: Box::default(),
+            },
+            wrapped: Wrapped::default(),
             parking: Parking::new(KeyedHash::new(&mut *random)),
             errors: Errors::new(KeyedHash::new(random)),
             reports: worker == 0,
@@ -93,15 +99,22 @@ impl Courier {
     /// Empties the batch.
     #[inline(never)]
     pub(crate) fn deliver(&mut self, turn: &mut Turn<impl Outside>, batch: &mut Batch) {
+        if batch.live().is_empty() {
+            return;
+        }
         if turn.books.logs.are_kept() {
             turn.books.logs.mark(batch);
         }
         self.ways.wrap_all(batch, &mut self.wrapped);
+        let mut left = batch.live().without(self.wrapped.blocked);
+        while let Some((_, group)) = batch.next_group(&mut left) {
+            turn.enter_all(batch, group, Fate::Forwarded);
+        }
         for index in batch.live() {
-            match self.wrapped[index] {
+            match self.wrapped.get(index) {
                 Ok(port) => {
                     if let Some(frame) = batch.take_frame(index) {
-                        turn.forward(port, frame, (&batch.headers[index], &batch.notes[index]));
+                        turn.send_entered(port, frame, (&batch.headers[index], &batch.notes[index]));
                     }
                 }
                 Err(obstacle) => self.divert(turn, batch, index, obstacle),
@@ -215,7 +228,7 @@ impl Courier {
             batch.put(index, Packet { frame, headers, note: Note { tag, ..*note } });
             self.ways.wrap(batch, place, note.target, &mut self.wrapped);
             let frame = batch.take_frame(index).ok_or(Reason::Overload)?;
-            match self.wrapped[index] {
+            match self.wrapped.get(index) {
                 Ok(port) if piece + 1 == fragments.count() => {
                     turn.books.add_forwarded_bytes(note, whole.length - headers.length);
                     turn.forward(port, frame, (&headers, note));

@@ -7,6 +7,7 @@ use weir_wire::tunnel::{
 };
 use weir_wire::{Flow, Headers, Time};
 
+use super::encapsulate::Template;
 use super::letter::{Envelope, Letter};
 use super::path_mtu::PathMtu;
 use super::ways::Obstacle;
@@ -56,7 +57,7 @@ pub(super) struct Stream {
     session: Option<Session>,
     pub(super) outlet: Option<Outlet>,
     pub(super) sequences: Sequences,
-    pub(super) sport: u16,
+    sport: u16,
     id: SessionId,
     /// The time in the last hello, which rises strictly, and the newest one that was welcomed.
     hello_time: Time,
@@ -67,6 +68,7 @@ pub(super) struct Stream {
 /// All that a packet needs of a stream that has both a path and a usable session.
 pub(super) struct Outlet {
     pub(super) path: Path,
+    pub(super) template: Template,
     pub(super) inner_mtu: u16,
     pub(super) session: SessionId,
     pub(super) context: Context,
@@ -144,8 +146,11 @@ impl Uplink {
     pub(super) fn update_outlets(&mut self) {
         for stream in &mut self.streams {
             let session = stream.session.as_ref().filter(|session| session.usable);
+            let envelope =
+                Envelope { flow: self.flow, sport: stream.sport, dport: self.settings.port, tos: 0 };
             stream.outlet = stream.path.ok().zip(session).map(|((path, mtu), session)| Outlet {
                 path,
+                template: Template::new(&path, &envelope),
                 inner_mtu: self.mtu.within(mtu).saturating_sub(self.settings.overhead() as u16),
                 session: session.id,
                 context: session.context,

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use weir_wire::tunnel::{self, Header, Kind, Sealer};
-use weir_wire::{Family, Frame, Headers, Label, Rank, ecn, ip, proto};
+use weir_wire::tunnel::{self, Sealer};
+use weir_wire::{Family, Frame, Headers, Label, Rank, ecn, ip};
 
-use super::letter::Envelope;
-use super::uplink::{Stream, Uplink};
+use super::uplink::Uplink;
 use crate::batch::Slots;
 use crate::network::{NoPath, Path};
 use crate::packet::set_tos;
@@ -21,6 +20,7 @@ pub(super) struct Ways {
     /// By tunnel. Empty in a grantor.
     pub(super) uplinks: Vec<Uplink>,
     pub(super) dead: Vec<bool>,
+    pub(super) sealer: Box<Sealer>,
 }
 
 /// A packet that meets an obstacle is left as it was.
@@ -33,7 +33,12 @@ pub(super) enum Obstacle {
     Headroom,
 }
 
-pub(super) type Wrapped = [Result<u16, Obstacle>; Batch::CAPACITY];
+/// For each place in the batch: its port, or what kept it from being wrapped.
+pub(super) struct Wrapped {
+    pub(super) blocked: Slots,
+    ports: [u16; Batch::CAPACITY],
+    obstacles: [Obstacle; Batch::CAPACITY],
+}
 
 /// How one packet is delivered.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,19 +54,21 @@ enum Way {
 }
 
 impl Ways {
-    /// Neighbours in the batch that go the same way are wrapped together, whichever tenant they are for.
+    /// Groups that follow each other and go the same way are wrapped together, whichever tenant they are for.
     pub(super) fn wrap_all(&mut self, batch: &mut Batch, wrapped: &mut Wrapped) {
-        let mut runs = batch.runs().peekable();
-        while let Some((first, mut run)) = runs.next() {
-            let target = batch.notes[first].target;
+        wrapped.blocked = Slots::default();
+        let (mut left, mut waiting) = (batch.live(), (Way::Host, Slots::default()));
+        while let Some((target, group)) = batch.next_group(&mut left) {
             let way = self.only_way(target);
-            while let Some((_, more)) =
-                runs.next_if(|&(next, _)| way.is_some() && self.only_way(batch.notes[next].target) == way)
-            {
-                run = run.with(more);
+            if way != Some(waiting.0) && !waiting.1.is_empty() {
+                self.wrap_for(waiting.0, batch, std::mem::take(&mut waiting.1), wrapped);
             }
-            self.wrap(batch, run, target, wrapped);
+            match way {
+                Some(way) => waiting = (way, waiting.1.with(group)),
+                None => self.wrap(batch, group, target, wrapped),
+            }
         }
+        self.wrap_for(waiting.0, batch, waiting.1, wrapped);
     }
 
     /// All of the packets must be delivered as those for `target` are.
@@ -70,10 +77,9 @@ impl Ways {
             return self.wrap_for(way, batch, run, wrapped);
         }
         let mut ways = [Way::Tunnel(0); Batch::CAPACITY];
-        batch.span(run).for_each(|(index, frame, headers, _)| ways[index] = self.way(target, frame, headers));
+        batch.each(run, |index, frame, headers, _| ways[index] = self.way(target, frame, headers));
         while let Some(first) = run.clone().next() {
-            let mut alike = Slots::default();
-            run.filter(|&index| ways[index] == ways[first]).for_each(|index| alike.insert(index));
+            let alike = run.those(|index| ways[index] == ways[first]);
             for index in alike {
                 run.remove(index);
                 batch.notes[index].tunnel =
@@ -87,55 +93,37 @@ impl Ways {
         let tunnel = match way {
             Way::Tunnel(tunnel) => tunnel,
             Way::Direct { mark } if !self.network.peers().is_empty() => {
-                for (index, frame, headers, note) in batch.span(run) {
-                    wrapped[index] = self.cross(frame, headers, note, mark);
-                }
-                return;
+                return wrapped
+                    .each(batch, run, |_, frame, headers, note| self.cross(frame, headers, note, mark));
             }
             Way::Direct { mark } => {
-                for (index, frame, headers, note) in batch.span(run) {
-                    wrapped[index] = self.route(frame, headers, note, mark);
-                }
-                return;
+                return wrapped
+                    .each(batch, run, |_, frame, headers, note| self.route(frame, headers, note, mark));
             }
             Way::Gre(target) => return self.wrap_in_gre(target, batch, run, wrapped),
-            Way::Local => {
-                for (index, frame, headers, note) in batch.span(run) {
-                    let unpadded =
-                        frame.reframe(headers.l3.into(), headers.length as usize, note.link_len.into());
-                    wrapped[index] = unpadded.map(|()| LOCAL_PORT as u16).ok_or(Obstacle::Headroom);
-                }
-                return;
-            }
-            Way::Host => {
-                for (index, frame, headers, _) in batch.span(run) {
-                    let bare = frame.reframe(headers.l3.into(), headers.length as usize, 0);
-                    wrapped[index] = bare.map(|()| HOST_PORT as u16).ok_or(Obstacle::Headroom);
-                }
-                return;
+            Way::Local | Way::Host => {
+                return wrapped.each(batch, run, |_, frame, headers, note| {
+                    let (port, link_len) =
+                        if way == Way::Local { (LOCAL_PORT, note.link_len) } else { (HOST_PORT, 0) };
+                    let unpadded = frame.reframe(headers.l3.into(), headers.length as usize, link_len.into());
+                    unpadded.map(|()| port as u16).ok_or(Obstacle::Headroom)
+                });
             }
         };
-        // Each kind of tunnel gets its own copy of the loop, in which all offsets are constants.
-        let (plan, uplink) = (&*self.plan, &mut self.uplinks[tunnel]);
-        match (uplink.flow.family, uplink.settings.ipip) {
-            (Family::V4, false) => encapsulate::<false, false>(plan, uplink, batch, run, wrapped),
-            (Family::V4, true) => encapsulate::<false, true>(plan, uplink, batch, run, wrapped),
-            (Family::V6, false) => encapsulate::<true, false>(plan, uplink, batch, run, wrapped),
-            (Family::V6, true) => encapsulate::<true, true>(plan, uplink, batch, run, wrapped),
-        }
+        self.uplinks[tunnel].encapsulate(&self.plan, &mut self.sealer, batch, run, wrapped);
     }
 
     /// `None` if the way depends on the packet.
     #[inline]
     fn only_way(&self, target: Target) -> Option<Way> {
         let tenant = self.plan.tenant(target);
-        match (self.plan.role, tenant.delivery, tenant.grantors.tunnels()) {
+        match (self.plan.role, tenant.delivery, tenant.only_tunnel) {
             (Role::Grantor, ..) | (_, Delivery::Direct { .. }, _) if tenant.is_on_host => Some(Way::Host),
             (Role::Grantor, ..) => Some(Way::Direct { mark: false }),
             (_, Delivery::Direct { mark }, _) => Some(Way::Direct { mark }),
             (_, Delivery::Gre { .. }, _) => Some(Way::Gre(target)),
             (_, Delivery::Local, _) => Some(Way::Local),
-            (_, Delivery::Tunnel, &[tunnel]) if !self.dead[tunnel] => Some(Way::Tunnel(tunnel)),
+            (_, Delivery::Tunnel, Some(tunnel)) if !self.dead[tunnel] => Some(Way::Tunnel(tunnel)),
             _ => None,
         }
     }
@@ -213,64 +201,47 @@ impl Ways {
     }
 }
 
-#[inline(never)]
-fn encapsulate<const V6: bool, const IPIP: bool>(
-    plan: &Plan,
-    uplink: &mut Uplink,
-    batch: &mut Batch,
-    run: Slots,
-    wrapped: &mut Wrapped,
-) {
-    let Uplink { settings, streams, flow, .. } = uplink;
-    let flow = weir_wire::Flow { family: if V6 { Family::V6 } else { Family::V4 }, ..*flow };
-    let overhead = flow.family.header_len() + if IPIP { 0 } else { tunnel::OVERHEAD };
-    let mut sealer = Sealer::default();
-    for (index, frame, inner, note) in batch.span(run) {
-        let stream = stream_for(plan, inner, streams.len());
-        let stream = &mut streams[stream];
-        let Stream { outlet: Some(outlet), sequences, sport, .. } = stream else {
-            wrapped[index] = Err(stream.obstacle());
-            continue;
-        };
-        let relayed = check(inner, outlet.inner_mtu)
-            .and_then(|()| relay(frame, inner, outlet.path.header_len() + overhead));
-        let buffer = match relayed {
-            Ok(buffer) => buffer,
-            Err(obstacle) => {
-                wrapped[index] = Err(obstacle);
-                continue;
-            }
-        };
-        wrapped[index] = Ok(outlet.path.port);
-        let (length, tos) = (inner.length as usize, marked(plan, inner, note, IPIP));
-        let (before, outer) = buffer[..FRONT + length].split_at_mut(FRONT - overhead);
-        outlet.path.write_header(before, flow.family);
-        if IPIP {
-            ip::write_header(
-                outer,
-                &flow,
-                if inner.family == Family::V4 { proto::IPV4 } else { proto::IPV6 },
-                tos,
-            );
-        } else {
-            Envelope { flow, sport: *sport, dport: settings.port, tos }.write(outer);
-            let kind = Kind::Packet(outer_label(note));
-            let header = Header {
-                round: note.mark,
-                tag: note.tag,
-                ..Header::new(kind, outlet.session, sequences.next(kind.lane()))
-            };
-            let payload = &mut buffer[FRONT - tunnel::PREFIX_LEN..];
-            sealer.push(&settings.key, &outlet.context, header, payload, (length, inner.tunnel_cover()));
+impl Wrapped {
+    #[inline(always)]
+    pub(super) fn get(&self, index: usize) -> Result<u16, Obstacle> {
+        if self.blocked.contains(index) { Err(self.obstacles[index]) } else { Ok(self.ports[index]) }
+    }
+
+    #[inline(always)]
+    pub(super) fn each(
+        &mut self,
+        batch: &mut Batch,
+        slots: Slots,
+        mut wrap: impl FnMut(usize, &mut Frame, &mut Headers, &Note) -> Result<u16, Obstacle>,
+    ) {
+        self.blocked = self.blocked.without(slots);
+        for index in slots {
+            let Some((frame, headers, note)) = batch.get(index) else { continue };
+            self.set(index, wrap(index, frame, headers, note));
         }
     }
-    if !IPIP {
-        sealer.finish(&settings.key);
+
+    #[inline(always)]
+    fn set(&mut self, index: usize, result: Result<u16, Obstacle>) {
+        match result {
+            Ok(port) => self.ports[index] = port,
+            Err(obstacle) => {
+                std::hint::cold_path();
+                self.obstacles[index] = obstacle;
+                self.blocked.insert(index);
+            }
+        }
+    }
+}
+
+impl Default for Wrapped {
+    fn default() -> Self {
+        Self { blocked: Slots::default(), ports: [0; _], obstacles: [Obstacle::Session; _] }
     }
 }
 
 #[inline(always)]
-fn stream_for(plan: &Plan, headers: &Headers, streams: usize) -> usize {
+pub(super) fn stream_for(plan: &Plan, headers: &Headers, streams: usize) -> usize {
     (((plan.spread.pair(headers.src, headers.dst) >> 32) * streams as u64) >> 32) as usize
 }
 
@@ -292,7 +263,7 @@ pub(super) fn marked(plan: &Plan, headers: &Headers, note: &Note, is_ipip: bool)
 }
 
 #[inline(always)]
-fn outer_label(note: &Note) -> Label {
+pub(super) fn outer_label(note: &Note) -> Label {
     Label { rank: if note.demoted { Rank::BestEffort } else { note.label.rank }, ..note.label }
 }
 

@@ -1,188 +1,202 @@
-//! Admission of a batch, in three passes: first packets under strain, which get no state; all others by their
-//! flow; and those that their flow leaves in doubt.
+//! Admission of a batch. First packets under strain get no state. All others are judged by their flow, and examined
+//! if that leaves them in doubt.
 
-use weir_admit::{FlowEntry, Phase, Trust};
-use weir_wire::{Challenge, Headers, Label, Rank, Time, icmp};
+use weir_admit::FlowEntry;
+use weir_wire::{Challenge, Label, Rank, Time, icmp};
 
-use super::flows::Flows;
-use super::links::{Gauge, Links, Passage, Scales};
+use super::flows::Judged;
+use super::links::Scales;
 use super::proof::{Case, Finding};
+use super::schedule::schedule;
 use super::siege::Siege;
-use super::{Exit, Gate, refuse};
-use crate::batch::{Runs, Slots};
-use crate::{Batch, Reason};
+use super::{Exit, Gate, is_operational, refuse, refuse_all};
+use crate::batch::Slots;
+use crate::{Batch, Enforcement, Reason};
 
 impl Gate {
     /// Takes packets that have passed the filter.
-    #[inline(never)]
-    pub(crate) fn admit(&mut self, now: Time, batch: &mut Batch, runs: Runs, exit: &mut impl Exit) {
-        let located = self.locate(now, batch, runs, exit);
+    pub(crate) fn admit(&mut self, now: Time, batch: &mut Batch, exit: &mut impl Exit) {
+        if batch.open().is_empty() {
+            return;
+        }
+        let located = self.locate(now, batch, exit);
         let new = self.flows.search(located, &mut self.probes);
         let (screened, strangers) =
-            if new.is_empty() { Default::default() } else { self.screen(now, batch, runs, new) };
+            if new.is_empty() { Default::default() } else { self.screen(now, batch, new) };
         let tracked = located.without(strangers);
         self.flows.claim(now, (new.without(strangers), tracked), &mut self.probes);
-        let doubted = self.admit_by_flow(now, batch, (runs, tracked, strangers), exit);
+        let doubted = self.admit_by_flow(now, batch, (batch.open().without(strangers), tracked), exit);
         if !doubted.is_empty() {
             self.examiner.look(now, batch, doubted.without(screened));
-            self.examine(now, batch, (runs, doubted), exit);
+            self.examine(now, batch, doubted, exit);
         }
         if !strangers.is_empty() {
-            self.admit_strangers(now, batch, (runs, strangers), exit);
+            self.admit_strangers(now, batch, strangers, exit);
         }
         if !batch.held.is_empty() {
             let held = std::mem::take(&mut batch.held);
-            self.police_held(now, batch, (runs, held), exit);
-            self.schedule_held(now, batch, (runs, held.within(batch.open())), exit);
+            self.police_held(now, batch, held, exit);
+            self.schedule_held(now, batch, held.within(batch.open()), exit);
         }
     }
 
+    /// Hands over other workers' flows, and returns the packets whose flows are to be looked up.
     #[inline(never)]
-    fn schedule_held(
-        &mut self,
-        now: Time,
-        batch: &mut Batch,
-        (runs, held): (Runs, Slots),
-        exit: &mut impl Exit,
-    ) {
-        let Self { plan, flows, links, dead, .. } = self;
-        for (first, run) in runs.filter(|(_, run)| !run.within(held).is_empty()) {
-            let target = batch.notes[first].target;
-            let siege = Siege::of(plan, target, now, dead).after_police();
-            let passage = Links::passage(plan, target);
-            run.within(held).for_each(|index| schedule(&siege, &passage, (links, flows), batch, index, exit));
+    fn locate(&mut self, now: Time, batch: &mut Batch, exit: &mut impl Exit) -> Slots {
+        let (plan, mut left, mut tracked) = (&*self.plan, batch.open(), Slots::default());
+        while let Some((target, mut group)) = batch.next_group(&mut left) {
+            let tenant = plan.tenant(target);
+            let admits = !matches!(tenant.enforcement, Enforcement::Never);
+            if !admits && tenant.policing().is_none() {
+                continue;
+            }
+            let names_operational = !tenant.operational.is_empty();
+            let unusual = group.those(|index| {
+                let (headers, note) = (&batch.headers[index], &mut batch.notes[index]);
+                note.cost = headers.length + tenant.overhead_bytes;
+                note.exempt | names_operational | icmp::is_too_big(headers)
+            });
+            for index in unusual {
+                let note = &mut batch.notes[index];
+                note.label = Label::plain(match note.exempt {
+                    true => Rank::Newcomer,
+                    false if is_operational(plan, now, &batch.headers[index], note) => Rank::Operational,
+                    false => continue,
+                });
+                group.remove(index);
+            }
+            if plan.hand_over {
+                let mut owners = [0; Batch::CAPACITY];
+                let foreign = group.those(|index| {
+                    owners[index] = plan.keeper(tenant, &tenant.flow(batch.headers[index].flow())) as u8;
+                    usize::from(owners[index]) != self.worker
+                });
+                for index in foreign {
+                    batch.take(index).into_iter().for_each(|it| exit.hand_over(owners[index].into(), it));
+                }
+                group = group.without(foreign);
+            }
+            if admits {
+                for index in group {
+                    let flow = tenant.flow(batch.headers[index].flow());
+                    self.probes[index] = self.flows.table.locate(&flow, target.tenant());
+                }
+                tracked = tracked.with(group);
+            }
         }
+        tracked
     }
 
     /// Of the packets whose flows are not in the table, returns those that were held against earlier ones, and of
     /// these the strangers: the first of their kind, which a flood is made of.
     #[inline(never)]
-    fn screen(&mut self, now: Time, batch: &mut Batch, runs: Runs, new: Slots) -> (Slots, Slots) {
+    fn screen(&mut self, now: Time, batch: &mut Batch, mut new: Slots) -> (Slots, Slots) {
         let (plan, mut screened) = (&*self.plan, Slots::default());
-        for (first, run) in runs.filter(|(_, run)| !run.within(new).is_empty()) {
-            let siege = Siege::of(plan, batch.notes[first].target, now, &self.dead);
-            let scales = Scales::new(plan, siege.target);
-            for index in run
-                .within(new)
-                .filter(|&index| siege.strained && !batch.notes[index].label.rank.is_attested())
-            {
-                let headers = &batch.headers[index];
-                if self.examiner.can_stay_a_stranger(&siege, headers)
-                    && (siege.is_always_pressed() || scales.gauge(headers.destination()).engaged.is_some())
-                {
-                    screened.insert(index);
-                }
+        while let Some((target, group)) = batch.next_group(&mut new) {
+            let (siege, scales) = (Siege::of(plan, target, now, &self.dead), Scales::new(plan, target));
+            if siege.strained {
+                let is_always_pressed = siege.is_always_pressed();
+                screened = screened.with(group.those(|index| {
+                    let headers = &batch.headers[index];
+                    !batch.notes[index].label.rank.is_attested()
+                        & self.examiner.can_stay_a_stranger(&siege, headers)
+                        & (is_always_pressed || scales.gauge(headers.destination()).engaged.is_some())
+                }));
             }
         }
         (screened, self.examiner.look(now, batch, screened))
     }
 
-    /// Returns the packets that are in doubt.
-    #[inline(always)]
+    /// Returns the packets that are in doubt. Those that are not tracked are only scheduled.
+    #[inline(never)]
     fn admit_by_flow(
         &mut self,
         now: Time,
         batch: &mut Batch,
-        (runs, tracked, strangers): (Runs, Slots, Slots),
+        (mut left, tracked): (Slots, Slots),
         exit: &mut impl Exit,
     ) -> Slots {
-        let Self { plan, flows, links, probes, doubts, dead, .. } = self;
-        let mut doubted = Slots::default();
-        for (first, run) in runs {
-            let target = batch.notes[first].target;
-            let (siege, passage) = (Siege::of(plan, target, now, dead), Links::passage(plan, target));
-            let (mut scales, unengaged) = (Scales::new(plan, target), siege.conditions(None));
-            for index in run.within(batch.open()).without(strangers) {
-                if let Some((frame, headers, note)) = batch.get(index).filter(|_| tracked.contains(index)) {
-                    let gauge = scales.gauge(headers.destination());
-                    let conditions =
-                        if gauge.engaged.is_some() { siege.conditions(gauge.engaged) } else { unengaged };
-                    let (probe, is_attested) = (&mut probes[index], note.label.rank.is_attested());
-                    let admitted = match is_attested {
-                        false => flows.admit(&siege, conditions, probe, (frame, headers, note)),
-                        true => flows.admit_attested(&siege, conditions, probe, (frame, headers, note)),
-                    };
-                    let is_request = admitted.is_ok() && note.label.is_request();
-                    scales.requested_bytes += if is_request { note.cost } else { 0 };
-                    if matches!(conditions.phase, Phase::Pressed { .. })
-                        && !is_attested
-                        && is_in_doubt(&siege, headers, admitted, is_request)
-                    {
-                        doubts[index] = (gauge, admitted.err());
-                        doubted.insert(index);
-                        continue;
-                    }
-                    scales.weigh(now, links, (headers, note), &gauge, admitted.is_ok() && !is_request);
-                    if let Err(reason) = admitted {
-                        refuse(siege.tenant, batch, index, reason, exit);
-                        continue;
-                    }
-                }
-                schedule(&siege, &passage, (links, flows), batch, index, exit);
+        let Self { plan, flows, links, probes, gauges, dead, .. } = self;
+        let mut all_doubted = Slots::default();
+        while let Some((target, group)) = batch.next_group(&mut left) {
+            let (siege, scales) = (Siege::of(plan, target, now, dead), Scales::new(plan, target));
+            let (own, mut judged) = (group.within(tracked), Judged::default());
+            let mut engaged = scales.gauge_all(batch, own, gauges);
+            flows.admit(&siege, None, (batch, own.without(engaged)), probes, &mut judged);
+            while let Some(first) = engaged.clone().next() {
+                let since = gauges.engaged(first);
+                let alike = engaged.those(|index| gauges.engaged(index) == since);
+                flows.admit(&siege, since, (batch, alike), probes, &mut judged);
+                engaged = engaged.without(alike);
             }
-            scales.settle(&siege, links);
+            let Judged { refused, requests, doubted } = judged;
+            siege.demand(batch.cost(requests));
+            let settled = own.without(doubted);
+            scales.weigh(now, links, (batch, gauges), settled, settled.without(refused.with(requests)));
+            let mut unwanted = refused.without(doubted);
+            while let Some(first) = unwanted.clone().next() {
+                let reason = flows.refusals[first];
+                let alike = unwanted.those(|index| flows.refusals[index] == reason);
+                refuse_all(siege.tenant, batch, alike, reason, exit);
+                unwanted = unwanted.without(alike);
+            }
+            schedule(&siege, (links, flows), batch, group.without(refused.with(doubted)), exit);
+            all_doubted = all_doubted.with(doubted);
+            flows.refused = flows.refused.without(group).with(refused);
         }
-        doubted
+        all_doubted
     }
 
     #[inline(never)]
-    fn examine(
-        &mut self,
-        now: Time,
-        batch: &mut Batch,
-        (runs, doubted): (Runs, Slots),
-        exit: &mut impl Exit,
-    ) {
-        let Self { plan, flows, links, probes, examiner, doubts, dead, .. } = self;
-        for (first, run) in runs.filter(|(_, run)| !run.within(doubted).is_empty()) {
-            let target = batch.notes[first].target;
-            let (siege, passage) = (Siege::of(plan, target, now, dead), Links::passage(plan, target));
-            let mut scales = Scales::new(plan, target);
-            for index in run.within(doubted) {
+    fn examine(&mut self, now: Time, batch: &mut Batch, mut doubted: Slots, exit: &mut impl Exit) {
+        let Self { plan, flows, links, probes, examiner, gauges, dead, .. } = self;
+        while let Some((target, group)) = batch.next_group(&mut doubted) {
+            let (siege, scales) = (Siege::of(plan, target, now, dead), Scales::new(plan, target));
+            let mut going = Slots::default();
+            for index in group {
                 let Some((frame, headers, note)) = batch.get(index) else { continue };
-                let (gauge, refusal): &(Gauge, _) = &doubts[index];
-                let case = &mut Case { index, frame, headers, note, refusal: *refusal };
+                let refusal = flows.refused.contains(index).then_some(flows.refusals[index]);
+                let case = &mut Case { index, frame, headers, note, refusal };
                 let flow = siege.tenant.flow(headers.flow());
-                let finding = flows
+                match flows
                     .table
-                    .with(&mut probes[index], &flow, now, |flow, _| examiner.examine(&siege, flow, case));
-                let passed = matches!(finding, Finding::Pass) && !note.label.is_request();
-                scales.weigh(now, links, (headers, note), gauge, passed);
-                match finding {
-                    Finding::Pass => schedule(&siege, &passage, (links, flows), batch, index, exit),
+                    .with(&mut probes[index], &flow, now, |it, _| examiner.examine(&siege, it, case))
+                {
+                    Finding::Pass => going.insert(index),
                     Finding::Drop(reason) => refuse(siege.tenant, batch, index, reason, exit),
                     Finding::Challenge(challenge) => send_challenge(&siege, batch, index, challenge, exit),
                 }
             }
-            scales.settle(&siege, links);
+            let passed = going.those(|index| !batch.notes[index].label.is_request());
+            scales.weigh(now, links, (batch, gauges), group, passed);
+            schedule(&siege, (links, flows), batch, going, exit);
         }
     }
 
     /// A stranger's flow enters the table only with its decision, or when its packet comes again.
     #[inline(never)]
-    fn admit_strangers(
-        &mut self,
-        now: Time,
-        batch: &mut Batch,
-        (runs, strangers): (Runs, Slots),
-        exit: &mut impl Exit,
-    ) {
-        let Self { plan, flows, links, examiner, dead, .. } = self;
-        for (first, run) in runs.filter(|(_, run)| !run.within(strangers).is_empty()) {
-            let target = batch.notes[first].target;
-            let (siege, passage) = (Siege::of(plan, target, now, dead), Links::passage(plan, target));
-            let mut scales = Scales::new(plan, target);
-            for index in run.within(strangers) {
+    fn admit_strangers(&mut self, now: Time, batch: &mut Batch, mut strangers: Slots, exit: &mut impl Exit) {
+        let Self { plan, flows, links, examiner, gauges, dead, .. } = self;
+        while let Some((target, mut group)) = batch.next_group(&mut strangers) {
+            let (siege, scales) = (Siege::of(plan, target, now, dead), Scales::new(plan, target));
+            let label = Label { rank: Rank::Request(FlowEntry::first_priority()), asks: true };
+            group.for_each(|index| batch.notes[index].label = label);
+            siege.demand(batch.cost(group));
+            scales.gauge_all(batch, group, gauges);
+            scales.weigh(now, links, (batch, gauges), group, Slots::default());
+            let mut unasked = group;
+            while siege.can_challenge()
+                && let Some(index) = unasked.next()
+            {
                 let Some((frame, headers, note)) = batch.get(index) else { continue };
-                note.label = Label { rank: Rank::Request(FlowEntry::first_priority()), asks: true };
-                scales.requested_bytes += note.cost;
-                scales.weigh(now, links, (headers, note), &scales.gauge(headers.destination()), false);
-                match examiner.challenge(&siege, &Case { index, frame, headers, note, refusal: None }) {
-                    Some(challenge) => send_challenge(&siege, batch, index, challenge, exit),
-                    None => schedule(&siege, &passage, (links, flows), batch, index, exit),
+                if let Some(it) =
+                    examiner.challenge(&siege, &Case { index, frame, headers, note, refusal: None })
+                {
+                    send_challenge(&siege, batch, index, it, exit);
+                    group.remove(index);
                 }
             }
-            scales.settle(&siege, links);
+            schedule(&siege, (links, flows), batch, group, exit);
         }
     }
 }
@@ -199,42 +213,5 @@ fn send_challenge(
         refuse(siege.tenant, batch, index, Reason::Challenged, exit);
     } else if let Some(frame) = batch.take_frame(index) {
         exit.challenge(frame, &batch.headers[index], &batch.notes[index], challenge);
-    }
-}
-
-/// Whether proof could change what becomes of a packet to a destination under pressure.
-#[inline(always)]
-fn is_in_doubt(siege: &Siege, headers: &Headers, admitted: Result<Trust, Reason>, is_request: bool) -> bool {
-    match admitted {
-        _ if siege.strained && (headers.is_reset() || icmp::is_too_big(headers)) => true,
-        Ok(trust) => trust < Trust::Established && (siege.strained || !is_request),
-        Err(reason) => siege.strained && headers.is_syn() && reason != Reason::Declined,
-    }
-}
-
-/// Leaves a packet in the batch if it can go now, and otherwise queues or drops it. One for the police
-/// comes here again after that stage.
-#[inline(always)]
-fn schedule(
-    &Siege { now, tenant, orphaned, polices, .. }: &Siege,
-    passage: &Passage,
-    (links, flows): (&mut Links, &mut Flows),
-    batch: &mut Batch,
-    index: usize,
-    exit: &mut impl Exit,
-) {
-    if polices {
-        return batch.held.insert(index);
-    }
-    let note = &batch.notes[index];
-    let Some(blocked) = links.advance(now, passage, note) else {
-        return flows.depart(now, (tenant, orphaned), batch, index, exit);
-    };
-    // Monitor mode may delay nothing, so it takes a packet that would have to wait for one that would be dropped.
-    let full = if note.label.is_request() { Reason::RequestChannel } else { Reason::GrantedChannel };
-    if tenant.monitors || links.refuses(note, blocked) {
-        refuse(tenant, batch, index, full, exit);
-    } else if let Some(packet) = batch.take(index) {
-        links.enqueue(now, packet, blocked, exit);
     }
 }

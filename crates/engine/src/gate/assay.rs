@@ -9,7 +9,7 @@ use weir_wire::{Frame, Label, Rank, Time};
 use super::links::Links;
 use super::siege::is_orphaned;
 use super::{Exit, Gate, looks_operational, refuse};
-use crate::batch::{Runs, Slots};
+use crate::batch::Slots;
 use crate::plan::{Assaying, Tenant};
 use crate::{Batch, Plan, Reason};
 
@@ -41,7 +41,7 @@ impl Gate {
         exit: &mut impl Exit,
     ) {
         self.load(frames, batch, exit);
-        self.assay(now, batch, batch.runs(), exit);
+        self.assay(now, batch, exit);
     }
 
     pub fn marks(&self, tenant: usize) -> MarkCounts {
@@ -49,11 +49,11 @@ impl Gate {
     }
 
     #[inline(never)]
-    pub(super) fn assay(&mut self, now: Time, batch: &mut Batch, runs: Runs, exit: &mut impl Exit) {
+    pub(super) fn assay(&mut self, now: Time, batch: &mut Batch, exit: &mut impl Exit) {
         let Self { plan, assay, dead, .. } = self;
         let second = plan.date();
-        for (first, run) in runs {
-            let (target, run) = (batch.notes[first].target, run.within(batch.live()));
+        let mut left = batch.live();
+        while let Some((target, run)) = batch.next_group(&mut left) {
             let tenant = plan.tenant(target);
             let Some(assaying @ Assaying { settings, roster, budget, .. }) = tenant.assaying.as_deref()
             else {
@@ -97,16 +97,16 @@ impl Assay {
     #[inline(always)]
     fn find(&mut self, desk: Option<&Desk>, batch: &mut Batch, run: Slots, exit: &mut impl Exit) -> Slots {
         let mut marked = Slots::default();
-        for (_, frame, ..) in batch.span(run) {
+        batch.each(run, |_, frame, _, _| {
             exit.complete(frame);
             frame.bytes().iter().rev().step_by(LINE - 1).take(2).for_each(prefetch);
-        }
-        for (index, frame, headers, _) in batch.span(run) {
+        });
+        batch.each(run, |index, frame, headers, _| {
             if let Some(mark) = Marked::find(headers, frame.bytes()) {
                 desk.inspect(|desk| self.checker.expect(desk, index, &mark));
                 marked.insert(index);
             }
-        }
+        });
         desk.inspect(|desk| self.checker.look_up(desk));
 
         marked

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use weir_admit::{Admission, Charge, Conditions, FlowEntry, FlowTable, Phase, Probe, Trust};
 use weir_enforce::{Program, State};
-use weir_table::{HugeArray, KeyedHash, OutOfMemory, prefetch};
-use weir_wire::{Decision, Family, Flow, Frame, Headers, Label, Rank, Time};
+use weir_table::{HugeArray, KeyedHash, OutOfMemory, touch};
+use weir_wire::{Decision, Family, Flow, Frame, Headers, Label, Rank, Time, icmp};
 
 use super::proof::rank_under_pressure;
 use super::siege::Siege;
@@ -21,6 +21,17 @@ pub(super) struct Flows {
     /// The programs' memory, by slot. It takes pages only as flows get programs.
     pub(super) states: HugeArray<State>,
     any_state: bool,
+    /// The packets of the batch that their flows have refused, and for those the reasons.
+    pub(super) refused: Slots,
+    pub(super) refusals: [Reason; Batch::CAPACITY],
+}
+
+/// What their flows have made of some packets. One in doubt can be in another set too.
+#[derive(Default)]
+pub(super) struct Judged {
+    pub(super) refused: Slots,
+    pub(super) requests: Slots,
+    pub(super) doubted: Slots,
 }
 
 impl Flows {
@@ -28,13 +39,14 @@ impl Flows {
         let mut table = FlowTable::new(plan.flows_per_worker, KeyedHash::new(random))?;
         table.set_shared(plan.shares_flows());
         let (states, programs) = (HugeArray::zeroed(table.slots())?, plan.programs.clone());
-        Ok(Self { table, decisions: DecisionCounts::default(), programs, states, any_state: false })
+        let (decisions, refused, refusals) =
+            (DecisionCounts::default(), Slots::default(), [Reason::OverBudget; _]);
+        Ok(Self { table, decisions, programs, states, any_state: false, refused, refusals })
     }
 
     /// Returns the located flows that are not in the table.
     ///
-    /// Loads go in tight loops of their own. A prefetch that misses the TLB does not retire until the page walk
-    /// ends, so walks overlap only if their prefetches are close together.
+    /// Loads go in tight loops of their own, because page walks and misses overlap only if they are close together.
     #[inline(never)]
     pub(super) fn search(&self, located: Slots, probes: &mut [Probe; Batch::CAPACITY]) -> Slots {
         let mut new = Slots::default();
@@ -55,17 +67,73 @@ impl Flows {
         (new, tracked): (Slots, Slots),
         probes: &mut [Probe; Batch::CAPACITY],
     ) {
-        tracked.for_each(|index| self.table.fetch_notes(&probes[index]));
+        new.for_each(|index| self.table.fetch_notes(&probes[index]));
         new.for_each(|index| self.table.claim(&mut probes[index], now));
         tracked.for_each(|index| self.table.fetch_entry(&probes[index]));
+        let noted = tracked.those(|index| self.table.needs_notes(&probes[index], now));
+        noted.for_each(|index| self.table.fetch_notes(&probes[index]));
         if self.any_state {
-            tracked.filter_map(|index| self.states.get(probes[index].likely_slot()?)).for_each(prefetch);
+            tracked
+                .filter_map(|index| self.states.get(probes[index].likely_slot()?))
+                .for_each(|state| touch(&state[0]));
         }
     }
 
-    /// Labels the packet, unless its flow's state refuses it. Returns how far its source is trusted.
+    /// Labels one target's packets, unless their flows' states refuse them. `engaged` is when the pressure on all their
+    /// destinations began.
     #[inline(always)]
     pub(super) fn admit(
+        &mut self,
+        siege: &Siege,
+        engaged: Option<Time>,
+        (batch, slots): (&mut Batch, Slots),
+        probes: &mut [Probe; Batch::CAPACITY],
+        judged: &mut Judged,
+    ) {
+        match siege.conditions(engaged) {
+            _ if slots.is_empty() => {}
+            it @ Conditions { phase: Phase::Calm, .. } => {
+                self.admit_all::<true>(siege, it, (batch, slots), probes, judged)
+            }
+            it => self.admit_all::<false>(siege, it, (batch, slots), probes, judged),
+        }
+    }
+
+    /// The calm gets a loop of its own, which is the shorter for it.
+    #[inline(never)]
+    fn admit_all<const CALM: bool>(
+        &mut self,
+        siege: &Siege,
+        conditions: Conditions,
+        (batch, slots): (&mut Batch, Slots),
+        probes: &mut [Probe; Batch::CAPACITY],
+        judged: &mut Judged,
+    ) {
+        let conditions = if CALM { Conditions { phase: Phase::Calm, ..conditions } } else { conditions };
+        for index in slots {
+            let Some((frame, headers, note)) = batch.get(index) else { continue };
+            let (probe, is_attested) = (&mut probes[index], note.label.rank.is_attested());
+            let admitted = match is_attested {
+                false => self.admit_one(siege, conditions, probe, (frame, headers, note)),
+                true => self.admit_attested(siege, conditions, probe, (frame, headers, note)),
+            };
+            let is_request = admitted.is_ok() && note.label.is_request();
+            if is_request {
+                judged.requests.insert(index);
+            }
+            if let Err(reason) = admitted {
+                judged.refused.insert(index);
+                self.refusals[index] = reason;
+            }
+            if matches!(conditions.phase, Phase::Pressed { .. }) && !is_attested {
+                judged.doubted.insert_if(index, is_in_doubt(siege, headers, admitted, is_request));
+            }
+        }
+    }
+
+    /// Returns how far the packet's source is trusted.
+    #[inline(always)]
+    fn admit_one(
         &mut self,
         siege: &Siege,
         conditions: Conditions,
@@ -73,39 +141,46 @@ impl Flows {
         (frame, headers, note): (&mut Frame, &mut Headers, &mut Note),
     ) -> Result<Trust, Reason> {
         let now = siege.now;
-        self.table.with(probe, &siege.tenant.flow(headers.flow()), now, |flow, slot| {
-            let earns_tenure =
-                || conditions.phase == Phase::Calm && flow.is_granted() && flow.trust() < Trust::Recent;
-            let conditions =
-                match headers.family == Family::V6 && earns_tenure() && !siege.take_tenure(headers) {
-                    true => Conditions { phase: Phase::Indifferent, ..conditions },
-                    false => conditions,
+        self.table.with(
+            probe,
+            &siege.tenant.flow(headers.flow()),
+            now,
+            #[inline(always)]
+            |flow, slot| {
+                let earns_tenure = || {
+                    conditions.phase == Phase::Calm && flow.is_granted() && !flow.is_trusted(Trust::Recent)
                 };
-            let mut refusal = Reason::OverBudget;
-            let admission = flow.admit(now, headers, conditions, |number| {
-                // No program knows the agents' receipts, and the police charges them.
-                if headers.is_bare_shim()
-                    && siege.tenant.policing().is_some_and(|it| it.receipts == Receipts::Agent)
-                {
-                    return Charge::Paid;
-                }
-                run_program(
-                    self.programs.get(number),
-                    now,
-                    (headers, frame.bytes()),
-                    &mut self.states[slot],
-                    &mut refusal,
-                )
-            });
-            note.label = label(admission, conditions.phase, flow.trust(), refusal)?;
-            Ok(flow.trust())
-        })
+                let conditions =
+                    match headers.family == Family::V6 && earns_tenure() && !siege.take_tenure(headers) {
+                        true => Conditions { phase: Phase::Indifferent, ..conditions },
+                        false => conditions,
+                    };
+                let mut refusal = Reason::OverBudget;
+                let admission = flow.admit(now, headers, conditions, |number| {
+                    // No program knows the agents' receipts, and the police charges them.
+                    if headers.is_bare_shim()
+                        && siege.tenant.policing().is_some_and(|it| it.receipts == Receipts::Agent)
+                    {
+                        return Charge::Paid;
+                    }
+                    run_program(
+                        self.programs.get(number),
+                        now,
+                        (headers, frame.bytes()),
+                        &mut self.states[slot],
+                        &mut refusal,
+                    )
+                });
+                note.label = label(admission, conditions.phase, flow.trust(), refusal)?;
+                Ok(flow.trust())
+            },
+        )
     }
 
     /// A marked packet is held to its flow's decision, but neither pays into its budget nor suffers from its debt:
     /// anyone can send in the flow's name, and only the client can mark. Without a decision it asks, and goes on.
     #[inline(never)]
-    pub(super) fn admit_attested(
+    fn admit_attested(
         &mut self,
         &Siege { now, tenant, .. }: &Siege,
         conditions: Conditions,
@@ -127,8 +202,8 @@ impl Flows {
     }
 
     /// A tenant without a tunnel has its grantor right here, behind the channels. So has one that is `orphaned`,
-    /// whose grants then stay as they are.
-    #[inline(always)]
+    /// whose grants then stay as they are. The packet must be one that asks.
+    #[inline]
     pub(super) fn depart(
         &mut self,
         now: Time,
@@ -138,9 +213,6 @@ impl Flows {
         exit: &mut impl Exit,
     ) {
         let label = &mut batch.notes[index].label;
-        if !label.asks {
-            return;
-        }
         let asked = *label;
         if tenant.monitors && label.is_request() {
             // As a request, it would wait for a script, and a grantor would drop it with its decline.
@@ -187,6 +259,16 @@ impl Flows {
             }
             entry.apply(now, decision, accepted);
         });
+    }
+}
+
+/// Whether proof could change what becomes of a packet to a destination under pressure.
+#[inline(always)]
+fn is_in_doubt(siege: &Siege, headers: &Headers, admitted: Result<Trust, Reason>, is_request: bool) -> bool {
+    match admitted {
+        _ if siege.strained && (headers.is_reset() || icmp::is_too_big(headers)) => true,
+        Ok(trust) => trust < Trust::Established && (siege.strained || !is_request),
+        Err(reason) => siege.strained && headers.is_syn() && reason != Reason::Declined,
     }
 }
 

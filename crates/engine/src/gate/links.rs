@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use weir_admit::{Backlog, Bins, Channels, Meter, Pressure, Scheduler, Shed};
-use weir_wire::{Address, Headers, Time};
+use weir_table::prefetch_whole;
+use weir_wire::{Address, Time};
 
 use super::Exit;
-use super::siege::Siege;
+use crate::batch::Slots;
 use crate::plan::Bottleneck;
 use crate::{Batch, Note, Packet, Plan, Reason, Target};
 
@@ -28,20 +29,22 @@ pub(super) struct Links {
 pub(super) struct Gauge {
     /// If the destination is under pressure, when that began.
     pub(super) engaged: Option<Time>,
-    link: Option<Bins>,
-    capacity: Option<Bins>,
+    /// At the link, and at the capacity.
+    bins: [Option<Bins>; 2],
 }
 
-/// Reads and measures the load on one target's bottlenecks, for one run of packets.
+/// Those of a batch's packets, where their bottlenecks are watched.
+pub(super) struct Gauges {
+    known: Slots,
+    all: [Gauge; Batch::CAPACITY],
+}
+
+/// Reads and measures the load on one target's bottlenecks, for one group of packets.
 pub(super) struct Scales<'a> {
     target: Target,
     /// The link and the capacity, each only while its destinations are told apart.
     watched: [Option<&'a Pressure>; 2],
     is_watched: bool,
-    /// What was offered and what passed, if neither is.
-    bytes: [u32; 2],
-    /// What wanted the request channel.
-    pub(super) requested_bytes: u32,
 }
 
 /// The destination's own capacity and the tenant's link, each only if it is contended.
@@ -86,6 +89,11 @@ impl Links {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn fetch(&self, target: Target) {
+        prefetch_whole(&self.links[target.link as usize]);
+    }
+
     pub(super) fn queued(&self) -> usize {
         self.backlog.held()
     }
@@ -99,17 +107,18 @@ impl Links {
         [target.capacity().and_then(contended), contended(target.link)]
     }
 
-    /// Takes a packet past as many bottlenecks as have room for it now, and returns the first that has none.
+    /// Takes packets past one bottleneck, and returns those that it has no room for now. A channel that has refused
+    /// one packet refuses the later ones too, so none overtakes another.
     #[inline(always)]
-    pub(super) fn advance(&mut self, now: Time, passage: &Passage, note: &Note) -> Option<u32> {
-        for step in passage {
-            if let Some((index, channels)) = *step
-                && !self.links[index as usize].scheduler.try_send(channels, now, note.label.rank, note.cost)
-            {
-                return Some(index);
-            }
-        }
-        None
+    pub(super) fn pass(
+        &mut self,
+        now: Time,
+        (index, channels): (u32, &Channels),
+        notes: &[Note; Batch::CAPACITY],
+        slots: Slots,
+    ) -> Slots {
+        let link = &mut self.links[index as usize];
+        slots.those(|index| !link.try_send(channels, now, &notes[index]))
     }
 
     /// Whether the packet stands no chance in this bottleneck's queue.
@@ -148,8 +157,9 @@ impl Links {
             match link.scheduler.dequeue(channels, &mut self.backlog, now) {
                 Ok(packet) => {
                     let [_, link] = Self::passage(plan, packet.note.target);
-                    let rest = [None, link.filter(|&(link, _)| link != index)];
-                    if let Some(link) = self.advance(now, &rest, &packet.note) {
+                    if let Some((link, channels)) = link.filter(|&(link, _)| link != index)
+                        && !self.links[link as usize].try_send(channels, now, &packet.note)
+                    {
                         self.enqueue(now, packet, link, exit);
                         // The tenant's link may have had its turn already.
                         next = now;
@@ -196,19 +206,20 @@ impl Links {
     }
 }
 
+impl Link {
+    #[inline(always)]
+    fn try_send(&mut self, channels: &Channels, now: Time, note: &Note) -> bool {
+        self.scheduler.try_send(channels, now, note.label.rank, note.cost)
+    }
+}
+
 impl<'a> Scales<'a> {
     #[inline(always)]
     pub(super) fn new(plan: &'a Plan, target: Target) -> Self {
         let watched = [Some(target.link), target.capacity()].map(|index| {
             Some(&*plan.bottlenecks[index? as usize].pressure).filter(|pressure| pressure.watched())
         });
-        Self {
-            target,
-            watched,
-            is_watched: watched.iter().any(Option::is_some),
-            bytes: [0; 2],
-            requested_bytes: 0,
-        }
+        Self { target, watched, is_watched: watched.iter().any(Option::is_some) }
     }
 
     #[inline(always)]
@@ -225,41 +236,60 @@ impl<'a> Scales<'a> {
             (Some(first), Some(second)) => Some(first.min(second)),
             (first, second) => first.or(second),
         };
-        Gauge { engaged, link: link.0, capacity: capacity.0 }
+        Gauge { engaged, bins: [link.0, capacity.0] }
     }
 
-    /// `passed` says that admission let the packet into the granted channel.
+    /// Notes the packets' gauges for [`Self::weigh`], and returns those whose destinations are engaged.
+    #[inline(always)]
+    pub(super) fn gauge_all(&self, batch: &Batch, slots: Slots, gauges: &mut Gauges) -> Slots {
+        if !self.is_watched {
+            // The bottleneck may have come to be watched when these are weighed.
+            gauges.known = gauges.known.without(slots);
+            return Slots::default();
+        }
+        gauges.known = gauges.known.with(slots);
+        slots.those(|index| {
+            gauges.all[index] = self.gauge(batch.headers[index].destination());
+            gauges.all[index].engaged.is_some()
+        })
+    }
+
+    /// `passed` are those that admission let into the granted channel.
     #[inline(always)]
     pub(super) fn weigh(
-        &mut self,
+        &self,
         now: Time,
         links: &mut Links,
-        (headers, note): (&Headers, &Note),
-        gauge: &Gauge,
-        passed: bool,
+        (batch, gauges): (&Batch, &Gauges),
+        offered: Slots,
+        passed: Slots,
     ) {
-        let bytes = [note.cost, if passed { note.cost } else { 0 }];
-        if !self.is_watched {
-            self.bytes = [self.bytes[0] + bytes[0], self.bytes[1] + bytes[1]];
-            return;
-        }
-        links.meter(now, self.target.link).record(headers.destination(), gauge.link, bytes);
-        if let Some(capacity) = self.target.capacity() {
-            links.meter(now, capacity).record(headers.destination(), gauge.capacity, bytes);
+        let (gauged, others) = (offered.within(gauges.known), offered.without(gauges.known));
+        let offered_bytes = batch.cost(others);
+        let bytes = [offered_bytes, offered_bytes - batch.cost(others.without(passed))];
+        for (side, index) in [Some(self.target.link), self.target.capacity()].into_iter().enumerate() {
+            let Some(index) = index.filter(|_| !offered.is_empty()) else { continue };
+            let meter = links.meter(now, index);
+            meter.record(Address::default(), None, bytes);
+            for index in gauged {
+                let cost = batch.notes[index].cost;
+                let bytes = [cost, if passed.contains(index) { cost } else { 0 }];
+                meter.record(batch.headers[index].destination(), gauges.all[index].bins[side], bytes);
+            }
         }
     }
+}
 
+impl Gauges {
+    /// Of a packet that [`Scales::gauge_all`] has returned.
     #[inline(always)]
-    pub(super) fn settle(self, siege: &Siege, links: &mut Links) {
-        for index in [Some(self.target.link), self.target.capacity()]
-            .into_iter()
-            .flatten()
-            .filter(|_| self.bytes[0] > 0)
-        {
-            links.meter(siege.now, index).record(Address::default(), None, self.bytes);
-        }
-        if self.requested_bytes > 0 && siege.tenant.proves {
-            siege.quotas().for_each(|quotas| quotas.demand(siege.now, self.requested_bytes));
-        }
+    pub(super) fn engaged(&self, index: usize) -> Option<Time> {
+        self.all[index].engaged
+    }
+}
+
+impl Default for Gauges {
+    fn default() -> Self {
+        Self { known: Slots::default(), all: [Gauge::default(); _] }
     }
 }

@@ -2,12 +2,14 @@
 
 mod admit;
 mod assay;
+mod filter;
 mod flows;
 mod governors;
 mod inspect;
 mod links;
 mod police;
 mod proof;
+mod schedule;
 mod shims;
 mod siege;
 
@@ -18,7 +20,7 @@ pub use assay::MarkCounts;
 use flows::Flows;
 pub use governors::Governors;
 pub use inspect::{Explanation, FlowReport, SavedFlow};
-use links::{Gauge, Links};
+use links::{Gauges, Links};
 use police::Police;
 use proof::Examiner;
 use siege::is_orphaned;
@@ -26,16 +28,16 @@ pub(crate) use weir_admit::Limits;
 use weir_admit::{Channels, FlowTable, Probe};
 use weir_assay::probe;
 use weir_detect::Watcher;
-use weir_filter::{Outcome, Verdict};
+use weir_filter::Verdict;
 use weir_table::OutOfMemory;
-use weir_wire::{Challenge, Decision, Flow, Frame, Headers, Label, Link, Rank, Time, icmp};
+use weir_wire::{Challenge, Decision, Flow, Frame, Headers, Label, Rank, Time, icmp};
 
-use crate::batch::{Runs, Slots};
+use crate::batch::Slots;
 use crate::courier::TunnelState;
 use crate::plan::Tenant;
 use crate::{
-    Answer, Batch, DecisionCounts, Destination, Enforcement, Listed, Note, Packet, Plan, Programs, Question,
-    Reason, Rulebook,
+    Answer, Batch, DecisionCounts, Destination, Listed, Note, Packet, Plan, Programs, Question, Reason,
+    Target,
 };
 
 /// One worker's gate. Each call leaves in the batch the packets that are to be delivered now.
@@ -54,13 +56,21 @@ pub struct Gate {
     tunnels: Vec<TunnelState>,
     verdicts: [Verdict; Batch::CAPACITY],
     probes: [Probe; Batch::CAPACITY],
-    /// For each packet that waits for the examiner: its gauge, and why its flow refused it.
-    doubts: [(Gauge, Option<Reason>); Batch::CAPACITY],
+    gauges: Gauges,
 }
 
 /// Where packets go that the gate takes out of a batch and does not queue.
 pub trait Exit {
     fn drop(&mut self, frame: Frame, headers: &Headers, note: &Note, reason: Reason);
+    /// The same for packets that have one target.
+    fn drop_all(&mut self, batch: &mut Batch, group: Slots, reason: Reason) {
+        for index in group {
+            if let Some(frame) = batch.take_frame(index) {
+                self.drop(frame, &batch.headers[index], &batch.notes[index], reason);
+            }
+        }
+    }
+
     /// Tells of a packet that monitor mode leaves in the batch.
     fn pardon(&mut self, frame: &Frame, headers: &Headers, note: &Note, reason: Reason);
     /// Drops a packet as [`Reason::Challenged`], and sends the challenge back the way that it came.
@@ -99,7 +109,7 @@ impl Gate {
             watcher: None,
 
             dead: Vec::new(),
-            doubts: [Default::default(); Batch::CAPACITY],
+            gauges: Gauges::default(),
             verdicts: [Verdict::default(); Batch::CAPACITY],
             probes: [Probe::default(); Batch::CAPACITY],
             plan,
@@ -111,18 +121,23 @@ impl Gate {
         if self.watcher.is_some() {
             self.watch(now, batch);
         }
-        let runs = batch.runs();
-        self.filter(now, batch, runs, exit);
+        self.filter(now, batch, exit);
         if self.plan.assays {
-            self.assay(now, batch, runs, exit);
+            self.assay(now, batch, exit);
         }
-        self.admit(now, batch, runs, exit);
+        self.admit(now, batch, exit);
+    }
+
+    /// Starts to load what the stages need for each of a batch's many targets.
+    pub(crate) fn fetch(&self, targets: impl Iterator<Item = Target> + Clone) {
+        self.plan.fetch(targets.clone());
+        targets.for_each(|target| self.links.fetch(target));
     }
 
     /// Fills an empty batch with queued packets whose time has come. Returns when to call again, which may be now.
     pub fn poll(&mut self, now: Time, batch: &mut Batch, exit: &mut impl Exit) -> Time {
         let due = self.links.poll(&self.plan, now, batch, exit);
-        for index in batch.live() {
+        for index in batch.live().those(|index| batch.notes[index].label.asks) {
             let tenant = self.plan.tenant(batch.notes[index].target);
             self.flows.depart(now, (tenant, is_orphaned(tenant, &self.dead)), batch, index, exit);
         }
@@ -187,105 +202,18 @@ impl Gate {
     #[inline(always)]
     fn load(&self, frames: &mut impl Iterator<Item = Frame>, batch: &mut Batch, exit: &mut impl Exit) {
         batch.load(frames);
-        for index in batch.live() {
-            let Some((frame, headers, note)) = batch.get(index) else { continue };
-            let is_ip = weir_wire::parse_into(Link::Ethernet, frame.bytes(), headers) == Ok(true);
-            match self.plan.destination(headers.destination()) {
-                Destination::Tenant(target) if is_ip => {
-                    *note = Note { target, cost: headers.length, ..Note::default() }
-                }
-                _ => batch.take_frame(index).into_iter().for_each(|frame| exit.recycle(frame)),
-            }
+        let [malformed, other] = batch.parse();
+        let unread = malformed.with(other);
+        for index in batch.address(&self.plan, batch.live().without(unread)).with(unread) {
+            batch.take_frame(index).into_iter().for_each(|frame| exit.recycle(frame));
         }
+        batch.live().for_each(|index| batch.notes[index].cost = batch.headers[index].length);
     }
 
     #[inline(never)]
     fn watch(&mut self, now: Time, batch: &Batch) {
         let packet = |index: usize| (batch.notes[index].target.tenant, &batch.headers[index]);
         self.watcher.iter_mut().for_each(|watcher| watcher.watch(now, batch.live().bits(), packet));
-    }
-
-    #[inline(never)]
-    fn filter(&mut self, now: Time, batch: &mut Batch, runs: Runs, exit: &mut impl Exit) {
-        let Self { plan, worker, verdicts, .. } = self;
-        for (first, mut open) in runs {
-            let (tenant, mut placed) = (plan.tenant(batch.notes[first].target), Slots::default());
-            if let Some(cells) = &tenant.cells {
-                open.filter(|&index| cells.count(*worker, &batch.headers[index]))
-                    .for_each(|index| placed.insert(index));
-            }
-            // Returns the packets that no rule matches.
-            let mut judge = |book: &Rulebook, mut open: Slots, batch: &mut Batch| {
-                // Empty places within the range get verdicts that nobody reads.
-                book.filter.judge(&batch.headers[open.range()], &mut verdicts[open.range()]);
-                for index in open {
-                    let Verdict { rule: Some(rule), outcome } = verdicts[index] else { continue };
-                    open.remove(index);
-                    book.count_hit(*worker, rule);
-                    batch.notes[index].rule = Some(book.filter.line(rule));
-                    match outcome {
-                        Outcome::Allow => {}
-                        Outcome::Drop => refuse(tenant, batch, index, Reason::Rule, exit),
-                        Outcome::Limit(limit) if book.limits.take(limit, now, &batch.headers[index]) => {}
-                        Outcome::Limit(_) => refuse(tenant, batch, index, Reason::Limit, exit),
-                    }
-                }
-                open
-            };
-            for (layer, cells) in plan.layers(tenant).into_iter().zip([&None, &None, &tenant.cells, &None]) {
-                if let Some(exempt) = &layer.exempt {
-                    for index in open.filter(|&index| exempt.hold(&batch.headers[index])) {
-                        batch.notes[index].exempt = true;
-                        open.remove(index);
-                    }
-                }
-                let mut unmatched = Slots::default();
-                if let Some(cells) = cells {
-                    let own = open.within(placed);
-                    unmatched = cells.rules.as_ref().map_or(own, |book| judge(book, own, batch));
-                    open = open.without(placed);
-                }
-                if let Some(book) = &layer.rules {
-                    open = judge(book, open, batch);
-                }
-                open = open.with(unmatched);
-            }
-        }
-    }
-
-    /// Hands over other workers' flows, and returns the packets whose flows are to be looked up.
-    #[inline(never)]
-    fn locate(&mut self, now: Time, batch: &mut Batch, runs: Runs, exit: &mut impl Exit) -> Slots {
-        let (plan, mut tracked) = (&*self.plan, Slots::default());
-        for (first, run) in runs {
-            let tenant = plan.tenant(batch.notes[first].target);
-            let admits = !matches!(tenant.enforcement, Enforcement::Never);
-            if !admits && tenant.policing().is_none() {
-                continue;
-            }
-            let names_operational = !tenant.operational.is_empty();
-            for index in run.within(batch.open()) {
-                let (headers, note) = (&batch.headers[index], &mut batch.notes[index]);
-                let flow = tenant.flow(headers.flow());
-                note.cost = headers.length + tenant.overhead_bytes;
-                if note.exempt {
-                    note.label = Label::plain(Rank::Newcomer);
-                } else if (names_operational || icmp::is_too_big(headers))
-                    && is_operational(plan, now, headers, note)
-                {
-                    note.label = Label::plain(Rank::Operational);
-                } else if plan.hand_over
-                    && let owner = plan.keeper(tenant, &flow)
-                    && owner != self.worker
-                {
-                    batch.take(index).into_iter().for_each(|packet| exit.hand_over(owner, packet));
-                } else if admits {
-                    self.probes[index] = self.flows.table.locate(&flow, note.target.tenant());
-                    tracked.insert(index);
-                }
-            }
-        }
-        tracked
     }
 }
 
@@ -300,6 +228,20 @@ fn refuse(tenant: &Tenant, batch: &mut Batch, index: usize, reason: Reason, exit
         exit.pardon(frame, headers, note, reason);
         note.label = Label::plain(Rank::BestEffort);
         batch.pardon(index);
+    }
+}
+
+/// The same for packets that have one target.
+#[inline(always)]
+fn refuse_all(tenant: &Tenant, batch: &mut Batch, group: Slots, reason: Reason, exit: &mut impl Exit) {
+    #[cold]
+    fn pardon_all(tenant: &Tenant, batch: &mut Batch, group: Slots, reason: Reason, exit: &mut impl Exit) {
+        group.for_each(|index| refuse(tenant, batch, index, reason, exit));
+    }
+    match tenant.monitors {
+        _ if group.is_empty() => {}
+        false => exit.drop_all(batch, group, reason),
+        true => pardon_all(tenant, batch, group, reason, exit),
     }
 }
 

@@ -12,7 +12,7 @@ use super::links::Links;
 use super::shims::{Counter, Sender};
 use super::siege::is_orphaned;
 use super::{Exit, Gate, refuse};
-use crate::batch::{Runs, Slots};
+use crate::batch::Slots;
 use crate::plan::{Policing, Tenant};
 use crate::{Batch, Holder, Note, Plan, Reason, Receipts, Target};
 
@@ -52,7 +52,7 @@ impl Gate {
         exit: &mut impl Exit,
     ) {
         self.load(frames, batch, exit);
-        self.police_held(now, batch, (batch.runs(), batch.open()), exit);
+        self.police_held(now, batch, batch.open(), exit);
         self.police.poll(now, &self.plan);
     }
 
@@ -111,24 +111,17 @@ impl Gate {
     }
 
     #[inline(never)]
-    pub(super) fn police_held(
-        &mut self,
-        now: Time,
-        batch: &mut Batch,
-        (runs, held): (Runs, Slots),
-        exit: &mut impl Exit,
-    ) {
+    pub(super) fn police_held(&mut self, now: Time, batch: &mut Batch, held: Slots, exit: &mut impl Exit) {
         let Self { plan, police, dead, tunnels, .. } = self;
-        let patrol = |batch: &Batch, (first, run): (usize, Slots)| {
-            let target = batch.notes[first].target;
+        let patrol = |target: Target| {
             let tenant = plan.tenant(target);
-            let policing = tenant.policing().filter(|_| !run.within(held).is_empty())?;
+            let policing = tenant.policing()?;
             let is_contended = Links::passage(plan, target).iter().any(Option::is_some);
-            Some((Patrol { plan, now, tenant, policing, is_contended }, target, run.within(held)))
+            Some(Patrol { plan, now, tenant, policing, is_contended })
         };
-        let mut charged = Slots::default();
-        for run in runs {
-            let Some((patrol, target, run)) = patrol(batch, run) else { continue };
+        let (mut left, mut charged) = (held, Slots::default());
+        while let Some((target, run)) = batch.next_group(&mut left) {
+            let Some(patrol) = patrol(target) else { continue };
             police.open_tally(now, target);
             for index in police.sort(&patrol, batch, run, exit) {
                 let holder = patrol.tenant.holder(patrol.policing, &batch.headers[index].flow());
@@ -138,8 +131,9 @@ impl Gate {
         }
         charged.for_each(|index| police.table.fetch_set(&police.probes[index]));
         charged.for_each(|index| police.table.fetch_share(&mut police.probes[index]));
-        for run in runs {
-            let Some((patrol, target, run)) = patrol(batch, run) else { continue };
+        left = held;
+        while let Some((target, run)) = batch.next_group(&mut left) {
+            let Some(patrol) = patrol(target) else { continue };
             let own = patrol.tenant.grantors.tunnels().iter().filter_map(|&tunnel| tunnels.get(tunnel));
             let mtu = own.clone().map(|tunnel| tunnel.inner_mtu).min().map_or(u32::MAX, u32::from);
             let by_grantor = patrol.policing.receipts == Receipts::Grantor;

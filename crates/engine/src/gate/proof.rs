@@ -76,11 +76,11 @@ impl Examiner {
     /// Holds packets against earlier ones, and returns those that show nothing. This comes before [`Self::examine`].
     #[inline(never)]
     pub(super) fn look(&mut self, now: Time, batch: &mut Batch, slots: Slots) -> Slots {
-        for (index, frame, headers, _) in batch.span(slots) {
+        batch.each(slots, |index, frame, headers, _| {
             let sequence = headers.tcp_sequence(frame.bytes());
             self.sights[index] =
                 Sight { trace: self.repeats.locate(headers, sequence), sequence, shown: Trust::Unproven };
-        }
+        });
         slots.for_each(|index| self.repeats.fetch(self.sights[index].trace));
         let mut blank = slots;
         for index in slots {

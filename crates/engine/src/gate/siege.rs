@@ -5,6 +5,7 @@ use std::time::Duration;
 use weir_admit::{Bucket, Conditions, Pace, Phase, Quotas, Trust};
 use weir_wire::{Address, Headers, Time, proto};
 
+use super::links::Passage;
 use crate::plan::{Bottleneck, Tenant};
 use crate::{Delivery, Enforcement, Plan, Target};
 
@@ -48,6 +49,24 @@ impl<'a> Siege<'a> {
         let orphaned = is_orphaned(tenant, dead);
         let polices = tenant.policing().is_some();
         Self { plan, now, tenant, strained, challenges, orphaned, polices, target, contended, strained_since }
+    }
+
+    #[inline(always)]
+    pub(super) fn passage(&self) -> Passage<'a> {
+        self.contended.map(|it| it.map(|bottleneck| (bottleneck.target.bottleneck, &*bottleneck.channels)))
+    }
+
+    /// Counts the bytes that wanted the request channel.
+    #[inline(always)]
+    pub(super) fn demand(&self, bytes: u32) {
+        if bytes > 0 && self.tenant.proves {
+            self.quotas().for_each(|quotas| quotas.demand(self.now, bytes));
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn can_challenge(&self) -> bool {
+        self.challenges.is_some_and(|limit| limit.has_tokens(self.now))
     }
 
     pub(super) fn after_police(self) -> Self {

@@ -21,14 +21,14 @@ pub(crate) use bottleneck::Bottleneck;
 pub use cells::Cells;
 pub use policing::Holder;
 pub(crate) use policing::Policing;
-use rules::Layer;
+pub(crate) use rules::Layer;
 pub use rules::Rulebook;
 pub use succession::{Agreed, Amendment, NeedsRestart};
 pub(crate) use tenant::Tenant;
 use weir_admit::{Cookies, KeyedBuckets};
 use weir_police::puzzle::Seed;
 use weir_police::{Report, TagKey};
-use weir_table::{KeyedHash, PrefixMap};
+use weir_table::{KeyedHash, PrefixMap, Span, prefetch_whole};
 use weir_wire::{Address, DscpMap, Flow, Time};
 
 use crate::{Enforcement, Programs, Role, Settings, TunnelSettings};
@@ -103,6 +103,9 @@ pub struct TenantStatus<'a> {
     pub police: Option<Report>,
 }
 
+/// Of [`Plan::layers`], the one whose rules a placement divides.
+pub(crate) const PLACED_LAYER: usize = 2;
+
 const ENDPOINT: u32 = u32::MAX - 1;
 const ALLOWANCE_CELLS: usize = 1 << 17;
 
@@ -147,7 +150,19 @@ impl Plan {
 
     #[inline(always)]
     pub fn destination(&self, address: Address) -> Destination {
-        match self.destinations.get(address) {
+        self.destination_of(self.destinations.get(address))
+    }
+
+    /// With the addresses around it that are the same to Weir.
+    #[inline]
+    pub(crate) fn destination_with_span(&self, address: Address) -> (Destination, Span) {
+        let (value, span) = self.destinations.get_with_span(address);
+        (self.destination_of(value), span)
+    }
+
+    #[inline(always)]
+    fn destination_of(&self, value: Option<u32>) -> Destination {
+        match value {
             None => Destination::Other,
             Some(ENDPOINT) => Destination::Endpoint,
             Some(bottleneck) => Destination::Tenant(self.bottlenecks[bottleneck as usize].target),
@@ -198,7 +213,9 @@ impl Plan {
 
     /// A contract's, while there is one. Of a tenant with cells, only those in them.
     pub fn configured_rules(&self, tenant: usize) -> Option<&Arc<Rulebook>> {
-        self.cells(tenant).map_or(&self.layers(&self.tenants[tenant])[2].rules, |cells| &cells.rules).as_ref()
+        self.cells(tenant)
+            .map_or(&self.layers(&self.tenants[tenant])[PLACED_LAYER].rules, |cells| &cells.rules)
+            .as_ref()
     }
 
     pub fn cells(&self, tenant: usize) -> Option<&Arc<Cells>> {
@@ -235,6 +252,22 @@ impl Plan {
         match &tenant.contract {
             None => [&self.added, &tenant.layers[0], &tenant.layers[1], &tenant.layers[2]],
             Some(contract) => [&NONE, &NONE, &contract.layer, &NONE],
+        }
+    }
+
+    /// Starts to load what the stages read of each target. With many tenants little of that is in the cache, and
+    /// a stage's own loop is too long for its misses to overlap.
+    #[inline(never)]
+    pub(crate) fn fetch(&self, targets: impl Iterator<Item = Target> + Clone) {
+        targets.clone().for_each(|target| prefetch_whole(self.tenant(target)));
+        for target in targets.clone() {
+            let Bottleneck { pressure, quotas, channels, .. } = &self.bottlenecks[target.link as usize];
+            pressure.fetch();
+            quotas.fetch();
+            channels.fetch();
+        }
+        for tenant in targets.map(|target| self.tenant(target)) {
+            self.layers(tenant)[PLACED_LAYER].rules.as_deref().into_iter().for_each(prefetch_whole);
         }
     }
 

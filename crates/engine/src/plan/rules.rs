@@ -10,6 +10,9 @@ use weir_wire::{Headers, Prefix};
 
 use crate::gate::Limits;
 
+/// Two cache lines of counts, which a processor may load together.
+const GAP: usize = 16;
+
 /// Exemptions, and the rules for what they leave.
 #[derive(Clone, Default)]
 pub(crate) struct Layer {
@@ -25,8 +28,9 @@ pub struct Rulebook {
     pub(crate) filter: Filter,
     pub(crate) limits: Limits,
     pub(super) key: [u8; 16],
-    /// By worker and rule. Each count has one writer.
-    hits: Box<[Box<[AtomicU64]>]>,
+    rules: usize,
+    /// By worker and rule, with a gap between workers. Each count has one writer.
+    hits: Box<[AtomicU64]>,
 }
 
 impl Exemptions {
@@ -44,8 +48,9 @@ impl Exemptions {
 impl Rulebook {
     /// Each rule's line, and the packets that it has matched since it was compiled.
     pub fn hits(&self) -> impl Iterator<Item = (u32, u64)> {
-        let sum = |rule: usize| self.hits.iter().map(|worker| worker[rule].load(Relaxed)).sum();
-        (0..self.hits[0].len()).map(move |rule| (self.filter.line(rule as u32), sum(rule)))
+        let sum =
+            |rule: usize| self.hits[rule..].iter().step_by(self.rules + GAP).map(|it| it.load(Relaxed)).sum();
+        (0..self.rules).map(move |rule| (self.filter.line(rule as u32), sum(rule)))
     }
 
     pub(super) fn new(
@@ -59,13 +64,19 @@ impl Rulebook {
         }
         let filter = Filter::new(rules, key);
         let limits = Limits::new(filter.limits(), KeyedHash::new(random));
-        let hits = (0..workers).map(|_| rules.rules().iter().map(|_| AtomicU64::new(0)).collect()).collect();
-        Some(Arc::new(Self { filter, limits, key, hits }))
+        let rules = rules.rules().len();
+        let hits = (0..workers * (rules + GAP)).map(|_| AtomicU64::new(0)).collect();
+        Some(Arc::new(Self { filter, limits, key, rules, hits }))
     }
 
     #[inline(always)]
     pub(crate) fn count_hit(&self, worker: usize, rule: u32) {
-        let count = &self.hits[worker][rule as usize];
+        let count = self.count(worker, rule);
         count.store(count.load(Relaxed) + 1, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(crate) fn count(&self, worker: usize, rule: u32) -> &AtomicU64 {
+        &self.hits[worker * (self.rules + GAP) + rule as usize]
     }
 }

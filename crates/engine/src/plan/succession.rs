@@ -11,7 +11,7 @@ use weir_wire::Prefix;
 
 use super::rules::{Exemptions, Layer};
 use super::tenant::Contract;
-use super::{Bottleneck, Cells, ENDPOINT, Plan, Rulebook, Target, Tenant};
+use super::{Bottleneck, Cells, ENDPOINT, PLACED_LAYER, Plan, Rulebook, Target, Tenant};
 use crate::{Map, Settings, TenantSettings};
 
 /// Of the present and all earlier plans together.
@@ -105,7 +105,7 @@ impl Plan {
                 self.follow_contracts();
             }
             Amendment::Cells(tenant, placed) => {
-                let all = self.layers(&self.tenants[tenant])[2].rules.as_ref();
+                let all = self.layers(&self.tenants[tenant])[PLACED_LAYER].rules.as_ref();
                 self.tenants[tenant].cells = placed.map(|(cells, rules)| {
                     let book = all.and_then(|all| Rulebook::new(rules, all.key, self.workers, random));
                     Arc::new(Cells::new(cells, book, self.workers))

@@ -39,6 +39,8 @@ pub(crate) struct Tenant {
     pub(crate) solicited: Grant,
     pub(crate) delivery: Delivery,
     pub(crate) grantors: Arc<Grantors>,
+    /// That of its grantor, if it has just one.
+    pub(crate) only_tunnel: Option<usize>,
     pub(crate) is_on_host: bool,
     /// The bytes that it may send back through the gate, if any.
     pub(crate) replies: Option<Arc<Bucket>>,
@@ -104,6 +106,7 @@ impl Tenant {
             solicited: settings.solicited,
             delivery: settings.delivery,
             grantors: Arc::new(Grantors::new(&settings.grantors, tunnels)),
+            only_tunnel: if let [only] = settings.grantors[..] { Some(only.tunnel) } else { None },
             is_on_host: settings.residence != Residence::Network,
             replies: settings.residence.reply_bps().map(|bps| {
                 Arc::new(Bucket::new(Pace::new(bps as f64 / 8.0, REPLY_BURST, LEAST_REPLY_BURST_BYTES)))

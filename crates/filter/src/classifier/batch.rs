@@ -49,6 +49,14 @@ impl Packets {
         })
     }
 
+    /// Keeps those for which `keep` holds, without a branch on it.
+    #[inline(always)]
+    pub(super) fn retain(&mut self, mut keep: impl FnMut(usize) -> bool) {
+        for packet in std::mem::replace(self, Self(0)).iter::<64>() {
+            self.0 |= u64::from(keep(packet)) << packet;
+        }
+    }
+
     /// Those whose `sign` is negative. It is asked of all `N` places, so that it compiles to vector code.
     #[inline(always)]
     pub(super) fn with<const N: usize>(self, tester: impl Tester, sign: impl Fn(usize) -> i32) -> Self {

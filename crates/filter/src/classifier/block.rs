@@ -72,12 +72,10 @@ impl Block {
         block
     }
 
-    /// Starts loading the first four cache lines.
+    /// A number in each of the first four cache lines.
     #[inline(always)]
-    pub(super) fn prefetch(&self) {
-        [&self.src[0], &self.dst[0], &self.ports[0], &self.lower_bits]
-            .into_iter()
-            .for_each(weir_table::prefetch);
+    pub(super) fn lines(&self) -> [&u32; 4] {
+        [&self.src[0][0], &self.dst[0][0], &self.ports[0][0], &self.lower_bits[0]]
     }
 
     /// The tag of the first of these lanes.

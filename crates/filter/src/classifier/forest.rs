@@ -126,7 +126,8 @@ impl Forest {
     ) {
         let blocks = &*self.blocks;
         if size_of_val(blocks) > CACHED_BYTES {
-            packets.iter::<N>().for_each(|packet| blocks[leaves[packet] as usize].prefetch());
+            let lines = |packet: usize| blocks[leaves[packet] as usize].lines();
+            packets.iter::<N>().for_each(|packet| lines(packet).into_iter().for_each(weir_table::touch));
         }
         let mut firsts = [Tag::NONE; N];
         for packet in packets.iter::<N>() {
@@ -135,24 +136,31 @@ impl Forest {
         }
         let doubtful = packets.with::<N>(tester, |packet| firsts[packet].doubt());
         for packet in doubtful.iter::<N>() {
-            firsts[packet] = self.settle(tester, is_long, batch, packet, leaves[packet]);
+            let confirm = |rule| batch.inexact[&rule].matches(&batch.headers[packet]);
+            firsts[packet] = self.settle(
+                tester,
+                is_long,
+                (&batch.keys[packet], batch.best[packet]),
+                leaves[packet],
+                confirm,
+            );
         }
         batch.best = std::array::from_fn(|packet| batch.best[packet].min(firsts[packet]));
     }
 
-    /// Follows hits on bounding boxes and inexact boxes, earliest rule first, and returns the best match.
+    /// Follows hits on bounding boxes and inexact boxes, earliest rule first, and returns the best match. `confirm`
+    /// says whether the packet matches an inexact box's rule.
     #[inline(always)]
-    fn settle<const N: usize>(
+    pub(super) fn settle(
         &self,
         tester: impl Tester,
         is_long: bool,
-        batch: &Batch<N>,
-        packet: usize,
+        (key, mut best): (&Key, Tag),
         leaf: u32,
+        confirm: impl Fn(u32) -> bool,
     ) -> Tag {
         /// Enough for 2^32 boxes.
         const MAX_NESTING: usize = 32 / LANES.ilog2() as usize + 1;
-        let (key, mut best) = (&batch.keys[packet], batch.best[packet]);
         let mut path = [(0, 0); MAX_NESTING];
         path[0] = (leaf, tester.hits(&self.blocks[leaf as usize], key, is_long));
         let mut depth = 1;
@@ -170,7 +178,7 @@ impl Forest {
             } else if let child @ 1.. = block.children[lane] {
                 path[depth] = (child, tester.hits(&self.blocks[child as usize], key, is_long));
                 depth += 1;
-            } else if batch.inexact[&tag.rule()].matches(&batch.headers[packet]) {
+            } else if confirm(tag.rule()) {
                 best = tag.confirmed();
             }
         }

@@ -12,6 +12,7 @@
 //! A batch walks each tree one level at a time ([`forest`]). Bit sets of the packets still under way replace
 //! branches ([`batch`]), so cache misses overlap and little is mispredicted. A packet skips the trees that cannot
 //! better its match so far ([`rivals`]), and the leaves that hold only later rules, so most test a single block.
+//! Packets for different classifiers walk together too ([`mixed`]).
 
 mod batch;
 mod block;
@@ -20,6 +21,7 @@ mod cut;
 mod expand;
 mod forest;
 mod grow;
+mod mixed;
 mod nest;
 mod ranks;
 mod rivals;
@@ -41,6 +43,7 @@ use block::{Portable, Tester};
 use cell::{Cell, DST, Key, SRC, Tag};
 use expand::{Expander, Numbering};
 use forest::Forest;
+use mixed::Mixed;
 
 /// How many packets walk the trees together.
 pub(crate) const BATCH: usize = 64;
@@ -50,7 +53,8 @@ pub(crate) const NO_RULE: u32 = Tag::NONE.rule();
 
 /// An immutable index over an ordered set of matches.
 pub struct Classifier {
-    views: Vec<View>,
+    /// By family.
+    views: [Box<[View]>; 2],
     /// The rules whose boxes hold more than the rule does, by index.
     inexact: HashMap<u32, Match>,
     /// Whether any rule reads more than the five-tuple.
@@ -61,11 +65,22 @@ pub struct Classifier {
 
 /// The boxes of one family that number their addresses in the same way.
 struct View {
-    family: Family,
     /// Without a map, a key holds the top of the address itself.
-    src: Option<PrefixMap>,
-    dst: Option<PrefixMap>,
+    src: Option<Box<PrefixMap>>,
+    dst: Option<Box<PrefixMap>>,
     forest: Forest,
+}
+
+/// Work that is inlined into one function for each instruction set.
+trait Search {
+    fn run(self, tester: impl Tester);
+}
+
+/// At most `N` packets for one classifier. `N` is a power of two.
+struct Together<'a, const N: usize> {
+    classifier: &'a Classifier,
+    headers: &'a [Headers],
+    rules: &'a mut [u32; N],
 }
 
 impl Classifier {
@@ -73,7 +88,7 @@ impl Classifier {
     pub fn new<'a>(matches: impl IntoIterator<Item = &'a Match>) -> Self {
         let matches: Vec<&Match> = matches.into_iter().collect();
         assert!(matches.len() < NO_RULE as usize, "{} matches are too many", matches.len());
-        let (mut views, mut inexact, mut detailed) = (Vec::new(), HashMap::new(), false);
+        let (mut views, mut inexact, mut detailed) = ([Vec::new(), Vec::new()], HashMap::new(), false);
         for family in [Family::V4, Family::V6] {
             for (src, dst) in Numbering::PAIRS {
                 let Some(expander) = Expander::new(&matches, family, src, dst) else { continue };
@@ -83,11 +98,12 @@ impl Classifier {
                 }
                 detailed |= cells.iter().any(Cell::needs_details);
                 let (src, dst) = expander.into_maps();
-                views.push(View { family, src, dst, forest: grow::forest(cells) });
+                let (src, dst) = (src.map(Box::new), dst.map(Box::new));
+                views[family as usize].push(View { src, dst, forest: grow::forest(cells) });
             }
         }
         Self {
-            views,
+            views: views.map(Vec::into),
             inexact,
             detailed,
             #[cfg(target_arch = "x86_64")]
@@ -124,31 +140,53 @@ impl Classifier {
         }
     }
 
-    fn dispatch<const N: usize>(&self, headers: &[Headers], rules: &mut [u32; N]) {
-        #[cfg(target_arch = "x86_64")]
-        if let Some(vectors) = self.vectors {
-            return vectors.search(self, headers, rules);
-        }
-        self.search(Portable, headers, rules);
+    /// Takes the packets in those places of a batch whose bits are set, each with its own classifier.
+    pub(crate) fn classify_each(
+        classifiers: &[&Self; BATCH],
+        headers: &[Headers; BATCH],
+        places: u64,
+        rules: &mut [u32; BATCH],
+    ) {
+        classifiers[0].run(Mixed { classifiers, headers, packets: Packets(places), rules });
     }
 
-    /// Inlined into one function for each instruction set. `N` is a power of two.
+    fn dispatch<const N: usize>(&self, headers: &[Headers], rules: &mut [u32; N]) {
+        self.run(Together { classifier: self, headers, rules });
+    }
+
     #[inline(always)]
-    fn search<const N: usize>(&self, tester: impl Tester, headers: &[Headers], rules: &mut [u32; N]) {
+    fn run(&self, search: impl Search) {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(vectors) = self.vectors {
+            return vectors.run(search);
+        }
+        search.run(Portable);
+    }
+
+    #[inline(always)]
+    fn views_of(&self, family: Family) -> &[View] {
+        &self.views[family as usize]
+    }
+}
+
+impl<const N: usize> Search for Together<'_, N> {
+    #[inline(always)]
+    fn run(self, tester: impl Tester) {
+        let Self { classifier, headers, rules } = self;
         let mut batch =
-            Batch { headers, inexact: &self.inexact, keys: [Key::default(); N], best: [Tag::NONE; N] };
+            Batch { headers, inexact: &classifier.inexact, keys: [Key::default(); N], best: [Tag::NONE; N] };
         // Two calls, so that each loop is compiled for its case.
-        let v6 = match self.detailed {
+        let v6 = match classifier.detailed {
             false => batch.make_keys(false),
             true => batch.make_keys(true),
         };
         let v4 = !v6.0 & !u64::MAX.unbounded_shl(headers.len() as u32);
         let mut renumbered = false;
-        for view in &self.views {
-            let members = Packets(if view.family == Family::V6 { v6.0 } else { v4 });
-            if members.is_empty() {
-                continue;
-            }
+        let families =
+            classifier.views.iter().zip([Packets(v4), v6]).filter(|(_, members)| !members.is_empty());
+        for (view, members) in
+            families.flat_map(|(views, members)| views.iter().map(move |view| (view, members)))
+        {
             renumbered |= view.src.is_some() || view.dst.is_some();
             if renumbered {
                 for packet in members.iter::<N>() {

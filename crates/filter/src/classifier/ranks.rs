@@ -38,7 +38,7 @@ pub(super) fn renumber(sets: &[&[Prefix]]) -> (PrefixMap, Vec<Numbers>) {
 
 /// An address as a key holds it.
 #[inline(always)]
-pub(super) fn number(map: &Option<PrefixMap>, address: Address) -> u32 {
+pub(super) fn number(map: &Option<Box<PrefixMap>>, address: Address) -> u32 {
     match map {
         Some(map) => map.get(address).unwrap_or(0),
         None => (address.bits >> 96) as u32,

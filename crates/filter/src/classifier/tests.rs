@@ -123,11 +123,11 @@ proptest! {
             let batch: Vec<_> = (0..size).map(|_| packet(&rules, &mut rng)).collect();
             let expected: Vec<_> = batch.iter().map(|packet| scan(&rules, packet).unwrap_or(NO_RULE)).collect();
             let mut found = [0; BATCH];
-            classifier.search(Portable, &batch, &mut found);
+            Together { classifier: &classifier, headers: &batch, rules: &mut found }.run(Portable);
             prop_assert_eq!(&found[..size], &expected[..]);
             #[cfg(target_arch = "x86_64")]
             for vectors in x86::Vectors::available() {
-                vectors.search(&classifier, &batch, &mut found);
+                vectors.run(Together { classifier: &classifier, headers: &batch, rules: &mut found });
                 prop_assert_eq!(&found[..size], &expected[..]);
             }
             let mut few = [None; FEW];
@@ -135,6 +135,25 @@ proptest! {
             prop_assert!(few.iter().zip(&expected).all(|(found, &rule)| found.unwrap_or(NO_RULE) == rule));
             let singly = batch.iter().map(|packet| classifier.first_match(packet).unwrap_or(NO_RULE));
             prop_assert!(singly.eq(expected));
+        }
+    }
+
+    #[test]
+    fn packets_with_classifiers_of_their_own_agree_with_a_scan(seed: u64, places: u64) {
+        let mut rng = Rng::with_seed(seed);
+        let sets = [1, 9, 40, 150].map(|count| rules(count, &mut rng));
+        let built = sets.each_ref().map(|set| Classifier::new(set.rules().iter().map(|rule| &rule.matches)));
+        for places in [places, !places, u64::MAX, 0] {
+            let own: [usize; BATCH] = std::array::from_fn(|_| rng.usize(..sets.len()));
+            let (classifiers, headers) = (&own.map(|set| &built[set]), &own.map(|set| packet(&sets[set], &mut rng)));
+            let expected = std::array::from_fn(|at| {
+                scan(&sets[own[at]], &headers[at]).filter(|_| places >> at & 1 == 1).unwrap_or(NO_RULE)
+            });
+            let mut found = [0; BATCH];
+            Classifier::classify_each(classifiers, headers, places, &mut found);
+            prop_assert_eq!(found, expected);
+            Mixed { classifiers, headers, packets: Packets(places), rules: &mut found }.run(Portable);
+            prop_assert_eq!(found, expected);
         }
     }
 

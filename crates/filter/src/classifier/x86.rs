@@ -2,9 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use weir_wire::Headers;
-
-use super::Classifier;
+use super::Search;
 use super::block::{Block, LANES, Row, Tester};
 use super::cell::{BITS, DST, Key, PORTS, SIZES, SRC};
 
@@ -34,32 +32,27 @@ impl Vectors {
             .flatten()
     }
 
-    pub(super) fn search<const N: usize>(
-        self,
-        classifier: &Classifier,
-        headers: &[Headers],
-        rules: &mut [u32; N],
-    ) {
+    pub(super) fn run(self, search: impl Search) {
         match self {
             // SAFETY: `available` found these features before it made the value.
-            Self::Avx2(tester) => unsafe { tester.search(classifier, headers, rules) },
+            Self::Avx2(tester) => unsafe { tester.run(search) },
             // SAFETY: as above.
-            Self::Avx512(tester) => unsafe { tester.search(classifier, headers, rules) },
+            Self::Avx512(tester) => unsafe { tester.run(search) },
         }
     }
 }
 
 impl Avx2 {
     #[target_feature(enable = "avx2,bmi1,bmi2")]
-    fn search<const N: usize>(self, classifier: &Classifier, headers: &[Headers], rules: &mut [u32; N]) {
-        classifier.search(self, headers, rules);
+    fn run(self, search: impl Search) {
+        search.run(self);
     }
 }
 
 impl Avx512 {
     #[target_feature(enable = "avx512vl,avx512bw,bmi1,bmi2")]
-    fn search<const N: usize>(self, classifier: &Classifier, headers: &[Headers], rules: &mut [u32; N]) {
-        classifier.search(self.0, headers, rules);
+    fn run(self, search: impl Search) {
+        search.run(self.0);
     }
 }
 

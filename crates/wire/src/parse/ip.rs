@@ -100,7 +100,7 @@ pub(super) fn skip_shim(rest: &[u8], offset: usize, headers: &mut Headers) -> Re
 }
 
 #[inline(always)]
-fn is_extension(proto: u8) -> bool {
+pub(super) const fn is_extension(proto: u8) -> bool {
     matches!(proto, HOP_BY_HOP | ROUTING | FRAGMENT | AUTHENTICATION | DESTINATION_OPTIONS | SHIM6)
 }
 

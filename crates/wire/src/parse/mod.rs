@@ -3,6 +3,9 @@
 mod ip;
 mod link;
 mod transport;
+mod usual;
+
+pub use usual::parse_usual;
 
 use crate::{Family, Headers, shim};
 
@@ -48,7 +51,6 @@ pub fn parse(link: Link, frame: &[u8]) -> Result<Option<Headers>, Malformed> {
 }
 
 /// As [`parse`], but in place, which spares the packet path a copy. Unless it returns true, `headers` is junk.
-#[inline(always)]
 pub fn parse_into(link: Link, frame: &[u8], headers: &mut Headers) -> Result<bool, Malformed> {
     parse_any::<false>(link, frame, frame.len(), headers)
 }
@@ -73,25 +75,7 @@ fn parse_any<const CAPTURED: bool>(
     wire_len: usize,
     headers: &mut Headers,
 ) -> Result<bool, Malformed> {
-    // Each arm gets its own copy of the parser, in which the usual offsets are constants.
-    match (link, frame.get(12..15)) {
-        (Link::Ethernet, Some([0x08, 0x00, 0x45])) => {
-            read_ip::<CAPTURED>(frame, wire_len, (Family::V4, 14), headers)
-        }
-        _ => match link::find_ip::<CAPTURED>(link, frame)? {
-            Some(found) => read_ip::<CAPTURED>(frame, wire_len, found, headers),
-            None => Ok(false),
-        },
-    }
-}
-
-#[inline(always)]
-fn read_ip<const CAPTURED: bool>(
-    frame: &[u8],
-    wire_len: usize,
-    (family, l3): (Family, usize),
-    headers: &mut Headers,
-) -> Result<bool, Malformed> {
+    let Some((family, l3)) = link::find_ip::<CAPTURED>(link, frame)? else { return Ok(false) };
     let packet = frame.get(l3..).ok_or(Malformed::LinkCut)?;
     *headers = Headers { family, l3: l3 as u16, ..Headers::default() };
     let mut header_len = match family {

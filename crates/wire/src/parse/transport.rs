@@ -8,13 +8,10 @@ pub(super) fn read(segment: &[u8], ip_header_len: usize, headers: &mut Headers) 
     if headers.fragment & fragment::LATER != 0 {
         return Ok(());
     }
-    let (kind, fixed_len) = match (headers.proto, headers.family) {
-        (proto::TCP, _) => (Transport::Tcp, 20),
-        (proto::UDP, _) => (Transport::Ports, 8),
-        (proto::SCTP, _) => (Transport::Ports, 12),
-        (proto::ICMP, Family::V4) | (proto::ICMPV6, Family::V6) => (Transport::Icmp, 4),
-        _ => return Ok(()),
-    };
+    let (kind, fixed_len) = fixed_header(headers.proto, headers.family);
+    if kind == Transport::None {
+        return Ok(());
+    }
     if (headers.length as usize) < ip_header_len + fixed_len {
         return Err(Malformed::TransportCut);
     }
@@ -30,4 +27,16 @@ pub(super) fn read(segment: &[u8], ip_header_len: usize, headers: &mut Headers) 
         }
     }
     Ok(())
+}
+
+/// With its length.
+#[inline(always)]
+pub(super) const fn fixed_header(proto: u8, family: Family) -> (Transport, usize) {
+    match (proto, family) {
+        (proto::TCP, _) => (Transport::Tcp, 20),
+        (proto::UDP, _) => (Transport::Ports, 8),
+        (proto::SCTP, _) => (Transport::Ports, 12),
+        (proto::ICMP, Family::V4) | (proto::ICMPV6, Family::V6) => (Transport::Icmp, 4),
+        _ => (Transport::None, 0),
+    }
 }
