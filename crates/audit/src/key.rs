@@ -99,3 +99,19 @@ impl Key {
         hashed.copy_from_slice(&hash.finalize());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The value is OpenSSL's CMAC of the summary, which is `4511 0020 0102 4000`, the packet from its addresses on, and zeros.
+    #[test]
+    fn a_fingerprint_is_the_same_in_every_release() {
+        let ip = [&[0x45, 9, 0, 32, 1, 2, 0x40, 0, 64, 17, 9, 9][..], &Vec::from_iter(1..=20)].concat();
+        let headers = weir_wire::parse(weir_wire::Link::Raw, &ip).unwrap().unwrap();
+        let (key, mut summary, mut print) = (Key::new(&[7; Key::LEN], Cover::Payload), [0xff; _], [[0; _]]);
+        key.summarise(&headers, &ip, &mut summary);
+        key.fingerprint(&[summary], &mut print);
+        assert_eq!(u128::from_be_bytes(print[0]), 0x6f26_fd5f_7257_bd0f_039c_b28d_c522_9a07);
+    }
+}

@@ -44,20 +44,25 @@ fn stays_within(most_instructions: usize, traffic: Traffic, change: impl Fn(&mut
 
 #[test]
 fn a_known_flow() {
-    stays_within(8700, Traffic::Known, |_| {});
+    stays_within(5300, Traffic::Known, |_| {});
 }
 
 #[test]
 fn a_known_flow_with_audit_and_detection() {
-    stays_within(19_600, Traffic::Known, |options| (options.audit, options.detect) = (true, true));
+    stays_within(10_100, Traffic::Known, |options| (options.audit, options.detect) = (true, true));
+}
+
+#[test]
+fn a_known_flow_of_one_of_many_tenants() {
+    stays_within(7900, Traffic::Known, |options| options.tenants = 100);
 }
 
 #[test]
 fn a_new_source() {
-    stays_within(7700, Traffic::Churn, |_| {});
+    stays_within(5300, Traffic::Churn, |_| {});
 }
 
 #[test]
 fn a_packet_that_a_rule_drops() {
-    stays_within(1840, Traffic::Dropped, |_| {});
+    stays_within(1400, Traffic::Dropped, |_| {});
 }

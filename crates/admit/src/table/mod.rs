@@ -165,7 +165,7 @@ impl FlowTable {
     }
 
     /// Optional: makes room for a flow that [`Self::search`] did not find.
-    /// Every claimed probe must then be passed to [`Self::with`], in the order of the claims.
+    /// Every claimed probe must then be passed to [`Self::with`], before any other for its flow.
     #[inline(always)]
     pub fn claim(&mut self, probe: &mut Probe, now: Time) {
         // An earlier packet of the batch may have claimed a slot for the same flow.
@@ -358,6 +358,12 @@ impl Set {
 }
 
 impl Probe {
+    /// One of 64, and the same for all of a flow's packets.
+    #[inline(always)]
+    pub fn bit(&self) -> u64 {
+        1 << (self.tag % 64)
+    }
+
     /// The slot that probably holds the flow, after [`FlowTable::search`].
     #[inline(always)]
     pub fn likely_slot(&self) -> Option<usize> {

@@ -129,7 +129,9 @@ impl Gate {
                 flows.admit(&siege, since, (batch, alike), probes, &mut judged);
                 engaged = engaged.without(alike);
             }
-            let Judged { refused, requests, doubted } = judged;
+            let Judged { refused, requests, doubted, deferred } = judged;
+            let (own, group) = (own.without(deferred), group.without(deferred));
+            left = left.with(deferred);
             siege.demand(batch.cost(requests));
             let settled = own.without(doubted);
             scales.weigh(now, links, (batch, gauges), settled, settled.without(refused.with(requests)));

@@ -84,7 +84,10 @@ impl<'a> Shelf<'a> {
         self.packets = self.packets.with(packets);
         let first = *self.only.get_or_insert(book);
         if !std::ptr::eq(first, book) {
-            let each = self.each.get_or_insert_with(|| [first; _]);
+            let each = match &mut self.each {
+                Some(each) => each,
+                none => none.insert([first; _]),
+            };
             packets.for_each(|index| each[index] = book);
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use weir_admit::{Admission, Charge, Conditions, FlowEntry, FlowTable, Phase, Probe, Trust};
 use weir_enforce::{Program, State};
-use weir_table::{HugeArray, KeyedHash, OutOfMemory, touch};
+use weir_table::{HugeArray, KeyedHash, OutOfMemory, prefetch};
 use weir_wire::{Decision, Family, Flow, Frame, Headers, Label, Rank, Time, icmp};
 
 use super::proof::rank_under_pressure;
@@ -32,6 +32,8 @@ pub(super) struct Judged {
     pub(super) refused: Slots,
     pub(super) requests: Slots,
     pub(super) doubted: Slots,
+    /// Not judged yet, because an earlier packet of their flow is about to get its decision.
+    pub(super) deferred: Slots,
 }
 
 impl Flows {
@@ -73,9 +75,8 @@ impl Flows {
         let noted = tracked.those(|index| self.table.needs_notes(&probes[index], now));
         noted.for_each(|index| self.table.fetch_notes(&probes[index]));
         if self.any_state {
-            tracked
-                .filter_map(|index| self.states.get(probes[index].likely_slot()?))
-                .for_each(|state| touch(&state[0]));
+            // A real load would take pages for flows that have no program.
+            tracked.filter_map(|index| self.states.get(probes[index].likely_slot()?)).for_each(prefetch);
         }
     }
 
@@ -110,16 +111,22 @@ impl Flows {
         judged: &mut Judged,
     ) {
         let conditions = if CALM { Conditions { phase: Phase::Calm, ..conditions } } else { conditions };
+        let mut asking = 0;
         for index in slots {
             let Some((frame, headers, note)) = batch.get(index) else { continue };
             let (probe, is_attested) = (&mut probes[index], note.label.rank.is_attested());
+            if asking != 0 && asking & probe.bit() != 0 {
+                judged.deferred.insert(index);
+                continue;
+            }
             let admitted = match is_attested {
                 false => self.admit_one(siege, conditions, probe, (frame, headers, note)),
                 true => self.admit_attested(siege, conditions, probe, (frame, headers, note)),
             };
             let is_request = admitted.is_ok() && note.label.is_request();
-            if is_request {
-                judged.requests.insert(index);
+            if admitted.is_ok() && note.label.asks {
+                judged.requests.insert_if(index, is_request);
+                asking |= if siege.decides_at_once() { probe.bit() } else { 0 };
             }
             if let Err(reason) = admitted {
                 judged.refused.insert(index);

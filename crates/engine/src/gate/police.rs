@@ -31,7 +31,7 @@ pub(super) struct Police {
     returned: [Tag; Batch::CAPACITY],
 }
 
-/// What one run of packets has in common.
+/// What one group of packets has in common.
 #[derive(Clone, Copy)]
 pub(super) struct Patrol<'a> {
     pub(super) plan: &'a Plan,

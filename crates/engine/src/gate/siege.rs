@@ -69,6 +69,12 @@ impl<'a> Siege<'a> {
         self.challenges.is_some_and(|limit| limit.has_tokens(self.now))
     }
 
+    /// Whether a packet that asks may get its decision as it is scheduled.
+    #[inline(always)]
+    pub(super) fn decides_at_once(&self) -> bool {
+        !self.polices && (self.tenant.delivery != Delivery::Tunnel || self.orphaned)
+    }
+
     pub(super) fn after_police(self) -> Self {
         Self { polices: false, ..self }
     }

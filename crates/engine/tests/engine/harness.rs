@@ -291,7 +291,15 @@ impl Node {
         loop {
             while let Some((to, handoff)) = self.world.handoffs.pop_front() {
                 self.world.running = to;
-                self.workers[to].adopt(self.now, std::iter::once(handoff), &mut self.world);
+                let mut own = vec![handoff];
+                for (worker, handoff) in std::mem::take(&mut self.world.handoffs) {
+                    if worker == to {
+                        own.push(handoff)
+                    } else {
+                        self.world.handoffs.push_back((worker, handoff))
+                    }
+                }
+                self.workers[to].adopt(self.now, own.into_iter(), &mut self.world);
             }
             let poll = |(index, worker): (usize, &mut Worker)| {
                 self.world.running = index;

@@ -2,6 +2,7 @@
 
 mod admission;
 mod audits;
+mod batches;
 mod challenges;
 mod delivery;
 mod failover;

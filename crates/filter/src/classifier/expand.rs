@@ -44,6 +44,24 @@ impl Numbering {
     }
 }
 
+/// How many more boxes than values a rule's longest match of numbers makes, by being in several views and in both
+/// products of `port`. A short one comes out of the spare boxes.
+pub(crate) fn repeated_values(rule: &Match) -> usize {
+    let longest = rule.numbers.iter().map(|(_, numbers)| numbers.spans().len()).max().unwrap_or(0);
+    if longest <= 2 {
+        return 0;
+    }
+    let views = |family| {
+        let belongs = |(src, dst): &(Numbering, Numbering)| {
+            src.applies(&rule.src, family) && dst.applies(&rule.dst, family)
+        };
+        Numbering::PAIRS.into_iter().filter(belongs).count()
+    };
+    let products =
+        (views(Family::V4) + views(Family::V6)) * (1 + usize::from(rule.get(Field::Port).is_some()));
+    longest * products.saturating_sub(1)
+}
+
 /// Makes the boxes of one view.
 pub(super) struct Expander<'a> {
     rules: Vec<(u32, &'a Match)>,
@@ -151,6 +169,7 @@ impl Side {
                 _ => numbers[prefix].spans(),
             })),
             Sets::Lists(lists) => {
+                let allowance = (allowance / addresses.lists.len()).max(1);
                 for (numbers, uses) in addresses.lists.iter().map(|list| &lists[&Arc::as_ptr(list)]) {
                     // The rules that name a list share one box for each of its spans.
                     let all = numbers.spans();
@@ -159,6 +178,7 @@ impl Side {
                     spans.extend(all.chunks(run).map(|run| run[0].hull(run[run.len() - 1])));
                 }
                 spans.sort_unstable();
+                spans.dedup();
             }
         }
         exact

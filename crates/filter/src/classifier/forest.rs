@@ -163,7 +163,7 @@ impl Forest {
         const MAX_NESTING: usize = 32 / LANES.ilog2() as usize + 1;
         let mut path = [(0, 0); MAX_NESTING];
         path[0] = (leaf, tester.hits(&self.blocks[leaf as usize], key, is_long));
-        let mut depth = 1;
+        let (mut depth, mut refuted) = (1, None);
         while depth > 0 {
             let (block, hits) = path[depth - 1];
             let (block, lane) = (&self.blocks[block as usize], hits.trailing_zeros() as usize);
@@ -178,7 +178,7 @@ impl Forest {
             } else if let child @ 1.. = block.children[lane] {
                 path[depth] = (child, tester.hits(&self.blocks[child as usize], key, is_long));
                 depth += 1;
-            } else if confirm(tag.rule()) {
+            } else if refuted.replace(tag) != Some(tag) && confirm(tag.rule()) {
                 best = tag.confirmed();
             }
         }

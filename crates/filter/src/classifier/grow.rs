@@ -26,7 +26,9 @@ pub(super) struct Draft {
 
 pub(super) fn forest(mut cells: Vec<Cell>) -> Forest {
     cells.sort_unstable();
-    cells.dedup_by(|later, kept| kept.tag.is_final() && (kept.spans, kept.bits) == (later.spans, later.bits));
+    cells.dedup_by(|later, kept| {
+        (kept.tag.is_final() || kept.tag == later.tag) && (kept.spans, kept.bits) == (later.spans, later.bits)
+    });
     let scale = cells.iter().map(|cell| cell.tag.scale()).max().unwrap_or(0);
     let mut homes = vec![0; cells.len()];
     let mut rest: Vec<u32> = (0..cells.len() as u32).collect();

@@ -41,6 +41,7 @@ use crate::Match;
 use batch::{Batch, Packets};
 use block::{Portable, Tester};
 use cell::{Cell, DST, Key, SRC, Tag};
+pub(crate) use expand::repeated_values;
 use expand::{Expander, Numbering};
 use forest::Forest;
 use mixed::Mixed;

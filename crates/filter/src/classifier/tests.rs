@@ -111,6 +111,25 @@ fn scan(rules: &Rules, packet: &Headers) -> Option<u32> {
     rules.rules().iter().position(|rule| rule.matches.matches(packet)).map(|rule| rule as u32)
 }
 
+#[test]
+fn a_rule_that_names_many_scattered_lists_makes_few_boxes() {
+    let names = |letter: char| Vec::from_iter((0..256).map(|n| format!("@{letter}{n}"))).join(",");
+    let text = format!("allow src {}\ndrop src {},{1}", names('o'), names('a'));
+    // Every `a` has an address within every `o`.
+    let mut list = |name: &str| {
+        let prefixes = match name.split_at(1) {
+            ("o", n) => format!("10.{n}.0.0/16"),
+            (_, n) => Vec::from_iter((0..256).map(|o| format!("10.{o}.{n}.1\n"))).concat(),
+        };
+        Ok((name.into(), prefixes.into_bytes()))
+    };
+    let rules = Rules::parse("rules", &[&text[..]; 20].join("\n"), &mut list).unwrap();
+    let matches = Vec::from_iter(rules.rules().iter().map(|rule| &rule.matches));
+    let expander = Expander::new(&matches, Family::V4, Numbering::Lists, Numbering::Prefixes).unwrap();
+    // About one for each prefix of the lists, and one for each mention of a list.
+    assert!(expander.cells().len() < 2 * (256 * 256 + 20 * 512), "{}", expander.cells().len());
+}
+
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(128))]
 

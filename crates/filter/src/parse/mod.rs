@@ -5,7 +5,7 @@ mod list;
 mod values;
 mod words;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -23,7 +23,8 @@ pub const MAX_RULES: usize = 1_000_000;
 pub const MAX_PREFIXES: usize = 10_000_000;
 /// Different lists.
 pub const MAX_LISTS: usize = 100_000;
-/// Prefixes, list names, ranges and flag patterns that the rules themselves spell out.
+/// Prefixes, list names, ranges and flag patterns that the rules themselves spell out. Those of a rule's longest
+/// match count again for each further place that the classifier needs them in.
 pub const MAX_VALUES: usize = 16_000_000;
 
 /// Reads the list that a rule names after `@`. Returns the name to show in diagnostics and the bytes, or a
@@ -102,7 +103,9 @@ impl<'a> Parser<'a> {
             "limit" => Action::Limit(limit(&mut words)?),
             _ => return Err(format!("{} is not an action: use allow, drop or limit", quote(verb)).into()),
         };
-        Ok(Rule { line, action, matches: self.conditions(words)? })
+        let matches = self.conditions(words)?;
+        self.spend(crate::classifier::repeated_values(&matches))?;
+        Ok(Rule { line, action, matches })
     }
 
     fn conditions(&mut self, mut words: Words) -> Result<Match, MatchError> {
@@ -151,6 +154,8 @@ impl<'a> Parser<'a> {
             }
             self.spend(prefixes.len() + lists.len() - before)?;
         }
+        let mut named = HashSet::new();
+        lists.retain(|list| named.insert(Arc::as_ptr(list)));
         Ok(Addresses { prefixes: PrefixSet::new(prefixes), lists: lists.into() })
     }
 
