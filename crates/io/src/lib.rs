@@ -7,3 +7,5 @@ pub mod ports;
 pub mod rings;
 #[allow(unsafe_code)]
 mod sys;
+
+pub use sys::pin;

@@ -64,6 +64,10 @@ pub struct Options {
     /// How many frames each worker may keep in its own queues without starving receive.
     pub held_frames: usize,
     pub failsafe: Failsafe,
+    /// Workers never sleep, and run their queues' drivers themselves where the kernel lets them.
+    pub busy_poll: bool,
+    /// The frames' memory is taken on this CPU's NUMA node.
+    pub home_cpu: Option<usize>,
 }
 
 /// A cause in words, with its fix where there is one.
@@ -162,7 +166,9 @@ impl Ports {
             Mode::Auto => xdp::open(&plan).or_else(|obstacle| packet::open(&plan, Some(&obstacle))),
         };
         let Opened { backend, board, mut workers, descriptions } = takeover.finish(opened)?;
-        workers.iter_mut().for_each(|worker| worker.inlets = inlets.clone());
+        workers
+            .iter_mut()
+            .for_each(|worker| (worker.inlets, worker.spins) = (inlets.clone(), options.busy_poll));
         let cautions = match backend {
             Backend::Xdp(_) => Interface::xdp_cautions,
             Backend::Packet(_) | Backend::Bridged(_) => Interface::packet_cautions,

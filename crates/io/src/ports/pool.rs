@@ -5,7 +5,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::{ptr, slice};
+use std::{ptr, slice, thread};
 
 use weir_table::HugeArray;
 use weir_wire::Frame;
@@ -70,7 +70,16 @@ impl Arena {
         if bytes > MAX_ARENA_BYTES {
             return Err(refuse(&format_args!("the limit is {} GiB", MAX_ARENA_BYTES >> 30)));
         }
-        Ok(Self { memory: HugeArray::zeroed(bytes).map_err(|error| refuse(&error))?, chunk_bytes })
+        let mut memory = HugeArray::zeroed(bytes).map_err(|error| refuse(&error))?;
+        // A page comes from the node of the CPU that first writes it. If that CPU cannot be had, any will do.
+        thread::scope(|scope| {
+            let populate = || {
+                let _ = options.home_cpu.map(crate::pin);
+                memory.populate();
+            };
+            thread::Builder::new().spawn_scoped(scope, populate).map(drop).map_err(|error| refuse(&error))
+        })?;
+        Ok(Self { memory, chunk_bytes })
     }
 
     pub(super) fn memory(&self) -> &[u8] {
@@ -83,8 +92,7 @@ impl Arena {
 
     /// Keeps the memory for good, since a frame can outlive everything else.
     pub(super) fn into_caches(self, workers: usize) -> Vec<Cache> {
-        let Self { mut memory, chunk_bytes } = self;
-        memory.populate();
+        let Self { memory, chunk_bytes } = self;
         let memory = memory.leak();
         let (start, bytes) = (memory.as_ptr().addr(), memory.len());
         let free = Mutex::new(memory.chunks_exact_mut(chunk_bytes).rev().collect());

@@ -28,6 +28,7 @@ pub struct WorkerIo {
     polled: Vec<libc::pollfd>,
     first_source: usize,
     has_slept: bool,
+    pub(super) spins: bool,
     pub(super) inlets: Arc<Inlets>,
 }
 
@@ -116,8 +117,12 @@ impl WorkerIo {
     }
 
     /// Flushes, then sleeps until a packet, a wake or the timeout. It returns earlier while the kernel has
-    /// not taken all queued frames, so that the next call tries again, and when a heartbeat is due.
+    /// not taken all queued frames, so that the next call tries again, and when a heartbeat is due. With
+    /// busy polling it does not sleep.
     pub fn wait(&mut self, timeout: Option<Duration>) {
+        if self.spins {
+            return self.flush();
+        }
         if !std::mem::replace(&mut self.has_slept, true) {
             sys::sharpen_timers();
         }
@@ -170,6 +175,7 @@ impl WorkerIo {
             polled,
             first_source: 0,
             has_slept: false,
+            spins: false,
             inlets: Arc::default(),
         };
         worker.flush();

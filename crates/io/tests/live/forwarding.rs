@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 use std::{iter, thread};
 
-use weir_io::ports::{Mode, Ports, WorkerIo};
+use weir_io::ports::{Mode, Options, Ports, WorkerIo};
 use weir_wire::Frame;
 
 use crate::namespace::{Tap, ip, isolated, run};
@@ -21,6 +21,7 @@ crate::in_both_modes!(
     an_overflow_is_counted,
     a_link_that_goes_down_and_up_neither_spins_nor_stops_the_worker,
     large_packets_cross_whole,
+    a_worker_that_polls_busily_forwards_and_never_sleeps,
 );
 
 fn numbered(number: u32) -> Vec<u8> {
@@ -54,6 +55,21 @@ fn frames_cross_between_workers_and_ports_many_times_over(mode: Mode) {
         assert_eq!(sent.iter().map(|_| inside.next(PATIENCE).unwrap()).collect::<BTreeSet<_>>(), sent);
     }
     assert_eq!(ports.kernel_drops(), 0);
+}
+
+fn a_worker_that_polls_busily_forwards_and_never_sleeps(mode: Mode) {
+    rig::wire("");
+    let options = Options { busy_poll: true, home_cpu: Some(0), ..rig::options(mode, Some(1)) };
+    let (_ports, mut workers) = Ports::open(&rig::specs(), &options, &rig::steering()).unwrap();
+    let (outside, inside, worker) = (Tap::new("outside"), Tap::new("inside"), &mut workers[0]);
+    // Each of these would otherwise last until the next heartbeat.
+    let start = Instant::now();
+    (0..1000).for_each(|_| worker.wait(None));
+    assert!(start.elapsed() < PATIENCE);
+    outside.send(&numbered(1));
+    rig::receive(worker, 1).into_iter().for_each(|frame| worker.send(BACK, frame).unwrap());
+    worker.wait(None);
+    assert_eq!(inside.next(PATIENCE), Some(numbered(1)));
 }
 
 fn moved_spare_and_heap_frames_are_sent_as_they_are(mode: Mode) {

@@ -61,7 +61,7 @@ pub(crate) fn steering() -> Steering {
 pub(crate) fn options(mode: Mode, workers: Option<usize>) -> Options {
     // A test's workers stand still while it does other things.
     let failsafe = Failsafe { timeout: *Failsafe::TIMEOUTS.end(), ..Failsafe::default() };
-    Options { mode, workers, held_frames: 1000, failsafe }
+    Options { mode, workers, held_frames: 1000, failsafe, ..Options::default() }
 }
 
 pub(crate) fn open(mode: Mode) -> (Ports, WorkerIo) {

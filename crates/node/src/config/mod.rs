@@ -48,7 +48,9 @@ pub(crate) use tenant::{ETHERNET_HEADER_BYTES, FRAMING_BYTES};
 use tunnels::Tunnels;
 use weir_engine::{FlowTable, Role, Settings};
 use weir_io::host::Lent;
-use weir_io::ports::{Failsafe, Launcher, Local, MAX_PORTS, MAX_PREFIXES, Mode, OnFailure, PortSpec, Tap};
+use weir_io::ports::{
+    Failsafe, Launcher, Local, MAX_PORTS, MAX_PREFIXES, Mode, OnFailure, Options, PortSpec, Tap,
+};
 use weir_police::ShareTable;
 use weir_policy::Spec;
 use weir_text::{Diagnostic, quote, units};
@@ -109,6 +111,7 @@ pub struct Network {
     pub workers: Option<usize>,
     /// The CPU of each worker, if they are pinned.
     pub cpus: Vec<usize>,
+    pub busy_poll: bool,
     pub route_table: u32,
     pub failsafe: Failsafe,
     pub bgp: Option<Bgp>,
@@ -325,12 +328,18 @@ fn network(source: &Source, path: &Path, network: &schema::Network, purpose: Pur
             source.error(first, format!("list one CPU for each worker, at most {}", Settings::MAX_WORKERS))
         );
     }
+    if let Some(place) = network.busy_poll.as_ref().filter(|it| *it.get_ref() && cpus.is_empty()) {
+        return Err(
+            source.error(place, "a worker that never sleeps needs a CPU of its own: list them in `cpus`")
+        );
+    }
     Ok(Network {
         ports,
         outbound: outbound(source, network)?,
         mode: or(&network.io, Mode::Auto, |mode| source.word(mode, &modes))?,
         workers,
         cpus,
+        busy_poll: network.busy_poll.as_ref().is_some_and(|it| *it.get_ref()),
         route_table: or(&network.route_table, MAIN_TABLE, |table| source.number(table, 1..=u32::MAX.into()))?,
         failsafe: failsafe(source, path, network)?,
         bgp: None,
@@ -339,6 +348,20 @@ fn network(source: &Source, path: &Path, network: &schema::Network, purpose: Pur
         lent: Vec::new(),
         local: Local::default(),
     })
+}
+
+impl Network {
+    /// `held_frames` is as in [`Options`].
+    pub(crate) fn options(&self, workers: usize, held_frames: usize) -> Options {
+        Options {
+            mode: self.mode,
+            workers: Some(workers),
+            held_frames,
+            failsafe: self.failsafe.clone(),
+            busy_poll: self.busy_poll,
+            home_cpu: self.cpus.first().copied(),
+        }
+    }
 }
 
 fn failsafe(source: &Source, path: &Path, network: &schema::Network) -> Checked<Failsafe> {

@@ -54,6 +54,7 @@ pub(super) struct Network {
     pub(super) workers: Option<Number>,
     #[serde(default)]
     pub(super) cpus: Vec<Number>,
+    pub(super) busy_poll: Option<Spanned<bool>>,
     pub(super) hand_over: Option<bool>,
     pub(super) route_table: Option<Number>,
     pub(super) on_failure: Option<Text>,

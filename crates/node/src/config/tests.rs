@@ -151,6 +151,8 @@ fn what_a_failure_does_is_read_and_checked() {
         with("on_failure = 'open'").err().unwrap(),
         "weir.toml:3: `open` is not one of: pass, drop, cut"
     );
+    assert!(with("busy_poll = true\ncpus = [1]").unwrap().network.busy_poll);
+    assert!(with("busy_poll = true").err().unwrap().starts_with("weir.toml:3: a worker that never sleeps"));
     assert_eq!(with("hang_timeout = '5ms'").err().unwrap(), "weir.toml:3: `5ms` is not from 50ms to 60s");
 }
 

@@ -34,7 +34,7 @@ use signals::Signals;
 use snapshot::Snapshot;
 use weir_control::Server;
 use weir_engine::{Counters, FlowTable, Governors, Listed, Network, Plan, Programs, Role, Settings, Worker};
-use weir_io::ports::{self, Health, Intake, Options, Ports, Tap, Waker, WorkerIo};
+use weir_io::ports::{self, Health, Intake, Ports, Tap, Waker, WorkerIo};
 use weir_police::ShareTable;
 use weir_wire::Time;
 
@@ -128,8 +128,7 @@ pub fn run(config: Config, set_log_level: SetLogLevel, abandon: Abandon) -> Resu
     let mut routing =
         Routing::new(mirror, &network, targets, (claim.drained.clone(), claim.orders(&tenants)))?;
     let tap = outbound::open(&network)?;
-    let options =
-        Options { mode: network.mode, workers: Some(workers), held_frames, failsafe: network.failsafe };
+    let options = network.options(workers, held_frames);
     let (mut ports, ios) = Ports::open(&network.ports, &options, &steering)?;
     ports.describe().iter().for_each(|port| tracing::info!("{port}"));
     let keeper = Keeper::start(&network.lent)?;

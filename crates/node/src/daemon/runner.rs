@@ -7,7 +7,6 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use rtrb::{Consumer, Producer, PushError, RingBuffer};
-use rustix::thread::{CpuSet, sched_setaffinity};
 use weir_engine::{
     Batch, Counters, Event, HOST_PORT, Handoff, LOCAL_PORT, Outside, Plan, Question, Reason, Sample, Worker,
 };
@@ -70,9 +69,7 @@ pub(super) fn build_workers(plan: &Arc<Plan>, cpus: &[usize]) -> Result<Vec<Work
 
 pub(crate) fn pin(cpu: Option<usize>) -> Result<()> {
     let Some(cpu) = cpu else { return Ok(()) };
-    let mut set = CpuSet::new();
-    set.set(cpu);
-    sched_setaffinity(None, &set).with_context(|| format!("cannot pin a worker to CPU {cpu}"))
+    weir_io::pin(cpu).with_context(|| format!("cannot pin a worker to CPU {cpu}"))
 }
 
 impl Runner {

@@ -1,6 +1,7 @@
 //! `weir doctor`: whether this machine can run a gate, and run it well. It only reads.
 
 mod machine;
+mod numa;
 mod ports;
 
 use std::path::Path;
@@ -142,6 +143,7 @@ fn judge_start(Config { settings, network, .. }: &mut Config, report: &mut Repor
             report.add(Level::Failure, "workers", format!("no worker can be pinned to CPU {cpu}"), fix);
         }
     }
+    network.ports.iter().for_each(|port| numa::judge(Path::new("/sys"), &port.name, &network.cpus, report));
     if !settings.tunnels.is_empty() {
         let mirror = Mirror::open_watching(network.route_table, Vec::new());
         match mirror

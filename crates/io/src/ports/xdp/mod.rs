@@ -57,7 +57,11 @@ pub(super) fn open(plan: &Plan<'_>) -> Result<Opened, Error> {
     let mut shares: Vec<_> = (0..workers).map(|_| Sockets::default()).collect();
     let (mut descriptions, mut bound) = (Vec::new(), Vec::new());
     for (port, interface) in (0..).zip(interfaces) {
-        let (sockets, description) = open_port(&mut program, &arena, port, interface)?;
+        let (mut sockets, description) = open_port(&mut program, &arena, port, interface)?;
+        for socket in sockets.iter_mut().filter(|_| options.busy_poll) {
+            let refused = |error| Error::system(format_args!("busy-poll {}", interface.name()), &error);
+            socket.poll_busily().map_err(refused)?;
+        }
         bound.extend((0..).zip(&sockets).map(|(queue, socket)| (interface, queue, socket.fd().clone())));
         descriptions.push(description + &deal(sockets, interface, &mut shares)?);
     }

@@ -18,6 +18,9 @@ const RECEIVE_FRAMES: u32 = 4096;
 const TRANSMIT_FRAMES: u32 = 2048;
 /// In copy mode the kernel charges each packet to the socket until the driver has sent it.
 const SEND_BUFFER_BYTES: i32 = 4 << 20;
+/// A call that does not wait polls once, for any number of microseconds but zero. It takes a worker's batch.
+const BUSY_POLLING: [(i32, i32); 3] =
+    [(libc::SO_PREFER_BUSY_POLL, 1), (libc::SO_BUSY_POLL, 20), (libc::SO_BUSY_POLL_BUDGET, 64)];
 
 /// The kernel never holds more frames for one direction than either of its two rings has entries, so no ring
 /// can overflow.
@@ -34,6 +37,7 @@ pub(in crate::ports) struct Socket {
     max_pieces: u32,
     port: u32,
     zero_copy: bool,
+    polls: bool,
     fd: Arc<OwnedFd>,
 }
 
@@ -74,6 +78,7 @@ impl Socket {
             max_pieces: arena.chunk_bytes().div_ceil(PAGE_BYTES) as u32,
             port,
             zero_copy: false,
+            polls: false,
             fd: Arc::new(owned),
         })
     }
@@ -100,6 +105,14 @@ impl Socket {
             sxdp_shared_umem_fd: first.map_or(0, |first| first.fd.as_raw_fd() as u32),
         };
         sys::bind(self.fd.as_fd(), &address)
+    }
+
+    /// From now on each flush runs the queue's driver, which then needs no interrupt.
+    pub(super) fn poll_busily(&mut self) -> io::Result<()> {
+        self.polls = true;
+        BUSY_POLLING
+            .iter()
+            .try_for_each(|(name, value)| sys::set_option(self.fd.as_fd(), libc::SOL_SOCKET, *name, value))
     }
 
     pub(in crate::ports) fn fd(&self) -> &Arc<OwnedFd> {
@@ -233,7 +246,7 @@ impl Socket {
         if self.lent_to_receive != before {
             self.fill.publish();
         }
-        if self.fill.needs_wakeup() {
+        if self.polls || self.fill.needs_wakeup() {
             sys::receive_nothing(self.fd.as_fd());
         }
         // With no frame to receive into, no packet would ever end the worker's sleep.

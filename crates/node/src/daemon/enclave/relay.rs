@@ -11,7 +11,7 @@ use std::{fs, io, thread};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
 use weir_engine::Batch;
-use weir_io::ports::{Options, Ports, WorkerIo};
+use weir_io::ports::{Ports, WorkerIo};
 use weir_io::rings::{Host, Memory};
 use weir_wire::Address;
 
@@ -65,8 +65,7 @@ pub fn relay(config: Config, rings: &Path, command: &mut Command) -> Result<Rela
         signals.sleep(POLL);
     }
 
-    let options =
-        Options { mode: network.mode, workers: Some(1), held_frames: 0, failsafe: network.failsafe };
+    let options = network.options(1, 0);
     let (mut ports, mut ios) = Ports::open(&network.ports, &options, &steering)?;
     ports.describe().iter().for_each(|port| tracing::info!("{port}"));
     needs.drop_the_rest(ports.has_maps())?;
