@@ -29,10 +29,10 @@ demo:
 	@$(MAKE) --no-print-directory build
 	"$(CARGO_TARGET_DIR)/release/weir" demo $(ARGS)
 
-# It rewrites the tables of docs/performance.md, and needs WEIR_TEST_DATA.
-bench:
-	@scripts/install-deps.sh build bench
-	cargo test --locked --package weir-contest --test dpdk
+# It rewrites the tables of docs/performance.md, and needs root and WEIR_TEST_DATA.
+bench: build
+	@scripts/install-deps.sh bench
+	cargo test --workspace --locked --test dpdk
 	cargo run --release --locked --package weir-contest -- --write docs/performance.md
 
 lint: quick-lint clippy

@@ -48,6 +48,11 @@ find_missing() {
     bench)
         program pkg-config pkg-config
         header dpdk/rte_acl.h libdpdk-dev
+        header xdp/xsk.h libxdp-dev
+        program xdp-filter xdp-tools
+        program ip iproute2
+        program ethtool ethtool
+        program nft nftables
         ;;
     build)
         check_rust

@@ -3,6 +3,8 @@
 pub mod classifier;
 pub mod dpdk;
 pub mod gate;
+pub mod live;
 pub mod measure;
 pub mod page;
+mod peer;
 pub mod work;

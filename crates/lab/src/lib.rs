@@ -38,11 +38,13 @@ pub use farm::Farm;
 pub use flood::{Flood, Kind, Sources, Vector};
 pub use net::{Address, Crowd, Delay, Family, Host, Link, Network, Port};
 pub use privilege::acquire_privileges;
-pub use process::Process;
+pub use process::{Process, cpu_time};
 pub use progress::Progress;
 pub use report::{Phase, Report};
 pub use scenario::{SCENARIOS, Scenario, Settings, exhibit};
 pub use site::{Defence, Design, Site, Totals};
 pub use sponsorship::{Machine, Sponsorship};
 pub use weir_plot::Plot;
-pub use workload::{Download, Outcome, Upload, WebServer, Webhook, upload_every_second, upload_in_turn};
+pub use workload::{
+    Download, Outcome, Probes, Upload, WebServer, Webhook, upload_every_second, upload_in_turn,
+};

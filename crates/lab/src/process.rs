@@ -101,7 +101,7 @@ impl Process {
     }
 
     /// The same for the processes that it has started.
-    pub(crate) fn children_cpu_time(&self) -> Result<Duration> {
+    pub fn children_cpu_time(&self) -> Result<Duration> {
         let parent = format!("\nPPid:\t{}\n", self.id());
         let is_child = |entry: &fs::DirEntry| {
             fs::read_to_string(entry.path().join("status")).is_ok_and(|it| it.contains(&parent))
@@ -184,7 +184,8 @@ impl Log {
     }
 }
 
-fn cpu_time(process: &str) -> Result<Duration> {
+/// The processor time that the living threads of a process have used. It is named as in `/proc`.
+pub fn cpu_time(process: &str) -> Result<Duration> {
     let mut total = Duration::ZERO;
     for task in fs::read_dir(format!("/proc/{process}/task"))? {
         // A thread may have ended meanwhile.

@@ -4,17 +4,17 @@ mod records;
 
 use std::io::{BufRead, BufReader, Write};
 use std::ops::Range;
-use std::path::Path;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::NamedTempFile;
 use weir_filter::Match;
 use weir_wire::Headers;
 
-const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../benches/dpdk");
+use crate::peer::Compiled;
+
 /// The peer's heap: room for both builds of `rte_acl`, and for each packet and flow.
 const ACL_BYTES: usize = 2 << 30;
 const BYTES_PER_PACKET: usize = 32;
@@ -24,7 +24,7 @@ const MIN_FLOWS: usize = 64;
 
 /// The compiled peer.
 pub struct Dpdk {
-    folder: TempDir,
+    program: Compiled,
     reserves_pages: bool,
 }
 
@@ -66,20 +66,9 @@ struct Process {
 
 impl Dpdk {
     pub fn compile() -> Result<Self> {
-        let flags = Command::new("pkg-config").args(["--cflags", "--libs", "libdpdk"]).output();
-        let flags = flags.ok().filter(|flags| flags.status.success());
-        let flags = flags.context("the DPDK peer needs the packages libdpdk-dev and pkg-config")?;
-        let folder = TempDir::new()?;
-        let status = Command::new("cc")
-            .args(["-O3", "-D_GNU_SOURCE", "-DALLOW_EXPERIMENTAL_API", "-Wall", "-Wextra", "-Werror", "-o"])
-            .arg(folder.path().join("peer"))
-            .args(["acl.c", "flows.c", "machine.c", "main.c"].map(|file| Path::new(SOURCES).join(file)))
-            .args(String::from_utf8(flags.stdout)?.split_whitespace())
-            .args(["-march=native", "-lm"])
-            .status()
-            .context("cannot run cc")?;
-        ensure!(status.success(), "the DPDK peer does not compile");
-        Ok(Self { folder, reserves_pages: true })
+        let files = ["acl.c", "flows.c", "machine.c", "main.c"];
+        let program = Compiled::new("dpdk", &files, "libdpdk", &["-DALLOW_EXPERIMENTAL_API", "-lm"])?;
+        Ok(Self { program, reserves_pages: true })
     }
 
     /// Leaves the kernel's pool of huge pages alone, and uses transparent ones.
@@ -121,15 +110,15 @@ impl Dpdk {
         let contents = [rules.as_slice(), packets.as_flattened()];
         let files =
             contents.into_iter().chain(flows.as_ref().map(|flows| flows.as_flattened())).map(|bytes| {
-                let mut file = NamedTempFile::new_in(&self.folder)?;
+                let mut file = NamedTempFile::new_in(self.program.folder())?;
                 file.write_all(bytes).map(|()| file)
             });
         let files = files.collect::<Result<Vec<_>, _>>().context("cannot write the peer's files")?;
-        let mut child = Command::new(self.folder.path().join("peer"))
+        let mut child = Command::new(self.program.path())
             .arg(if self.reserves_pages { "reserved" } else { "transparent" })
             .arg((heap >> 20).to_string())
             .args(files.iter().map(NamedTempFile::path))
-            .env("RUNTIME_DIRECTORY", self.folder.path())
+            .env("RUNTIME_DIRECTORY", self.program.folder())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()

@@ -21,6 +21,9 @@ use crate::sys::{self, PacketSocket};
 use crate::{Link, Port};
 
 const MAX_RATE_BPS: u64 = 2_000_000_000;
+/// The bounds of a flood that looks for a link's capacity.
+const SATURATING_INTERVAL: Duration = Duration::from_nanos(200);
+const SATURATING_TIME: Duration = Duration::from_secs(2);
 
 /// Bursts must be short. In a long pause the bottleneck's queue drains, and honest packets slip in.
 const PAUSE: Duration = Duration::from_micros(60);
@@ -41,6 +44,7 @@ struct Shared {
     stop: AtomicBool,
     sent_bytes: AtomicU64,
     sent_packets: AtomicU64,
+    offered_packets: AtomicU64,
 }
 
 /// The frames of one vector, and the time between two of them.
@@ -64,6 +68,21 @@ impl Flood {
         ensure!(rate_bps <= MAX_RATE_BPS, "a flood is limited to {} Mbit/s", MAX_RATE_BPS / 1_000_000);
         ensure!(duration <= Self::MAX_DURATION, "a flood is limited to {} s", Self::MAX_DURATION.as_secs());
         let streams = vectors.iter().map(|vector| Stream::new(vector, link)).collect::<Result<Vec<_>>>()?;
+        Self::send_streams(link, streams, duration)
+    }
+
+    /// Sends as fast as one core can, whatever the vector's rate, until stopped or for two seconds.
+    pub fn saturate(link: &Link, vector: &Vector) -> Result<Self> {
+        let stream = Stream { interval: SATURATING_INTERVAL, ..Stream::new(vector, link)? };
+        Self::send_streams(link, vec![stream], SATURATING_TIME)
+    }
+
+    /// The packets that it has tried to send so far. The link may have refused some.
+    pub fn offered_packets(&self) -> u64 {
+        self.shared.offered_packets.load(Ordering::Relaxed)
+    }
+
+    fn send_streams(link: &Link, streams: Vec<Stream>, duration: Duration) -> Result<Self> {
         let socket = link.near.host.enter(|| Ok(PacketSocket::bind(link.near.index())?))?;
         let shared = Arc::<Shared>::default();
         let state = Arc::clone(&shared);
@@ -166,6 +185,7 @@ fn send(socket: &PacketSocket, streams: &[Stream], duration: Duration, shared: &
             filled += usize::from(!batch[filled].is_empty());
         }
         let sent = socket.send(&batch.each_ref().map(|frame| IoSlice::new(frame))[..filled])?;
+        shared.offered_packets.fetch_add(filled as u64, Ordering::Relaxed);
         shared.sent_packets.fetch_add(sent as u64, Ordering::Relaxed);
         shared
             .sent_bytes

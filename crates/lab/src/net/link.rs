@@ -67,15 +67,13 @@ impl Link {
     /// Limits the direction from near to far, as a router's port does: one queue that drops at its tail.
     /// The rate counts Ethernet frames.
     pub fn shape(&self, rate_bps: u64) -> Result<()> {
-        let Self { near, far } = self;
-        let burst_bytes = burst_bytes(rate_bps);
+        let (near, burst_bytes) = (&self.near, burst_bytes(rate_bps));
         near.host.run(&format!(
             "tc qdisc replace dev {} root tbf rate {rate_bps}bit burst {burst_bytes} latency {QUEUE_MS}ms",
             near.name
         ))?;
         // A real router sends ARP and ND ahead of a full queue. This one would lose its neighbour.
-        near.pin_neighbour(far)?;
-        far.pin_neighbour(near)
+        self.pin_neighbours()
     }
 
     /// The same with three such queues in strict priority: DSCP 48, any other mark, and no mark.
@@ -104,6 +102,11 @@ impl Link {
                 )?;
             }
         }
+        self.pin_neighbours()
+    }
+
+    /// Tells each end the other's Ethernet address for good.
+    pub fn pin_neighbours(&self) -> Result<()> {
         self.near.pin_neighbour(&self.far)?;
         self.far.pin_neighbour(&self.near)
     }
@@ -169,7 +172,7 @@ impl Port {
         Ok(())
     }
 
-    pub(crate) fn mac_text(&self) -> String {
+    pub fn mac_text(&self) -> String {
         self.mac().map(|byte| format!("{byte:02x}")).join(":")
     }
 
