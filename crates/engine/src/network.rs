@@ -201,8 +201,9 @@ impl Network {
 }
 
 impl Path {
-    /// What [`Self::write_header`] overwrites, however short the header is.
+    /// What [`Self::write_header`] may overwrite, however short the header is.
     pub(crate) const ROOM: usize = 24;
+    const UNTAGGED: usize = 14;
 
     fn new(interface: &Interface, to: [u8; 6]) -> Option<Self> {
         let bytes = [&to[..], &interface.mac, interface.tags.as_flattened(), &[0; 2]].concat();
@@ -230,7 +231,14 @@ impl Path {
     #[inline(always)]
     pub(crate) fn write_header(&self, before: &mut [u8], family: Family) {
         let room = before.len() - Self::ROOM;
-        before[room..].copy_from_slice(&self.header);
+        // An untagged header takes the place of the one that came, and must not cost the cache line before that.
+        match self.header_len() {
+            Self::UNTAGGED => {
+                let skipped = Self::ROOM - Self::UNTAGGED;
+                before[room + skipped..].copy_from_slice(&self.header[skipped..]);
+            }
+            _ => before[room..].copy_from_slice(&self.header),
+        }
         before[room + Self::ROOM - 2..].copy_from_slice(&family.ethertype().to_be_bytes());
     }
 }

@@ -145,10 +145,29 @@ impl Cache {
         self.is_whole_chunk(chunk).then(|| (chunk.as_mut_ptr().expose_provenance() - self.start) as u64)
     }
 
+    /// Gives up as many as `count` chunks, those that came back last, in the order in which they came. A ring of
+    /// frames thus keeps its order in memory, which lets the processor load ahead.
+    #[inline]
+    pub(super) fn lend_many(&mut self, mut count: usize, mut take: impl FnMut(u64)) {
+        while count > 0 {
+            if self.free.is_empty() {
+                self.borrow_bulk();
+            }
+            let some = count.min(self.free.len());
+            if some == 0 {
+                return;
+            }
+            for chunk in self.free.drain(self.free.len() - some..) {
+                take((chunk.as_mut_ptr().expose_provenance() - self.start) as u64);
+            }
+            count -= some;
+        }
+    }
+
     /// The chunk that holds `offset`, and the offset within it.
     ///
     /// # Safety
-    /// The chunk was given up by [`lend`](Self::lend), and the kernel has just handed it back.
+    /// The chunk was given up by [`lend`](Self::lend) or [`lend_many`](Self::lend_many), and the kernel has just handed it back.
     #[inline]
     pub(super) unsafe fn reclaim(&self, offset: u64) -> (Chunk, usize) {
         let within = self.within_chunk(offset);

@@ -211,12 +211,20 @@ impl WorkerIo {
                 backlog = backlog.max(sender.flush(&mut self.cache, &self.losses));
             }
         }
-        for source in &mut self.sockets.sources {
-            if let Source::Xdp(socket) = source {
-                backlog = backlog.max(socket.flush(&mut self.cache, &self.losses));
-            }
+        for socket in self.sockets.sources.iter_mut().filter_map(Source::xdp) {
+            backlog = backlog.max(socket.flush_transmit(&mut self.cache, &self.losses));
+        }
+        // Only now, so that the frames that were just sent are the ones to go back.
+        for socket in self.sockets.sources.iter_mut().filter_map(Source::xdp) {
+            backlog = backlog.max(socket.refill(&mut self.cache));
         }
         backlog
+    }
+}
+
+impl Source {
+    fn xdp(&mut self) -> Option<&mut Socket> {
+        if let Self::Xdp(socket) = self { Some(socket) } else { None }
     }
 }
 

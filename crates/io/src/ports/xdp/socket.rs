@@ -177,16 +177,12 @@ impl Socket {
         Ok(())
     }
 
-    pub(in crate::ports) fn flush(&mut self, cache: &mut Cache, losses: &Losses) -> Backlog {
-        self.flush_transmit(cache, losses).max(self.refill(cache))
-    }
-
     #[inline]
     fn is_full(&self) -> bool {
         self.lent_to_transmit + self.max_pieces > TRANSMIT_FRAMES
     }
 
-    fn flush_transmit(&mut self, cache: &mut Cache, losses: &Losses) -> Backlog {
+    pub(in crate::ports) fn flush_transmit(&mut self, cache: &mut Cache, losses: &Losses) -> Backlog {
         if self.lent_to_transmit == 0 {
             return Backlog::None;
         }
@@ -235,14 +231,12 @@ impl Socket {
         Backlog::Congested
     }
 
-    fn refill(&mut self, cache: &mut Cache) -> Backlog {
+    pub(in crate::ports) fn refill(&mut self, cache: &mut Cache) -> Backlog {
         let before = self.lent_to_receive;
-        while self.lent_to_receive < RECEIVE_FRAMES
-            && let Some(offset) = cache.take().and_then(|chunk| cache.lend(chunk))
-        {
+        cache.lend_many((RECEIVE_FRAMES - before) as usize, |offset| {
             self.fill.push(offset);
             self.lent_to_receive += 1;
-        }
+        });
         if self.lent_to_receive != before {
             self.fill.publish();
         }
