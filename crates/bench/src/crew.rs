@@ -27,8 +27,9 @@ pub(crate) fn connect(rigs: &mut [Rig]) {
     }
 }
 
-/// Each worker takes its packets ring by ring. Returns the sum of the times in which any was at work.
-pub(crate) fn race(rigs: &mut [Rig], packets: &[Vec<Bytes>]) -> Duration {
+/// Each worker takes its packets ring by ring, and all start a ring together. Returns the time for all packets at the sum
+/// of the workers' rates. Only if they `hand_over` does a worker's time go on until the others are done.
+pub(crate) fn race(rigs: &mut [Rig], packets: &[Vec<Bytes>], hand_over: bool) -> Duration {
     let (workers, rings) =
         (rigs.len(), packets.iter().map(|own| own.len().div_ceil(RING_FRAMES)).max().unwrap_or(0));
     let (ready, done, spare) = (Meeting::default(), Meeting::default(), Mutex::new(Vec::new()));
@@ -45,7 +46,7 @@ pub(crate) fn race(rigs: &mut [Rig], packets: &[Vec<Bytes>]) -> Duration {
                 if !std::mem::replace(&mut has_arrived, true) {
                     done.arrive();
                 }
-                done.has(arrivals)
+                !hand_over || done.has(arrivals)
             });
             rig.greet();
             balance(rig, &mut spare.lock().unwrap_or_else(PoisonError::into_inner));
@@ -62,7 +63,10 @@ pub(crate) fn race(rigs: &mut [Rig], packets: &[Vec<Bytes>]) -> Duration {
                     work(rig, own)
                 }));
             }
-            threads.into_iter().map(|it| it.join().expect("a worker has panicked")).max().unwrap_or_default()
+            let times = threads.into_iter().map(|it| it.join().expect("a worker has panicked"));
+            let busy = times.zip(packets).filter(|(_, own)| !own.is_empty());
+            let rate: f64 = busy.map(|(time, own)| own.len() as f64 / time.as_secs_f64()).sum();
+            Duration::from_secs_f64(packets.iter().map(Vec::len).sum::<usize>() as f64 / rate)
         }),
     };
     rigs[0].nic.free.append(&mut spare.into_inner().unwrap_or_else(PoisonError::into_inner));

@@ -37,6 +37,7 @@ pub struct Track {
     idle_watchers: Vec<Option<Box<Watcher>>>,
     tick_at: Time,
     tenants: usize,
+    is_sprayed: bool,
     untimed: Counters,
 }
 
@@ -78,6 +79,7 @@ impl Track {
             idle_watchers: Vec::new(),
             tick_at: Time(0),
             tenants: options.tenants,
+            is_sprayed: options.is_sprayed,
             untimed: Counters::default(),
         };
         match options.traffic {
@@ -108,7 +110,7 @@ impl Track {
             {
                 frames[place % workers].push(self.drawn.packets[place].frame());
             }
-            time += crew::race(&mut self.rigs, &frames);
+            time += crew::race(&mut self.rigs, &frames, self.is_sprayed);
             self.tick();
         }
         time.as_nanos() as f64 / count as f64

@@ -4,15 +4,16 @@
 //! is its thread's processor time, and covers only `rte_acl` and `rte_hash` on ready keys.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
-use weir_bench::{GateOptions, Track, Traffic, median};
+use weir_bench::{GateOptions, Track, Traffic};
 use weir_wire::{Address, Headers};
 
 use crate::dpdk::Dpdk;
-use crate::measure::on_one_core;
+use crate::measure::{on_core, on_one_core, two_cores};
 
 const ROUNDS: usize = 15;
 const PACKETS_PER_ROUND: usize = 1 << 20;
@@ -24,7 +25,7 @@ pub const NAMES: [&str; 8] = ["known", "churn", "dropped", "flows", "rules", "te
 #[derive(Serialize)]
 pub struct Report(pub Vec<Row>);
 
-/// Times are medians over rounds, in which both sides take turns.
+/// Both sides take turns in rounds, and the times are those of the round with the median ratio.
 #[derive(Serialize)]
 pub struct Row {
     pub name: &'static str,
@@ -83,7 +84,10 @@ pub fn compare(dpdk: &Dpdk, name: &'static str) -> Result<Row> {
         Other::LineRate => ("25 GbE's line rate", take_turns(&mut track, |_| Ok(LINE_RATE_NS))?),
         Other::Plain(against) => {
             let mut other = start(&plain)?;
-            let times = take_turns(&mut track, |round| Ok(other.run(round)))?;
+            let times = take_turns(&mut track, |round| match options.workers {
+                1 => Ok(other.run(round)),
+                _ => on_each_core(&mut other, round),
+            })?;
             check(&mut other, Traffic::Known).map(|()| (against, times))?
         }
         Other::Dpdk => {
@@ -123,16 +127,22 @@ fn against_dpdk(dpdk: &Dpdk, track: &mut Track, options: &GateOptions) -> Result
     })
 }
 
-fn take_turns(
-    track: &mut Track,
-    mut other: impl FnMut(std::ops::Range<usize>) -> Result<f64>,
-) -> Result<[f64; 2]> {
-    let mut times = [Vec::new(), Vec::new()];
+fn take_turns(track: &mut Track, mut other: impl FnMut(Range<usize>) -> Result<f64>) -> Result<[f64; 2]> {
+    let mut times = Vec::new();
     for round in (0..ROUNDS).map(|round| round * PACKETS_PER_ROUND..(round + 1) * PACKETS_PER_ROUND) {
-        times[0].push(track.run(round.clone()));
-        times[1].push(other(round)?);
+        times.push([track.run(round.clone()), other(round)?]);
     }
-    Ok(times.map(median))
+    times.sort_by(|a, b| (a[0] / a[1]).total_cmp(&(b[0] / b[1])));
+    Ok(times[ROUNDS / 2])
+}
+
+/// The time at the mean of one worker's rates on the two cores that two workers get, since cores differ in speed.
+fn on_each_core(track: &mut Track, round: Range<usize>) -> Result<f64> {
+    let (middle, mut rates) = (round.start.midpoint(round.end), 0.0);
+    for (core, half) in two_cores()?.into_iter().zip([round.start..middle, middle..round.end]) {
+        rates += on_core(core, || Ok(track.run(half)))?.recip();
+    }
+    Ok(2.0 / rates)
 }
 
 /// A gate that drops what it should forward is quick for the wrong reason.

@@ -144,10 +144,15 @@ impl FlowTable {
     /// Whether [`Self::with`] is likely to read what [`Self::fetch_notes`] loads. This reads the flow's entry.
     #[inline(always)]
     pub fn needs_notes(&self, probe: &Probe, now: Time) -> bool {
-        probe.likely_slot().is_some_and(|slot| {
-            let entry = &self.entries[slot];
+        self.likely_entry(probe).is_some_and(|entry| {
             !entry.is_trusted(Trust::Recent) | is_stale(entry.kept_until, PROTECTED, now)
         })
+    }
+
+    /// The entry in [`Probe::likely_slot`], which may be another flow's.
+    #[inline(always)]
+    pub fn likely_entry(&self, probe: &Probe) -> Option<&FlowEntry> {
+        probe.likely_slot().map(|slot| &self.entries[slot])
     }
 
     /// Starts to load what [`Self::claim`] reads.
@@ -159,8 +164,8 @@ impl FlowTable {
     /// Starts to load what [`Self::with`] reads.
     #[inline(always)]
     pub fn fetch_entry(&self, probe: &Probe) {
-        if let Some(slot) = probe.likely_slot() {
-            touch(&self.entries[slot].kept_until);
+        if let Some(entry) = self.likely_entry(probe) {
+            touch(&entry.kept_until);
         }
     }
 

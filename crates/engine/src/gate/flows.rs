@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use weir_admit::{Admission, Charge, Conditions, FlowEntry, FlowTable, Phase, Probe, Trust};
 use weir_enforce::{Program, State};
-use weir_table::{HugeArray, KeyedHash, OutOfMemory, prefetch};
+use weir_table::{HugeArray, KeyedHash, OutOfMemory, touch};
 use weir_wire::{Decision, Family, Flow, Frame, Headers, Label, Rank, Time, icmp};
 
 use super::proof::rank_under_pressure;
@@ -75,8 +75,12 @@ impl Flows {
         let noted = tracked.those(|index| self.table.needs_notes(&probes[index], now));
         noted.for_each(|index| self.table.fetch_notes(&probes[index]));
         if self.any_state {
-            // A real load would take pages for flows that have no program.
-            tracked.filter_map(|index| self.states.get(probes[index].likely_slot()?)).for_each(prefetch);
+            // A load for any other flow would take pages that nothing needs.
+            let stateful = tracked
+                .those(|index| self.table.likely_entry(&probes[index]).is_some_and(FlowEntry::has_state));
+            stateful
+                .filter_map(|index| self.states.get(probes[index].likely_slot()?))
+                .for_each(|state| touch(&state[0]));
         }
     }
 
