@@ -1,9 +1,9 @@
 //! Workers that run their rings at the same time.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use weir_wire::Frame;
@@ -28,25 +28,30 @@ pub(crate) fn connect(rigs: &mut [Rig]) {
 }
 
 /// Each worker takes its packets ring by ring, and all start a ring together. Returns the time for all packets at the sum
-/// of the workers' rates. Only if they `hand_over` does a worker's time go on until the others are done.
+/// of the workers' rates. A worker's time goes on until the others are done if they `hand_over`, or must share cores.
 pub(crate) fn race(rigs: &mut [Rig], packets: &[Vec<Bytes>], hand_over: bool) -> Duration {
     let (workers, rings) =
         (rigs.len(), packets.iter().map(|own| own.len().div_ceil(RING_FRAMES)).max().unwrap_or(0));
     let (ready, done, spare) = (Meeting::default(), Meeting::default(), Mutex::new(Vec::new()));
+    let waits = hand_over || thread::available_parallelism().is_ok_and(|cores| cores.get() < workers);
+    // By ring, when the last worker became ready. One that starts later than that is charged for it.
+    let (base, starts) = (Instant::now(), Vec::from_iter((0..rings).map(|_| AtomicU64::new(0))));
     let work = |rig: &mut Rig, packets: &[Bytes]| {
         let (mut own, mut time) = (packets.chunks(RING_FRAMES), Duration::ZERO);
-        for arrivals in (1..=rings).map(|ring| ring * workers) {
+        for (start, arrivals) in starts.iter().zip((1..).map(|ring| ring * workers)) {
             rig.fill(own.next().unwrap_or_default());
+            start.fetch_max(base.elapsed().as_nanos() as u64, Ordering::Relaxed);
             ready.arrive();
             while !ready.has(arrivals) {
                 thread::yield_now();
             }
+            time += base.elapsed().saturating_sub(Duration::from_nanos(start.load(Ordering::Relaxed)));
             let mut has_arrived = false;
             time += rig.race(LINE_RATE_GAP_PS, || {
                 if !std::mem::replace(&mut has_arrived, true) {
                     done.arrive();
                 }
-                !hand_over || done.has(arrivals)
+                !waits || done.has(arrivals)
             });
             rig.greet();
             balance(rig, &mut spare.lock().unwrap_or_else(PoisonError::into_inner));

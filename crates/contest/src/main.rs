@@ -51,9 +51,9 @@ fn run(names: &[&str]) -> Result<Reports> {
     if cfg!(debug_assertions) {
         eprintln!("This is not a release build, so Weir's times mean nothing.");
     }
+    let dpdk = Dpdk::compile()?;
     let weir = std::env::current_exe()?.with_file_name("weir");
     let live = is_wanted(LIVE).then(|| live::run(&weir)).transpose()?.unwrap_or_default();
-    let dpdk = Dpdk::compile()?;
     let rows = gate::NAMES.into_iter().filter(|name| is_wanted(name)).map(|name| {
         eprintln!("Timing {name}");
         gate::compare(&dpdk, name)

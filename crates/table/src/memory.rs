@@ -85,7 +85,13 @@ impl<T: Zeroable> HugeArray<T> {
     where
         T: Pod,
     {
-        for byte in bytemuck::cast_slice_mut::<T, u8>(self).iter_mut().step_by(4096) {
+        let bytes = bytemuck::cast_slice_mut::<T, u8>(self);
+        // SAFETY: the range is the array's own, and the advice changes no content.
+        if unsafe { libc::madvise(bytes.as_mut_ptr().cast(), bytes.len(), libc::MADV_POPULATE_WRITE) } == 0 {
+            return;
+        }
+        // Before Linux 5.14. A read comes first here, and can cost the huge page until the kernel joins it again.
+        for byte in bytes.iter_mut().step_by(4096) {
             *byte = std::hint::black_box(*byte);
         }
     }

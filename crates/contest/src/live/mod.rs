@@ -21,6 +21,7 @@ use crate::peer::Compiled;
 /// On the wire, with the checksum. The largest holds an IP packet of 1,500 bytes.
 const FRAME_BYTES: [usize; 5] = [64, 256, 512, 1024, 1518];
 const LINK_BYTES: usize = 18;
+const IP_AND_UDP_BYTES: usize = 28;
 const ROUNDS: usize = 7;
 const SETTLING: Duration = Duration::from_millis(50);
 const MODERATION: Duration = Duration::from_micros(100);
@@ -44,6 +45,7 @@ struct Results {
 /// `weir` is the program. This needs root.
 pub fn run(weir: &Path) -> Result<Report> {
     ensure!(weir.is_file(), "the live rows need {}: run `make build`", weir.display());
+    ensure!(rustix::process::geteuid().is_root(), "the live rows need root");
     weir_lab::acquire_privileges()?;
     let forwarder = Compiled::new("af_xdp", &["forward.c"], "libxdp", &[])?;
     let ([senders, contestants], programs) = (two_cores()?, Programs { weir, forwarder: &forwarder.path() });
@@ -128,7 +130,7 @@ fn saturate(course: &Course, vector: &Vector, allowed: f64, results: &mut Result
 fn pace(course: &Course, vector: &Vector, results: &mut Results) -> Result<()> {
     let before = delivered(course)?;
     let flood = Flood::start(&course.front, std::slice::from_ref(vector), WINDOW)?;
-    results.offered += course.probes.send_for(WINDOW)?;
+    results.offered += course.probes.send_for(WINDOW, vector.packet_bytes - IP_AND_UDP_BYTES)?;
     thread::sleep(SETTLING);
     results.offered += flood.offered_packets();
     flood.stop()?;

@@ -117,10 +117,12 @@ impl Gate {
         exit: &mut impl Exit,
     ) -> Slots {
         let Self { plan, flows, links, probes, gauges, dead, .. } = self;
-        let mut all_doubted = Slots::default();
+        // A packet is deferred again only after a pass that brought a decision, so a flood cannot cause many passes.
+        let (mut all_doubted, mut deferred_in_vain) = (Slots::default(), Slots::default());
         while let Some((target, group)) = batch.next_group(&mut left) {
             let (siege, scales) = (Siege::of(plan, target, now, dead), Scales::new(plan, target));
-            let (own, mut judged) = (group.within(tracked), Judged::default());
+            let may_defer = siege.decides_at_once() && group.within(deferred_in_vain).is_empty();
+            let (own, mut judged) = (group.within(tracked), Judged { may_defer, ..Judged::default() });
             let mut engaged = scales.gauge_all(batch, own, gauges);
             flows.admit(&siege, None, (batch, own.without(engaged)), probes, &mut judged);
             while let Some(first) = engaged.clone().next() {
@@ -129,7 +131,7 @@ impl Gate {
                 flows.admit(&siege, since, (batch, alike), probes, &mut judged);
                 engaged = engaged.without(alike);
             }
-            let Judged { refused, requests, doubted, deferred } = judged;
+            let Judged { refused, requests, doubted, deferred, .. } = judged;
             let (own, group) = (own.without(deferred), group.without(deferred));
             left = left.with(deferred);
             siege.demand(batch.cost(requests));
@@ -142,7 +144,11 @@ impl Gate {
                 refuse_all(siege.tenant, batch, alike, reason, exit);
                 unwanted = unwanted.without(alike);
             }
+            let decided = flows.decisions.granted + flows.decisions.declined;
             schedule(&siege, (links, flows), batch, group.without(refused.with(doubted)), exit);
+            if flows.decisions.granted + flows.decisions.declined == decided {
+                deferred_in_vain = deferred_in_vain.with(deferred);
+            }
             all_doubted = all_doubted.with(doubted);
             flows.refused = flows.refused.without(group).with(refused);
         }

@@ -34,6 +34,7 @@ pub(super) struct Judged {
     pub(super) doubted: Slots,
     /// Not judged yet, because an earlier packet of their flow is about to get its decision.
     pub(super) deferred: Slots,
+    pub(super) may_defer: bool,
 }
 
 impl Flows {
@@ -130,7 +131,7 @@ impl Flows {
             let is_request = admitted.is_ok() && note.label.is_request();
             if admitted.is_ok() && note.label.asks {
                 judged.requests.insert_if(index, is_request);
-                asking |= if siege.decides_at_once() { probe.bit() } else { 0 };
+                asking |= if judged.may_defer { probe.bit() } else { 0 };
             }
             if let Err(reason) = admitted {
                 judged.refused.insert(index);

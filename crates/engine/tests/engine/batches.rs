@@ -1,8 +1,9 @@
-//! How packets fall into batches changes nothing.
+//! While all is calm and nothing is policed, how packets fall into batches changes nothing.
 
 use std::collections::BTreeMap;
 
-use weir_engine::{Delivery, Enforcement, TenantSettings};
+use weir_engine::{Delivery, Enforcement, Policy, TenantSettings};
+use weir_wire::{Decision, Grant};
 
 use crate::harness::*;
 use crate::packets::*;
@@ -27,6 +28,27 @@ fn gate(workers: usize) -> Node {
 
 fn server(pair: (&str, &str), n: usize) -> std::net::IpAddr {
     udp(pair).reversed().nth(n as u32).src
+}
+
+#[test]
+fn a_flow_keeps_its_order_when_part_of_a_batch_must_wait() {
+    let grant = Decision::Grant(Grant::new(80_000_000, 1_000_000, 20_000));
+    let policy = Policy::new(&[(matches(""), grant)], 0);
+    let mut gate = Node::new(settings(1, vec![TenantSettings { policy, ..tenant(1, Enforcement::Always) }]));
+    gate.send(udp(PAIRS[0]));
+    // Long and short ones alternate, and together outrun the link for a moment.
+    let packet = |n: u16| {
+        Udp { sport: n, length: if n.is_multiple_of(2) { 1000 } else { 40 }, ..udp(PAIRS[0]) }.frame()
+    };
+    for first in [0, 12, 24] {
+        gate.receive(&Vec::from_iter((first..first + 12).map(packet)));
+        gate.wait(1);
+    }
+    assert!(gate.world.sent.len() < 1 + 36);
+    gate.wait(100);
+    let ports = gate.take_sent().into_iter().skip(1).map(|frame| u16::from_be_bytes([frame[34], frame[35]]));
+    assert_eq!(Vec::from_iter(ports), Vec::from_iter(0..36));
+    assert_eq!(gate.stop(), []);
 }
 
 #[test]

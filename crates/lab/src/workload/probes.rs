@@ -32,11 +32,13 @@ impl Probes {
         Ok(Self { sender, receiver })
     }
 
-    /// Sends one each millisecond, and returns how many. The receiver holds a few thousand.
-    pub fn send_for(&self, time: Duration) -> Result<u64> {
+    /// Sends one each millisecond, and returns how many. The receiver holds a thousand. A payload has at least 8 bytes.
+    pub fn send_for(&self, time: Duration, payload_bytes: usize) -> Result<u64> {
         let (end, mut sent) = (Instant::now() + time, 0);
+        let mut payload = vec![0; payload_bytes.max(8)];
         while Instant::now() < end {
-            self.sender.send(&(since_1970()?.as_nanos() as u64).to_be_bytes())?;
+            payload[..8].copy_from_slice(&(since_1970()?.as_nanos() as u64).to_be_bytes());
+            self.sender.send(&payload)?;
             sent += 1;
             thread::sleep(PERIOD);
         }

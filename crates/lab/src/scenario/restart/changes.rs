@@ -34,12 +34,12 @@ pub(super) fn make(gate: &Daemon, host: &Host, witness: &Caller, progress: &mut 
             let added = gate.call("POST /v1/rules?tenant=web", Some(json!({ "rules": [rule] })))?;
             Some(added["ids"][0].as_u64().context("the gate gave its new rule no id")?)
         };
-        in_force += usize::from(passes(&call)? == Some(false));
+        in_force += usize::from(is_as_due(&call, false)?);
         match id {
             Some(id) => gate.call(&format!("DELETE /v1/rules/{id}?tenant=web"), None)?,
             None => reload("")?,
         };
-        in_force += usize::from(passes(&call)? == Some(true));
+        in_force += usize::from(is_as_due(&call, true)?);
         let made = 2 * (round + 1);
         progress.update(made, CHANGES, &format!("{made} changes, {in_force} in force at once"));
         if made - in_force >= MAX_FAILURES {
@@ -49,17 +49,17 @@ pub(super) fn make(gate: &Daemon, host: &Host, witness: &Caller, progress: &mut 
     Ok(in_force)
 }
 
-/// Whether a datagram that the rule names gets through. A marker follows it, so nothing waits for silence.
-/// `None` if the marker is lost.
-fn passes(call: &Call) -> Result<Option<bool>> {
+/// Whether a datagram that the rule names gets through just if it `should`. A marker follows it, so nothing waits for
+/// silence. The marker can overtake it on a veth, whose frames wait in a queue of the sender's CPU.
+fn is_as_due(call: &Call, should: bool) -> Result<bool> {
     call.send(&[0; NAMED_BYTES])?;
     call.send(&[0; MARKER_BYTES])?;
-    let (deadline, mut passed) = (Instant::now() + DEADLINE, false);
+    let (deadline, mut marked, mut passed) = (Instant::now() + DEADLINE, false, false);
     while let Some(echo) = call.receive(deadline)? {
-        if echo.len() == MARKER_BYTES {
-            return Ok(Some(passed));
+        *if echo.len() == MARKER_BYTES { &mut marked } else { &mut passed } = true;
+        if marked && (passed || !should) {
+            return Ok(passed == should);
         }
-        passed = true;
     }
-    Ok(None)
+    Ok(false)
 }
