@@ -43,8 +43,11 @@ impl Holders {
         let none =
             || Reason::NoChecklist.because("the contract needs a `checklist` that proves its prefixes");
         let proof = weir_rpki::Proof::from(contract.offer.proof.clone().ok_or_else(none)?);
-        let fresh = cache.as_ref().map(|cache| proof.refreshed(cache));
-        let holding = match fresh.as_ref().unwrap_or(&proof).verify(anchors, now).map_err(Refusal::from) {
+        let verified = match cache {
+            Some(cache) => proof.verify_beside(cache, anchors, now),
+            None => proof.verify(anchors, now),
+        };
+        let holding = match verified.map_err(Refusal::from) {
             Err(Refusal { reason: Reason::StaleCrl, .. }) if accepted < now => {
                 proof.verify(anchors, accepted)?
             }

@@ -7,7 +7,7 @@ use crate::Reason::{Incomplete, Malformed, Oversized};
 use crate::certificate::{Certificate, Issuer, Role};
 use crate::checklist::Envelope;
 use crate::crl::Crl;
-use crate::{MAX_FILE_BYTES, Proof, Refusal};
+use crate::{Holding, MAX_FILE_BYTES, Proof, Refusal, TrustAnchor};
 
 const MAX_URI_BYTES: usize = 2048;
 const MAX_ANCHOR_FILES: usize = 64;
@@ -21,20 +21,20 @@ impl Proof {
         cache.climb(&signer, &cache.anchors(), &mut proof).map(|()| proof)
     }
 
-    /// Adds the revocation lists that this cache has for the proof's certificates.
-    ///
-    /// Call it on the proof as it came, not on an earlier result: lists are only added.
-    pub fn refreshed(&self, cache: &Path) -> Self {
-        let mut proof = self.clone();
-        let (Ok(()), Ok(cache)) = (self.check_size(), Cache::open(cache)) else { return proof };
-        let signer = Envelope::parse(&self.checklist).map(|envelope| envelope.signer);
-        let authorities = self.certificates.iter().map(|der| Certificate::parse(der, Role::Authority));
-        for issuer in authorities.chain([signer]).filter_map(|certificate| certificate.ok()?.issuer) {
-            // A damaged or oversized list is added too. It fails the proof, where an older one might pass.
-            let crl = cache.locate(issuer.crl_uri, ".crl").and_then(|path| cache.read(&path));
-            proof.crls.extend(crl.ok().filter(|crl| !proof.crls.contains(crl)));
-        }
-        proof
+    /// Like [`Self::verify`], where the revocation lists that this cache has for the path count too.
+    pub fn verify_beside(
+        &self,
+        cache: &Path,
+        anchors: &[TrustAnchor],
+        now_unix: u64,
+    ) -> Result<Holding, Refusal> {
+        let cache = Cache::open(cache).ok();
+        self.verify_with(anchors, now_unix, |issuer| {
+            let cache = cache.as_ref()?;
+            let read = cache.read(&cache.locate(issuer.crl_uri, ".crl").ok()?);
+            // One that is too large fails the proof, where an older one might pass.
+            Some(read).filter(|read| read.as_ref().err().is_none_or(|refusal| refusal.reason == Oversized))
+        })
     }
 }
 

@@ -16,8 +16,6 @@ use crate::{Refusal, Resources, oid};
 pub struct Checklist {
     pub resources: Resources,
     pub files: Vec<ListedFile>,
-    /// When its own certificate expires, in Unix time.
-    pub not_after: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,7 +43,7 @@ impl Checklist {
         self.files.iter().any(|file| file.sha256 == *sha256)
     }
 
-    fn read(content: &[u8], not_after: u64) -> Result<Self, Refusal> {
+    fn read(content: &[u8]) -> Result<Self, Refusal> {
         let mut fields = Fields(content).last(SEQUENCE)?;
         // DER leaves out the default, which is the only version.
         Malformed.unless(!fields.has(tagged(0)), "its version is unknown")?;
@@ -54,7 +52,7 @@ impl Checklist {
         block.end()?;
         let resources = Claim::read(addresses, as_numbers)?.explicit()?;
         fields.algorithm(&[oid::SHA256])?;
-        Ok(Self { resources, files: read_files(fields.last(SEQUENCE)?)?, not_after })
+        Ok(Self { resources, files: read_files(fields.last(SEQUENCE)?)? })
     }
 }
 
@@ -96,7 +94,7 @@ impl<'a> Envelope<'a> {
         let content_digest = read_attributes(Fields(attributes).last(tagged(0))?)?;
         info.algorithm(&[oid::RSA, oid::SHA256_WITH_RSA])?;
         let signature = info.last(OCTETS)?.0;
-        let checklist = Checklist::read(content, signer.not_after)?;
+        let checklist = Checklist::read(content)?;
         Ok(Self { checklist, signer, content, content_digest, attributes, signature })
     }
 }

@@ -2,9 +2,9 @@
 
 use weir_wire::Prefix;
 
-use crate::Reason::{Incomplete, Malformed, Oversized, UnknownAnchor};
+use crate::Reason::{Incomplete, Malformed, Oversized, Revoked, UnknownAnchor};
 use crate::anchor::check_root;
-use crate::certificate::{Certificate, Role};
+use crate::certificate::{Certificate, Issuer, Role};
 use crate::checklist::Envelope;
 use crate::crl::Crl;
 use crate::{Checklist, Refusal, Resources, TrustAnchor};
@@ -14,7 +14,7 @@ pub const MAX_FILE_BYTES: usize = 4 << 20;
 pub const MAX_PROOF_BYTES: usize = 16 << 20;
 /// Above the checklist's own, and with the trust anchor's.
 pub const MAX_CERTIFICATES: usize = 12;
-/// For each issuer, one from the prover and one from the verifier.
+/// Room for two of each issuer.
 pub const MAX_CRLS: usize = 2 * MAX_CERTIFICATES;
 
 /// A checklist and what is needed to validate it, all in DER and in any order.
@@ -50,6 +50,17 @@ impl Holding {
 
 impl Proof {
     pub fn verify(&self, anchors: &[TrustAnchor], now_unix: u64) -> Result<Holding, Refusal> {
+        self.verify_with(anchors, now_unix, |_| None)
+    }
+
+    /// `cached` gives the verifier's own copy of an issuer's list. No fault of a list hides an expiry or a revocation,
+    /// since only those two end a contract.
+    pub(crate) fn verify_with(
+        &self,
+        anchors: &[TrustAnchor],
+        now_unix: u64,
+        cached: impl Fn(Issuer) -> Option<Result<Vec<u8>, Refusal>>,
+    ) -> Result<Holding, Refusal> {
         self.check_size()?;
         let envelope = Envelope::parse(&self.checklist)?;
         envelope.check_signature()?;
@@ -59,22 +70,32 @@ impl Proof {
         let authority = |der| Certificate::parse(der, Role::Authority);
         let mut authorities = parse_each("trust anchor", pinned, authority)?;
         authorities.extend(parse_each("certificate", &self.certificates, authority)?);
-        let crls = parse_each("revocation list", &self.crls, Crl::parse)?;
 
         let path = path_from_anchor(&envelope.signer, &authorities, anchors)?;
+        let copies = Vec::from_iter(path[1..].iter().filter_map(|subject| cached(subject.issuer?)));
+        let (mut crls, mut faults) = (parse_each("revocation list", &self.crls, Crl::parse)?, Vec::new());
+        for copy in &copies {
+            match copy.as_deref().map_err(Refusal::clone).and_then(Crl::parse) {
+                Ok(crl) => crls.push(crl),
+                Err(refusal) => faults.push(refusal.of("a revocation list in the cache")),
+            }
+        }
+
         path[0].check_time(now_unix)?;
         let mut held = path[0].claim.explicit()?;
         let mut valid_until = path[0].not_after;
         for &[issuer, subject] in path.array_windows() {
             subject.signed.verify(issuer.key).map_err(|refusal| refusal.of(subject))?;
             subject.check_time(now_unix)?;
-            let crl = Crl::newest(&crls, issuer)?;
-            crl.check(issuer, subject, now_unix)?;
+            match Crl::newest(&crls, issuer).and_then(|crl| crl.check(issuer, subject, now_unix)) {
+                Err(refusal) if refusal.reason == Revoked => return Err(refusal),
+                checked => faults.extend(checked.err()),
+            }
             held = subject.claim.below(&held).map_err(|refusal| refusal.of(subject))?;
             valid_until = valid_until.min(subject.not_after);
         }
         envelope.checklist.resources.check_within(&held).map_err(|refusal| refusal.of("the checklist"))?;
-        Ok(Holding { valid_until, checklist: envelope.checklist })
+        faults.into_iter().next().map_or(Ok(Holding { valid_until, checklist: envelope.checklist }), Err)
     }
 
     pub(crate) fn check_size(&self) -> Result<(), Refusal> {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use tempfile::TempDir;
 use weir_rpki::Reason::{Incomplete, Malformed, Oversized, Revoked, StaleCrl};
 use weir_rpki::testing::Rpki;
-use weir_rpki::{MAX_FILE_BYTES, Proof};
+use weir_rpki::{MAX_CRLS, MAX_FILE_BYTES, Proof};
 
 use crate::{NOW, assert_refused, changed, rpki};
 
@@ -60,7 +60,11 @@ fn no_uri_leads_out_of_the_cache() {
         let rpki = changed(|rpki| rpki.repository = format!("rsync://{start}/rpki.invalid/repository"));
         assert_refused(Proof::gather(rpki.checklist(), &inner), Malformed, "not the plain URI");
         let bare = Proof { crls: Vec::new(), ..rpki.proof() };
-        assert_eq!(bare.refreshed(&inner), bare);
+        assert_refused(
+            bare.verify_beside(&inner, &[rpki.trust_anchor()], NOW),
+            Incomplete,
+            "list is missing",
+        );
     }
     std::os::unix::fs::symlink(cache.join("rpki.invalid"), inner.join("rpki.invalid")).unwrap();
     assert_refused(Proof::gather(rpki().checklist(), &inner), Incomplete, "not a file within the cache");
@@ -74,7 +78,7 @@ fn a_verifiers_cache_shows_a_revocation_that_the_prover_hides() {
         let mut later = changed(|rpki| rpki.crl_number += 1);
         revoke(&mut later);
         let (_folder, cache) = cache_of(&later);
-        assert_refused(rpki().proof().refreshed(&cache).verify(&[later.trust_anchor()], NOW), Revoked, "");
+        assert_refused(rpki().proof().verify_beside(&cache, &[later.trust_anchor()], NOW), Revoked, "");
     }
 }
 
@@ -83,18 +87,33 @@ fn a_verifiers_cache_renews_stale_lists_and_does_no_harm_when_older_or_absent() 
     let (old, anchors) = (changed(|rpki| rpki.crls_valid = 0..=NOW - 1), [rpki().trust_anchor()]);
     let ((_new, new_cache), (_old, old_cache)) = (cache_of(&rpki()), cache_of(&old));
     assert_refused(old.proof().verify(&anchors, NOW), StaleCrl, "");
-    assert!(old.proof().refreshed(&new_cache).verify(&anchors, NOW).is_ok());
-    assert!(rpki().proof().refreshed(&old_cache).verify(&anchors, NOW).is_ok());
-    assert_eq!(rpki().proof().refreshed(&new_cache), rpki().proof());
-    assert_eq!(rpki().proof().refreshed(&new_cache.join("absent")), rpki().proof());
+    assert!(old.proof().verify_beside(&new_cache, &anchors, NOW).is_ok());
+    assert!(rpki().proof().verify_beside(&old_cache, &anchors, NOW).is_ok());
+    assert!(rpki().proof().verify_beside(&new_cache.join("absent"), &anchors, NOW).is_ok());
 }
 
 #[test]
 fn a_damaged_list_in_the_verifiers_cache_is_not_passed_over() {
     let (_folder, cache) = cache_of(&rpki());
     fs::write(cache.join(CRL), "text").unwrap();
-    let refreshed = rpki().proof().refreshed(&cache);
-    assert_refused(refreshed.verify(&[rpki().trust_anchor()], NOW), Malformed, "revocation list 3");
+    let verify = || rpki().proof().verify_beside(&cache, &[rpki().trust_anchor()], NOW);
+    assert_refused(verify(), Malformed, "list in the cache");
+    fs::write(cache.join(CRL), vec![0; MAX_FILE_BYTES + 1]).unwrap();
+    assert_refused(verify(), Oversized, "list in the cache");
+}
+
+#[test]
+fn no_padding_and_no_other_lists_fault_hides_a_revocation() {
+    let (_folder, cache) = cache_of(&changed(|rpki| (rpki.crl_number, rpki.signer.revoked) = (99, true)));
+    let verify = |proof: Proof| proof.verify_beside(&cache, &[rpki().trust_anchor()], NOW);
+    let mut padded = rpki().proof();
+    padded.crls.resize(MAX_CRLS, padded.crls[0].clone());
+    assert_refused(verify(padded), Revoked, "");
+    let above = cache.join("rpki.invalid/repository/anchor/list.crl");
+    fs::remove_file(&above).unwrap();
+    assert_refused(verify(changed(|rpki| rpki.crls_valid = 0..=NOW - 1).proof()), Revoked, "");
+    fs::write(above, "text").unwrap();
+    assert_refused(verify(rpki().proof()), Revoked, "");
 }
 
 #[test]
