@@ -15,6 +15,7 @@ export type AddedRule = {
   expires_in_ms: number | null;
   id: number;
   last: boolean;
+  left_out: boolean;
   packets: number;
   rule: string;
   tenant: string | null;

@@ -49,7 +49,7 @@ fn tenants(gate: &Client) -> Result<Vec<api::Tenant>> {
 }
 
 fn find<'a>(tenants: &'a [api::Tenant], name: &str) -> Result<&'a api::Tenant> {
-    let found = tenants.iter().find(|tenant| tenant.name == name);
+    let found = tenants.iter().find(|tenant| tenant.name.eq_ignore_ascii_case(name));
     found.with_context(|| format!("the gate has no tenant {}", quote(name)))
 }
 

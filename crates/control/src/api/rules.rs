@@ -117,6 +117,9 @@ pub struct AddedRule {
     pub expires_in_ms: Option<u64>,
     /// Those that it has matched since the daemon started.
     pub packets: u64,
+    /// It is not in force, and the status says why.
+    #[serde(default)]
+    pub left_out: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -39,7 +39,8 @@ pub fn from_gate(gate: &Client, choice: &Choice, limits: Limits) -> Result<Expor
     ensure_sight_of_the_node(gate)?;
     let mut tenants = crate::tenants(gate)?;
     choice.tenants.iter().try_for_each(|name| find(&tenants, name).map(drop))?;
-    tenants.retain(|tenant| choice.tenants.is_empty() || choice.tenants.contains(&tenant.name));
+    let is_named = |own: &str| choice.tenants.iter().any(|name| name.eq_ignore_ascii_case(own));
+    tenants.retain(|tenant| choice.tenants.is_empty() || is_named(&tenant.name));
     if choice.only_escalated {
         let measures = gate.call(&api::LIST_MEASURES, "", &Owner::default(), NOTHING)?.measures;
         for tenant in &mut tenants {
@@ -125,6 +126,11 @@ impl Reader<'_> {
 
     fn added(&mut self, added: &AddedRule, scope: &Scope) -> Result<()> {
         let place = format!("rule {}", added.id);
+        if added.left_out {
+            let cause = "not exported: it is not in force on the gate".into();
+            self.exporter.export.reports.push(Report { place, cause });
+            return Ok(());
+        }
         let rule = parse(&place, &added.rule, |name| self.list(&added.tenant, name))?;
         let is_chosen = match comment(&added.rule) {
             comment if self.choice.only_detected => comment.starts_with("incident "),

@@ -11,6 +11,7 @@ use crate::{IMPORTED, Report};
 const MAX_RULE_BYTES: usize = 4096;
 /// One request over TCP holds them all.
 const MAX_BYTES: usize = 768 << 10;
+const SPAN_BYTES: usize = size_of::<[u128; 2]>();
 
 #[derive(Clone, Debug, Default)]
 pub struct Converted {
@@ -75,6 +76,11 @@ impl<'a> Converter<'a> {
         if is("allow") && actions.goes_on {
             return;
         }
+        // From here on no route is taken, so none needs to keep its packets from the later ones.
+        let has_room = self.converted.rules.len() < self.max_rules;
+        if let Err(cause) = if has_room { self.budget.spend(1) } else { Err(self.too_many()) } {
+            return self.report(route.shown, format!("refused: {cause}"));
+        }
         let (regions, doubt) = words::regions(&route.flow);
         let added = match (route.missing.as_deref().or(doubt), actions.verb.as_deref()) {
             (Some(cause), _) => Err(cause.into()),
@@ -84,21 +90,18 @@ impl<'a> Converter<'a> {
         if let Err(cause) = added {
             self.report(route.shown, format!("refused: {cause}"));
             if is("drop") || !actions.goes_on {
+                // A step for each byte that is kept.
+                self.budget.spend(SPAN_BYTES * regions.iter().map(Region::spans).sum::<usize>()).ok();
                 self.refused.push(Refused { flow: &route.shown.flow, drops: is("drop"), regions });
             }
         }
     }
 
     fn add(&mut self, shown: &Shown, verb: &str, mut pieces: Vec<Region>) -> Result<(), String> {
-        let too_many = || {
-            format!("the tenant would have more than {} rules, or {} KiB", self.max_rules, MAX_BYTES >> 10)
-        };
         if pieces.is_empty() {
             return Err("no packet can match it".into());
         }
-        if self.converted.rules.len() == self.max_rules {
-            return Err(too_many());
-        }
+        self.budget.spend(pieces.iter().map(Region::spans).sum())?;
         let mut first_cut = None;
         for refused in self.refused.iter().filter(|refused| !(refused.drops && verb == "drop")) {
             for hole in &refused.regions {
@@ -119,12 +122,16 @@ impl<'a> Converter<'a> {
             return Err(format!("its rule would be over {MAX_RULE_BYTES} bytes long"));
         }
         if self.converted.rules.len() + rules.len() > self.max_rules || self.bytes + bytes > MAX_BYTES {
-            return Err(too_many());
+            return Err(self.too_many());
         }
         self.bytes += bytes;
         self.converted.rules.extend(rules);
         first_cut.inspect(|flow| self.report(shown, format!("narrowed: it gives way to the refused {flow}")));
         Ok(())
+    }
+
+    fn too_many(&self) -> String {
+        format!("the tenant would have more than {} rules, or {} KiB", self.max_rules, MAX_BYTES >> 10)
     }
 
     fn report(&mut self, shown: &Shown, cause: String) {

@@ -63,7 +63,7 @@ impl Importer {
             let (tenant, protocol) =
                 pair.with_context(|| format!("{} is not TENANT=PROTOCOL", quote(session)))?;
             bird::check_name(protocol)?;
-            importer.sessions.entry(tenant.into()).or_default().push(protocol.into());
+            importer.sessions.entry(tenant.to_ascii_lowercase()).or_default().push(protocol.into());
         }
         Ok(importer)
     }

@@ -31,7 +31,7 @@ fn the_options_choose_the_rules() {
         state.add(Some("bank"), "drop proto gre");
         state.file_rules.push("drop dst 203.0.113.7");
     }
-    let shop = || Choice { tenants: vec!["shop".into()], ..Choice::default() };
+    let shop = || Choice { tenants: vec!["SHOP".into()], ..Choice::default() };
     let listed = "10.0.0.1/32>203.0.113.1/32 10.0.0.9/32>203.0.113.1/32";
     for (choice, routes) in [
         (Choice::default(), format!("192.0.2.0/24 {listed} 203.0.113.5/32")),
@@ -45,6 +45,14 @@ fn the_options_choose_the_rules() {
     assert!(
         from_gate(&gate.client(), &unknown, Limits::DEFAULT).unwrap_err().to_string().contains("no tenant")
     );
+}
+
+#[test]
+fn a_rule_that_the_gate_has_left_out_is_not_exported() {
+    let gate = Gate::start();
+    gate.state.lock().add(SHOP, "drop dst 203.0.113.1").left_out = true;
+    let (routes, reports) = exported(&gate, &Choice::default());
+    assert!(routes.is_empty() && reports.contains("not in force"), "{routes}: {reports}");
 }
 
 #[test]

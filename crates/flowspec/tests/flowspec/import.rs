@@ -88,6 +88,14 @@ fn a_refused_route_keeps_its_packets_from_later_routes() {
 }
 
 #[test]
+fn refused_routes_cannot_pile_up_beyond_the_budget() {
+    let flows = Vec::from_iter((0..1000).map(|port| format!("{ALL} dport {port}; tcp flags 0x800/0x800;")));
+    let reports = converted(&Vec::from_iter(flows.iter().map(|flow| (&**flow, REDIRECT))), 9).reports;
+    assert_eq!(reports.len(), 1000);
+    assert!(!reports[200].cause.contains("steps of work") && reports[400].cause.contains("steps of work"));
+}
+
+#[test]
 fn bad_options_are_named() {
     for (session, lifetime, max_rules, cause) in [
         ("shop", "1h", 1, "TENANT=PROTOCOL"),

@@ -38,7 +38,15 @@ impl State {
     pub(crate) fn add(&mut self, tenant: Option<&str>, rule: &str) -> &mut AddedRule {
         self.last_id += 1;
         let (id, tenant, rule) = (self.last_id, tenant.map(Into::into), rule.into());
-        self.rules.push(AddedRule { id, tenant, rule, last: false, expires_in_ms: None, packets: 0 });
+        self.rules.push(AddedRule {
+            id,
+            tenant,
+            rule,
+            last: false,
+            expires_in_ms: None,
+            packets: 0,
+            left_out: false,
+        });
         self.rules.last_mut().unwrap()
     }
 

@@ -82,7 +82,9 @@ fn show(list: &RuleList) -> String {
             owner(&rule.tenant),
             left(rule.expires_in_ms),
             rule.packets.to_string(),
-            rule.rule.clone() + if rule.last { "  (last)" } else { "" },
+            rule.rule.clone()
+                + if rule.last { "  (last)" } else { "" }
+                + if rule.left_out { "  (not in force)" } else { "" },
         ]
     });
     table(Some(["#", "TENANT", "LEFT", "PACKETS", "RULE"]), rows)

@@ -255,6 +255,8 @@ fn when_a_rule_that_hides_slow_ones_expires_as_many_as_fit_stay_in_force() {
         || rig.ctl("status").stdout.lines().filter(|line| line.starts_with("PROBLEM")).collect::<String>();
     let problem = status();
     assert!(problem.contains("added rules of the node are not in force, from rule "), "{problem}");
+    let marked = rig.ctl("rule list").stdout.matches("(not in force)").count();
+    assert!(problem.contains(&format!(" {marked} added rules")), "{marked}: {problem}");
     assert_eq!(rig.reaches(), [true, false]);
 
     drop(daemon);
