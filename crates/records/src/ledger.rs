@@ -146,8 +146,7 @@ impl Ledger {
             self.inputs.extend([(record.input, now), (0, now)]);
         }
         if !is_watched && !is_full {
-            let is_covered = |input| input == record.input || input == 0;
-            self.timeline.entries.retain(|entry| !entry.egress_from.is_some_and(is_covered));
+            self.timeline.covered.extend([record.input, 0]);
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! All flows that are played in one tick were under way at one moment. So records that are held back or flushed
 //! together do not add up. Times are seconds on the collector's clock.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -52,6 +53,8 @@ pub(crate) struct Entry {
 #[derive(Default)]
 pub(crate) struct Timeline {
     pub(crate) entries: Vec<Entry>,
+    /// Inputs that have come under watch on ingress. Their egress records go at the next tick, in one pass.
+    pub(crate) covered: HashSet<u32>,
     pub(crate) delay: f64,
     pub(crate) longest: f64,
     /// The greatest age of a record's start as it came, in the last period and in this one.
@@ -84,7 +87,8 @@ impl Timeline {
 
     /// Plays the tick of that many seconds which ends at `time`.
     pub(crate) fn play(&mut self, time: Time, tick: f64, draws: &mut Vec<(u32, Drawn)>) {
-        let now = seconds(time);
+        let (now, covered) = (seconds(time), std::mem::take(&mut self.covered));
+        self.entries.retain(|entry| !entry.egress_from.is_some_and(|input| covered.contains(&input)));
         if now - self.period_start >= MEMORY {
             (self.lags, self.period_start) = ([self.lags[1], 0.0], now);
         }
