@@ -126,8 +126,8 @@ impl Line {
 
     fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> io::Result<T> {
         self.exchange(frames::JSON, &serde_json::to_vec(request)?, TPM_PATIENCE)?;
-        let answer: Result<T, String> = serde_json::from_slice(&self.buffer)?;
-        answer.map_err(|cause| io::Error::other(weir_text::printable(cause)))
+        let answer = serde_json::from_slice(&self.buffer).unwrap_or_else(|error| Err(error.to_string()));
+        answer.map_err(|cause: String| io::Error::other(weir_text::printable(cause)))
     }
 
     fn exchange(&mut self, kind: u8, body: &[u8], patience: Duration) -> io::Result<()> {

@@ -59,9 +59,9 @@ pub fn serve(stream: impl Read + Write, home: Home) -> io::Result<()> {
         };
         let answer = match (kind, &mut module) {
             (frames::PACKETS, Some(module)) => module.mark(&body).map_err(io::Error::other)?,
-            (_, Some(module)) => module.answer(serde_json::from_slice(&body)?)?,
+            (_, Some(module)) => module.answer(read_request(&body)?)?,
             (_, None) => {
-                let request = serde_json::from_slice(&body);
+                let request = read_request(&body);
                 if let Err(cause) = &request {
                     frames::write(stream.get_mut(), kind, &encode(Err::<(), _>(cause))?)?;
                 }
@@ -157,6 +157,10 @@ impl Module {
         let grant = grant.map(|grant| grant.hide(&sha256(&[key, &salt])));
         Some(Saved { sealed: sealed.clone(), salt, grant })
     }
+}
+
+fn read_request(body: &[u8]) -> io::Result<Request> {
+    serde_json::from_slice(body).map_err(|error| io::Error::other(weir_text::printable(error)))
 }
 
 fn encode(outcome: Result<impl Serialize, impl ToString>) -> io::Result<Vec<u8>> {

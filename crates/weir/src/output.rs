@@ -38,8 +38,9 @@ pub(crate) fn warn(warning: &impl Display) {
     say(format_args!("warning: {warning}"));
 }
 
+/// An error may quote a file or a peer.
 pub(crate) fn say(line: impl Display) {
-    let _ = writeln!(io::stderr(), "{line}");
+    let _ = writeln!(io::stderr(), "{}", without_controls(&line.to_string()));
 }
 
 /// Carries out `--write` and `--then`.

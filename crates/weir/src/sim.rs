@@ -137,6 +137,8 @@ fn choose<'a>(scenario: &'a Scenario, patterns: &[String]) -> Result<Vec<Run<'a>
 
 fn show_progress((done, all): (usize, usize), unit: &str, last: impl Display) {
     // On a terminal, each line takes the place of the one before.
-    let replace = if done > 1 && io::stderr().is_terminal() { "\x1b[F\x1b[K" } else { "" };
-    output::say(format_args!("{replace}{done} of {all} {unit}: {last}"));
+    if done > 1 && io::stderr().is_terminal() {
+        io::Write::write_all(&mut io::stderr(), b"\x1b[F\x1b[K").ok();
+    }
+    output::say(format_args!("{done} of {all} {unit}: {last}"));
 }

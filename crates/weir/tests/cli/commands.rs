@@ -48,6 +48,12 @@ fn bad_usage_has_status_2() {
 }
 
 #[test]
+fn no_error_steers_the_terminal() {
+    let said = Desk::new().weir("ctl status --socket a\x1b[2Jb").stderr;
+    assert!(said.contains("a[2Jb"), "{said:?}");
+}
+
+#[test]
 fn a_missing_file_is_named() {
     for command in ["check", "run", "replay", "replay - --rules", "replay - --config"] {
         Desk::new().weir(&format!("{command} absent.file --json")).refused(&["absent.file", "No such file"]);
