@@ -109,6 +109,8 @@ impl Seen {
     pub fn merge(&mut self, other: &Self) {
         self.is_whole &= other.is_whole && other.round == self.round;
         self.missed += other.missed;
+        self.malformed += other.malformed;
+        self.unlogged += other.unlogged;
         self.unmarked += other.unmarked;
         self.sketch.merge(&other.sketch);
         self.edges.iter_mut().zip(&other.edges).for_each(|(edges, other)| edges.merge(other));

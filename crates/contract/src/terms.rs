@@ -84,12 +84,16 @@ impl Terms {
 
     /// `file` names the rules in an error.
     pub fn compile(&self, file: &str) -> Result<Rules, (Reason, Diagnostic)> {
+        self.read_rules(file)?.compiled(Budget::SUBMITTED).map_err(|fault| (Reason::BadRules, fault))
+    }
+
+    /// The same without a classifier.
+    pub fn read_rules(&self, file: &str) -> Result<Rules, (Reason, Diagnostic)> {
         let mut read = |name: &str| {
             let list = self.lists.get(name).ok_or("the contract has no list of this name")?;
             Ok((name.into(), list.as_bytes().into()))
         };
-        let bad = |fault| (Reason::BadRules, fault);
-        let rules = Rules::read(file, &self.rules, &mut read).map_err(bad)?;
+        let rules = Rules::read(file, &self.rules, &mut read).map_err(|fault| (Reason::BadRules, fault))?;
         let own = self.scope.prefixes();
         for rule in rules.rules() {
             let refuse = |reason, cause: &str| Err((reason, Diagnostic::at(file, rule.line, cause)));
@@ -103,7 +107,7 @@ impl Terms {
                 return refuse(Reason::NotStateless, "a limit keeps state, and the contract is `stateless`");
             }
         }
-        rules.compiled(Budget::SUBMITTED).map_err(bad)
+        Ok(rules)
     }
 }
 

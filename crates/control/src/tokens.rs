@@ -77,15 +77,10 @@ impl Tokens {
         let token = Token { name: name.clone(), scope, created_ms: store::now_ms(), expires_ms };
         let stored = Stored { token, sha256: sha256(&[secret.as_bytes()]) };
         let value = serde_json::to_string(&stored).map_err(Refusal::unavailable)?;
-        // Those that have expired go with this change, so that they cannot pile up.
-        let mut gone = self.expired();
-        gone.retain(|other| *other != name);
-        let mut edits: Vec<_> = gone.iter().cloned().map(|key| Edit::Delete { key }).collect();
-        edits.push(Edit::Put { key: name.clone(), value, expires_ms });
-        store.commit(note(by, "token create", &stored.token), KIND, &edits)?;
-        let mut by_name = self.by_name.write();
-        by_name.retain(|other, _| gone.binary_search(other).is_err());
-        by_name.insert(name, stored);
+        self.forget_expired(store);
+        let edit = Edit::Put { key: name.clone(), value, expires_ms };
+        store.commit(note(by, "token create", &stored.token), KIND, &[edit])?;
+        self.by_name.write().insert(name, stored);
         Ok(secret)
     }
 
@@ -106,10 +101,12 @@ impl Tokens {
         by_name.values().fold(None, keep).and_then(Stored::live)
     }
 
-    /// Their names, in order.
-    fn expired(&self) -> Vec<String> {
-        let by_name = self.by_name.read();
-        by_name.iter().filter(|(_, stored)| stored.live().is_none()).map(|(name, _)| name.clone()).collect()
+    /// So that they cannot pile up.
+    fn forget_expired(&self, store: &Store) {
+        let mut by_name = self.by_name.write();
+        let gone = by_name.extract_if(.., |_, stored| stored.live().is_none());
+        let names = Vec::from_iter(gone.map(|(name, _)| name));
+        store.forget_expired(KIND, names.into_iter());
     }
 }
 

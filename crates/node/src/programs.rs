@@ -59,7 +59,14 @@ impl Catalogue {
         static LOADED: [OnceLock<Result<Arc<Program>, String>>; SHIPPED.len()] =
             [const { OnceLock::new() }; _];
         let compile = |name| match weir_enforce::shipped(name) {
-            Some(Ok(program)) => Ok(Arc::new(program)),
+            Some(Ok(program)) => {
+                if !program.is_compiled() {
+                    tracing::warn!(
+                        "the program `{name}` is interpreted, which is slow: see docs/programs.md"
+                    );
+                }
+                Ok(Arc::new(program))
+            }
             Some(Err(cause)) => Err(format!("this build's program `{name}` does not load: {cause}")),
             None => Err(format!("this build lacks the program `{name}`")),
         };

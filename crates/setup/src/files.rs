@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use weir_filter::Rules;
+use weir_filter::{Budget, Rules};
 use weir_text::Diagnostic;
 
 /// For rules, lists and ClassBench files: room for ten million IPv6 prefixes with a comment each.
@@ -15,9 +15,14 @@ pub fn read_text(path: &Path, max_bytes: u64) -> Result<String, Diagnostic> {
     read(path, max_bytes).map(weir_text::decode).map_err(|cause| Diagnostic::of_file(path.display(), cause))
 }
 
+pub fn compile_rules(path: &Path) -> Result<Rules, Diagnostic> {
+    read_rules(path)?.compiled(Budget::FILE)
+}
+
+/// For rules that no packet will meet.
 pub fn read_rules(path: &Path) -> Result<Rules, Diagnostic> {
     let lists = &mut lists_beside(path, |list| read(list, MAX_LARGE_BYTES));
-    Rules::parse(&path.display().to_string(), &read_text(path, MAX_LARGE_BYTES)?, lists)
+    Rules::read(&path.display().to_string(), &read_text(path, MAX_LARGE_BYTES)?, lists)
 }
 
 /// Finds the lists that a file names, relative to that file.

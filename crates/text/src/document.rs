@@ -29,7 +29,9 @@ impl Fault {
 
 /// Keys may be in any letter case, and have `-` for `_`.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
-    if let Some(token) = toml_parser::Source::new(text).lex().nth(MAX_TOKENS) {
+    if text.len() >= MAX_TOKENS
+        && let Some(token) = toml_parser::Source::new(text).lex().nth(MAX_TOKENS)
+    {
         let cause = format!("here the file outgrows the limit of {MAX_TOKENS} words, signs and spaces");
         return Err(Fault { at: Some(token.span().start()), cause });
     }

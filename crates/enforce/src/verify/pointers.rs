@@ -11,7 +11,7 @@ use prevail::result::InvariantMapPair;
 use rbpf::ebpf::{self, Insn};
 
 use crate::code::{class, has_source, is_jump, operation, require};
-use crate::guard::Region;
+use crate::guard::{Access, Region};
 
 pub(super) const READ_ONLY: &str = "it may write to the context or the packet, which are read-only";
 pub(super) const UNWRITTEN: &str = "it may read stack that was never written, or part of a pointer";
@@ -78,11 +78,7 @@ impl<'a> Types<'a> {
         insn: &Insn,
         facts: &InvariantMapPair,
     ) -> Result<Option<Region>, &'static str> {
-        let base = match class(insn) {
-            ebpf::BPF_LDX => insn.src,
-            ebpf::BPF_ST | ebpf::BPF_STX => insn.dst,
-            _ => return Ok(None),
-        };
+        let Some(Access { base, .. }) = Access::of(insn) else { return Ok(None) };
         [(STATE, Region::State), (CONTEXT, Region::Context), (PACKET, Region::Packet), (STACK, Region::Stack)]
             .into_iter()
             .find(|&(one, _)| self.is(&facts.pre, base, &[one]))

@@ -189,7 +189,7 @@ impl Sample {
 
 fn tabulate(quiet: &Sample, attacked: &[(&'static str, &Sample)]) -> Report {
     let samples = || [("quiet", quiet)].into_iter().chain(attacked.iter().copied());
-    let phases: Vec<_> = samples().map(|(name, sample)| (name, sample.downloads.clone())).collect();
+    let phases = samples().map(|(name, sample)| (name, &sample.downloads));
     let mut report = Report::new(SCENARIO.name, phases);
     report.label = "Downloads completed";
     let mut row = |label, name, value: &dyn Fn(&Sample) -> f64| {

@@ -101,7 +101,7 @@ fn play(settings: &Settings, progress: &mut Progress) -> Result<Report> {
 
     let names = crowds.iter().map(|crowd| crowd.1);
     let is_complete = bench.phases.iter().all(Phase::all_completed);
-    let mut report = Report::new(SCENARIO.name, Vec::from_iter(names.clone().zip(bench.phases)));
+    let mut report = Report::new(SCENARIO.name, names.clone().zip(bench.phases));
     for (label, name, values) in bench.rows {
         report.row(&label, &name, &Vec::from_iter(names.clone().zip(values)));
     }

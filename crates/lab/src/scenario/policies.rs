@@ -156,7 +156,7 @@ fn side_by_side(trials: &mut [Trial], work: impl Fn(&mut Trial) -> Result<()> + 
 }
 
 fn tabulate(trials: &[Trial]) -> Report {
-    let phases: Vec<_> = trials.iter().map(|trial| (trial.series.name, trial.overall())).collect();
+    let phases = trials.iter().map(|trial| (trial.series.name, trial.overall()));
     let mut report = Report::new(SCENARIO.name, phases);
     for (step, mbps) in STRENGTHS_MBPS.into_iter().enumerate() {
         let samples = trials.iter().map(|trial| (trial.series.name, &trial.samples[step]));

@@ -224,7 +224,8 @@ fn contract(
     let rules =
         source.read_text(&file, Terms::MAX_BYTES as u64).map_err(|it| source.error(&written.rules, it))?;
     let (shown, mut read) = (file.display().to_string(), source.lists_beside(&file));
-    let parsed = Rules::parse(&shown, &rules, &mut |name| {
+    // This gathers the lists that the rules name.
+    Rules::read(&shown, &rules, &mut |name| {
         read(name).inspect(|(_, bytes)| drop(lists.insert(name.into(), weir_text::decode(bytes.clone()))))
     })?;
     let terms = Terms {
@@ -247,7 +248,7 @@ fn contract(
         cause: format!("{reason}: {}", fault.cause),
         ..fault
     };
-    terms.compile(&shown).map_err(named)?;
+    let parsed = terms.compile(&shown).map_err(named)?;
     source.warn(parsed.warnings(&Written::all(&terms.scope.prefixes)));
     let swayed = parsed.rules().iter().find(|rule| rule.matches.reads_rewritable_fields());
     let cause = "a host can change `ttl` and `dscp` before the gate, and no log shows that";

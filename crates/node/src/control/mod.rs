@@ -15,7 +15,6 @@ mod exemptions;
 mod explain;
 mod feeds;
 mod flows;
-
 mod incidents;
 mod input;
 mod interfaces;
@@ -50,7 +49,6 @@ use crate::runtime::{Inspector, Policies, Shared};
 use crate::watch::Watch;
 use audits::Audits;
 use changes::Changes;
-
 pub use cluster::{Imported, import, load_with_tenants, read_tenants};
 use contracts::Contracts;
 pub(crate) use duties::DUTIES;

@@ -53,7 +53,7 @@ impl Protection {
         );
         let rules = match &self.rules {
             Some(path) => {
-                crate::files::read_rules(path)?;
+                crate::files::compile_rules(path)?;
                 format!("rules = {}", string(std::path::absolute(path)?.display()))
             }
             None => "# rules = \"host.rules\"".into(),

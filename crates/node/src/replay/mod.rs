@@ -139,7 +139,7 @@ impl Stages {
             };
             return Ok((Self::Filter(filter.into(), Some(covered)), shelf.paths().into_iter().collect()));
         }
-        let rules = options.rules.map(files::read_rules).transpose()?;
+        let rules = options.rules.map(files::compile_rules).transpose()?;
         let Some(path) = options.config else {
             let rules = rules.unwrap_or_default();
             rules.warnings(&[]).iter().for_each(warn);

@@ -27,13 +27,19 @@ impl Desk {
         (running, serde_json::from_str(&said).unwrap())
     }
 
-    fn with_tpm() -> (Self, Running) {
-        let (desk, began) = (Self::new(), Instant::now());
-        let tpm = desk.start("simulate tpm").0;
-        while desk.weir(&format!("attest identity {TPM}")).status != Some(0) {
+    /// Returns when the TPM in the folder `tpm` answers.
+    pub(crate) fn start_tpm(&self) -> Running {
+        let (began, tpm) = (Instant::now(), self.start("simulate tpm").0);
+        while self.weir(&format!("attest identity {TPM}")).status != Some(0) {
             assert!(began.elapsed() < Duration::from_secs(120), "swtpm did not start");
             std::thread::sleep(Duration::from_millis(20));
         }
+        tpm
+    }
+
+    fn with_tpm() -> (Self, Running) {
+        let desk = Self::new();
+        let tpm = desk.start_tpm();
         desk.write("program", "one");
         desk.measure();
         (desk, tpm)

@@ -8,11 +8,8 @@ const CRATES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 #[test]
 fn each_crate_is_in_the_table_and_uses_only_those_after_it() {
-    let page = read(Path::new(CRATES).join("../docs/architecture.md"));
-    let rows =
-        page.lines().skip_while(|line| !line.starts_with("| Crate |")).take_while(|line| !line.is_empty());
-    let table: Vec<_> =
-        rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2)).collect();
+    let rows = weir_manual::Page::read("architecture.md").section("crates").unwrap().rows();
+    let table = Vec::from_iter(rows.iter().flat_map(|cells| cells[0].spans()));
     let mut listed = table.clone();
     listed.sort_unstable();
     assert_eq!(listed, Vec::from_iter(entries(Path::new(CRATES)).iter().map(|folder| name(folder))));

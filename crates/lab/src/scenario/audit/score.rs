@@ -38,7 +38,7 @@ impl Score {
     pub(super) fn report(&self) -> Report {
         let honest = self.honest_phase();
         let phases = self.deeds.iter().map(|deed| (deed.cheat.words().0, self.phase(deed)));
-        let phases: Vec<_> = [("honest", honest.clone())].into_iter().chain(phases).collect();
+        let phases = [("honest", honest.clone())].into_iter().chain(phases);
         let mut report = Report::new(SCENARIO.name, phases);
         report.label = "Right findings";
         let mut row = |label, name, count: &dyn Fn(&Deed) -> u64| {

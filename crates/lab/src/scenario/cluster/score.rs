@@ -48,7 +48,7 @@ impl Evidence {
         let floods = [("quiet", &quiet), ("undefended", &undefended), ("defended", &defended)];
         let phases = floods.map(|(name, phase)| (name, phase.clone())).into_iter();
         let phases = phases.chain(self.losses.iter().map(|it| (it.name, self.granted.during(&it.away))));
-        let mut report = Report::new(SCENARIO.name, phases.collect::<Vec<_>>());
+        let mut report = Report::new(SCENARIO.name, phases);
         report.label = "Granted datagrams echoed";
         report.check("quiet, no granted packet is lost", quiet.all_completed());
         report.check("undefended, over half of the granted packets are lost", undefended.mostly_failed());

@@ -155,7 +155,7 @@ fn tabulate(
     let floods = [("quiet", &quiet), ("undefended", &undefended), ("defended", &defended)];
     let phases = floods.map(|(name, phase)| (name, phase.clone())).into_iter();
     let phases = phases.chain(blows.iter().map(|blow| (blow.name, granted.during(&blow.period))));
-    let mut report = Report::new(SCENARIO.name, phases.collect::<Vec<_>>());
+    let mut report = Report::new(SCENARIO.name, phases);
     report.label = "Granted datagrams echoed";
 
     let lossy = |blow: &Blow| blow.until_last(granted, false);

@@ -159,7 +159,7 @@ impl Variant {
 }
 
 fn tabulate(samples: &[(&'static str, &Sample)], settings: &Settings) -> Report {
-    let phases: Vec<_> = samples.iter().map(|&(name, sample)| (name, sample.uploads.clone())).collect();
+    let phases = samples.iter().map(|&(name, sample)| (name, &sample.uploads));
     let mut report = Report::new(SCENARIO.name, phases);
     let column = |value: fn(&Sample) -> Option<f64>| -> Vec<_> {
         samples.iter().filter_map(|&(name, sample)| Some((name, value(sample)?))).collect()

@@ -11,7 +11,7 @@ use weir_filter::PrefixSet;
 use weir_place::{Cell, Placed, Placement};
 use weir_wire::Prefix;
 
-use super::{Compiled, Holding, Part, Post, Posted};
+use super::{Holding, Part, Placeable, Post, Posted};
 use crate::config;
 use crate::control::Control;
 
@@ -23,7 +23,7 @@ pub(super) struct Holder {
     own: Holding,
     grace: Duration,
     posts: [Posted; 2],
-    compiled: Compiled,
+    placeable: Placeable,
     /// By tenant: its cells, with what they had counted at the last reading.
     read: HashMap<String, (Arc<Cells>, Vec<u64>, u64)>,
     measured: Instant,
@@ -39,8 +39,8 @@ impl Holder {
         let gate =
             weir_place::Gate { name: cluster.name().into(), rules, gbps: rate_bps as f64 / 1e9, next_hops };
         let own = Holding { gate, ..Holding::default() };
-        let ((posts, compiled, read, suspects), now) = (Default::default(), Instant::now());
-        Self { own, grace, posts, compiled, read, measured: now, known: (Default::default(), now), suspects }
+        let ((posts, placeable, read, suspects), now) = (Default::default(), Instant::now());
+        Self { own, grace, posts, placeable, read, measured: now, known: (Default::default(), now), suspects }
     }
 
     pub(super) fn tend(&mut self, control: &Control, cluster: &Cluster) {
@@ -95,7 +95,7 @@ impl Holder {
             for (tenant, cells) in
                 changed.iter().map(|(place, cells)| (&tenants.all[*place], cells.as_deref()))
             {
-                let rules = cells.map(|cells| weir_place::within(&self.compiled.of(control, tenant), cells));
+                let rules = cells.map(|cells| weir_place::within(&self.placeable.of(control, tenant), cells));
                 amend(Amendment::Cells(tenant.index, cells.zip(rules.as_ref())));
             }
         });

@@ -88,7 +88,7 @@ struct Posted(Option<(Arc<str>, Option<Arc<Placement>>)>);
 
 /// Each contract's rules, by its tenant.
 #[derive(Default)]
-struct Compiled(HashMap<String, (Hex, Arc<Rules>)>);
+struct Placeable(HashMap<String, (Hex, Arc<Rules>)>);
 
 impl Part for Door {
     const NAME: &str = "door";
@@ -124,7 +124,7 @@ impl Posted {
     }
 }
 
-impl Compiled {
+impl Placeable {
     /// The rules that are placed: a contract's, or else the configured ones.
     fn of(&mut self, control: &Control, tenant: &Tenant) -> Arc<Rules> {
         let Some(contract) = control.contracts.of(&tenant.name) else {
@@ -132,7 +132,7 @@ impl Compiled {
             return tenant.rules.clone();
         };
         if self.0.get(&tenant.name).is_none_or(|(digest, _)| *digest != contract.digest) {
-            let rules = Arc::new(contract.terms.compile("").unwrap_or_default());
+            let rules = Arc::new(contract.terms.read_rules("").unwrap_or_default());
             self.0.insert(tenant.name.clone(), (contract.digest.clone(), rules));
         }
         self.0[&tenant.name].1.clone()

@@ -13,7 +13,7 @@ use weir_control::cluster::{Cluster, Member, Term};
 use weir_place::{Declined, Input, Placement, Planner, TenantInput};
 
 use super::laggards::Laggards;
-use super::{Compiled, Door, Holding, Part, Post, Posted};
+use super::{Door, Holding, Part, Placeable, Post, Posted};
 use crate::config;
 use crate::control::Control;
 
@@ -26,7 +26,7 @@ pub(super) struct Placer {
     sites: BTreeMap<String, Site>,
     /// By the key that a gate draws when it starts.
     verdicts: HashMap<Vec<u8>, Verdict>,
-    compiled: Compiled,
+    placeable: Placeable,
 }
 
 #[derive(Default)]
@@ -50,7 +50,7 @@ enum Verdict {
 impl Placer {
     pub(super) fn new(term: Term) -> Self {
         tracing::info!("this gate is now the placer");
-        Self { term, sites: BTreeMap::new(), verdicts: HashMap::new(), compiled: Compiled::default() }
+        Self { term, sites: BTreeMap::new(), verdicts: HashMap::new(), placeable: Placeable::default() }
     }
 
     /// Returns its problems.
@@ -83,7 +83,7 @@ impl Placer {
                 let input = |tenant: &super::Tenant| TenantInput {
                     name: tenant.name.to_ascii_lowercase(),
                     prefixes: tenant.prefixes.clone(),
-                    rules: self.compiled.of(control, tenant),
+                    rules: self.placeable.of(control, tenant),
                 };
                 all.all.iter().map(input).collect()
             };

@@ -1,7 +1,5 @@
 //! What a release stored opens whole. The daemon's own start from it needs root, and is in the `control` tests.
 
-use std::time::{Duration, Instant};
-
 use serde_json::{Value, json};
 use weir_attest::files;
 use weir_contract::Finding;
@@ -52,13 +50,9 @@ fn evidence_is_still_accepted_for_its_nonce_and_key() {
 
 #[test]
 fn a_tpm_keeps_its_identity_and_unseals_its_file() {
-    let (desk, began) = (released(), Instant::now());
-    let _tpm = crate::attest::Running(desk.spawn("attest simulate tpm"));
+    let desk = released();
+    let _tpm = desk.start_tpm();
     let attest = |line: &str| desk.weir(&format!("attest {line} --tpm tpm/tpm.sock"));
-    while attest("identity").status != Some(0) {
-        assert!(began.elapsed() < Duration::from_secs(120), "swtpm did not start");
-        std::thread::sleep(Duration::from_millis(20));
-    }
     holds("v1/stored/identity.json", &attest("identity").json());
     assert_eq!(attest("activate enrolment.json").succeeded().stdout, desk.read("ak.pem"));
     attest("unseal sealed.json unsealed").succeeded();

@@ -9,9 +9,9 @@ use crate::desk::Desk;
 
 const KEYS: &str = "v1/surface/keys.txt";
 
-/// What the program says of a file that has only this key, in the place's table. A place is a kind of file, and the
+/// What the program says of a file that has only an unknown key, in the place's table. A place is a kind of file, and the
 /// headings that lead to the table.
-fn complaint(desk: &Desk, place: &str, key: &str) -> String {
+fn complaint(desk: &Desk, place: &str) -> String {
     let mut words = place.split(' ');
     let line = match words.next().unwrap() {
         "node" => "check".into(),
@@ -20,28 +20,22 @@ fn complaint(desk: &Desk, place: &str, key: &str) -> String {
         "appraisal" => "attest verify --evidence absent --appraisal".into(),
         role => format!("{role} check"),
     };
-    desk.write("file.toml", String::from_iter(words.map(|heading| format!("{heading}\n"))) + key + " = []");
+    desk.write(
+        "file.toml",
+        String::from_iter(words.map(|heading| format!("{heading}\n"))) + "absent_key = []",
+    );
     desk.weir(&format!("{line} file.toml")).stderr
 }
 
 #[test]
 fn no_configuration_key_is_gone() {
     let (desk, list) = (Desk::new(), text(KEYS));
-    let today = places(&list).map(|(place, released)| {
-        let said = complaint(&desk, place, "absent_key");
+    let today = places(&list).map(|(place, _)| {
+        let said = complaint(&desk, place);
         let (_, known) = said.split_once("unknown key `absent_key`, expected").expect(&said);
         let known = known.trim_start_matches(" one of").replace(" or ", " ");
         let words = known.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|it| !it.is_empty());
-        let mut keys = Vec::from_iter(words.map(String::from));
-        // A long message is cut off.
-        let unlisted = Vec::from_iter(released.into_iter().filter(|&key| !keys.iter().any(|it| it == key)));
-        keys.extend(
-            unlisted
-                .into_iter()
-                .filter(|key| !complaint(&desk, place, key).contains("unknown key"))
-                .map(String::from),
-        );
-        (place.into(), keys)
+        (place.into(), words.map(String::from).collect())
     });
     kept(KEYS, today);
 }
