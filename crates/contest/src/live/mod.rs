@@ -141,15 +141,23 @@ fn pace(course: &Course, vector: &Vector, results: &mut Results) -> Result<()> {
 
 /// A contestant that lets blocked packets through, or drops others, is quick for the wrong reason.
 fn check_rules(course: &Course) -> Result<()> {
+    const LEAST_SHARE: f64 = 0.98;
     for (sources, passes) in [(ALLOWED, true), (0..BLOCKED, course.contestant == Contestant::Forwarder)] {
-        let mut results = Results::default();
         let slow = Vector { rate_bps: 8 * 60 * 25_000, ..vector(course, FRAME_BYTES[0], sources.clone()) };
-        pace(course, &slow, &mut results)?;
-        let probes = results.delays.len() as f64;
-        let share = (results.delivered as f64 - probes) / (results.offered as f64 - probes);
+        let measure = || -> Result<f64> {
+            let mut results = Results::default();
+            pace(course, &slow, &mut results)?;
+            let probes = results.delays.len() as f64;
+            Ok((results.delivered as f64 - probes) / (results.offered as f64 - probes))
+        };
+        let mut share = measure()?;
+        // A stall of the machine loses packets whatever the rules are.
+        for _ in 0..4 {
+            share = if passes && share < LEAST_SHARE { measure()? } else { share };
+        }
         let name = course.contestant.name();
         ensure!(
-            if passes { share > 0.5 } else { share < 0.005 },
+            if passes { share >= LEAST_SHARE } else { share < 0.005 },
             "{name} passed {share:.3} of the sources {sources:?}"
         );
     }
