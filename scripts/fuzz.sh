@@ -24,15 +24,21 @@ ln -sfn -t "$work" "$PWD/crates" "$PWD/Cargo.toml"
 options=(--dev --sanitizer none --fuzz-dir "$work/fuzz" --target-dir "$work/build")
 cargo fuzz build "${options[@]}"
 
-scratch=$(mktemp -d)
+# In a network of its own, a fuzzed gate may also announce routes.
+within=(unshare --map-root-user --net sh -c 'ip link set lo up && WEIR_FUZZ_OWN_NETWORK=1 exec "$@"' sh)
+"${within[@]}" true || { echo "NOT RUN: diversions and escalations, which need a user namespace" && within=(); }
+
+# In memory, since some checks wait for a database to reach the disk.
+scratch=$(mktemp -d -p /dev/shm)
 trap 'rm -rf "$scratch"' EXIT
 status=0
 for target in "${targets[@]}"; do
     corpus=$work/corpus/$target
     log=$work/$target.log
     mkdir -p "$corpus"
-    if TMPDIR=$scratch WEIR_FUZZ_CORPUS=$corpus cargo fuzz run "${options[@]}" "$target" "$corpus" -- \
-        -max_total_time="$seconds" -max_len=16384 -timeout=30 -rss_limit_mb=2048 &>"$log"; then
+    if TMPDIR=$scratch WEIR_FUZZ_CORPUS=$corpus "${within[@]}" cargo fuzz run "${options[@]}" "$target" "$corpus" -- \
+        -max_total_time="$seconds" -max_len=16384 -timeout=30 -rss_limit_mb=2048 \
+        -entropic_scale_per_exec_time=1 &>"$log"; then
         sed -n "s/^#\([0-9]*\)\tDONE *cov: \([0-9]*\).*/$target: \1 inputs, \2 edges, no fault/p" "$log"
     else
         echo "$target: FAILED, see $log"

@@ -72,6 +72,7 @@ find_missing() {
         ;;
     fuzz)
         program c++ build-essential
+        program ip iproute2
         program openssl openssl
         tool fuzz 0.13
         ;;
@@ -91,6 +92,7 @@ find_missing() {
         program wireguard-go wireguard-go
         program ping iputils-ping
         program socat socat
+        path /etc/protocols netbase
         ;;
     lint)
         program shellcheck shellcheck

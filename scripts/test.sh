@@ -6,6 +6,8 @@
 # own or its module's name. The name of a file directly under tests/ does not count: cargo's filters do not see it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+# After a plain `su`, dpkg would not find its helpers.
+PATH=$PATH:/usr/sbin:/sbin
 
 # Tests in these modules put a lab under load, and need the machine to themselves.
 alone=(as_root::cleanup:: as_root::demo:: as_root::install:: as_root::reload:: as_root::router::)

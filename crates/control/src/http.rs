@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use hyper::{StatusCode, Uri};
 use weir_text::quote;
 
@@ -14,6 +14,7 @@ pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// As long as the server lets a call take.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_HEAD_BYTES: u64 = 16 << 10;
+const MAX_LINE_BYTES: u64 = 4096;
 pub(crate) const MAX_ANSWER_BYTES: u64 = 256 << 20;
 /// How soon a wait notices that the daemon stops.
 const SLICE: Duration = Duration::from_millis(50);
@@ -58,6 +59,16 @@ pub(crate) fn read_head(stream: &mut impl BufRead) -> Result<(StatusCode, Option
             return Ok((StatusCode::from_u16(head.code.unwrap_or_default())?, length));
         }
     }
+}
+
+/// On a connection that stays open, where a body of no stated length comes in chunks.
+pub(crate) fn read_body(stream: &mut impl BufRead, length: Option<u64>) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    match length {
+        Some(length) => read_more(stream, length, &mut body)?,
+        None => read_chunks(stream, &mut body)?,
+    }
+    Ok(body)
 }
 
 pub(crate) fn explain_tls(error: io::Error) -> anyhow::Error {
@@ -121,5 +132,48 @@ impl Write for Timed {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+fn read_chunks(stream: &mut impl BufRead, body: &mut Vec<u8>) -> Result<()> {
+    loop {
+        let length = u64::from_str_radix(&line(stream)?, 16).context("it does not speak HTTP")?;
+        read_more(stream, length, body)?;
+        // After the last chunk, these are trailers.
+        while !line(stream)?.is_empty() {}
+        if length == 0 {
+            return Ok(());
+        }
+    }
+}
+
+fn read_more(stream: &mut impl Read, length: u64, body: &mut Vec<u8>) -> Result<()> {
+    let room = MAX_ANSWER_BYTES - body.len() as u64;
+    ensure!(length <= room, "the answer is over {} MiB", MAX_ANSWER_BYTES >> 20);
+    ensure!(stream.take(length).read_to_end(body)? as u64 == length, "the connection was closed");
+    Ok(())
+}
+
+fn line(stream: &mut impl BufRead) -> Result<String> {
+    let mut line = String::new();
+    stream.take(MAX_LINE_BYTES).read_line(&mut line)?;
+    ensure!(line.ends_with('\n'), "the connection was closed, or a line is too long");
+    Ok(line.trim().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chunks_are_joined_and_a_cut_or_huge_one_is_refused() {
+        let read = |mut wire: &[u8]| {
+            let mut body = Vec::new();
+            read_chunks(&mut wire, &mut body).map(|()| (body, wire.len())).map_err(|cause| cause.to_string())
+        };
+        let whole = b"2\r\nab\r\nA\r\n0123456789\r\n0\r\ntrailer: 1\r\n\r\n";
+        assert_eq!(read(whole), Ok((b"ab0123456789".into(), 0)));
+        assert!((0..whole.len()).all(|length| read(&whole[..length]).is_err()));
+        assert_eq!(read(b"ffffffffffffffff\r\n"), Err("the answer is over 256 MiB".into()));
     }
 }

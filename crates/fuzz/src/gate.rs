@@ -17,14 +17,14 @@ use crate::{Parser, Target};
 
 pub const TARGET: Target = Target { name: "gate", parsers: &[Parser { name: "gate", check, seeds }] };
 
-const DATE: u32 = 1_800_000_000;
+pub(crate) const DATE: u32 = 1_800_000_000;
 const SCHEMES: [Scheme; 2] = [Scheme::Symmetric, Scheme::Asymmetric];
 
 /// Of the first byte of an input.
 const POLICE: u8 = 1;
 const ASSAY: u8 = 2;
 const ASYMMETRIC: u8 = 4;
-const PEACE: u8 = 8;
+pub(crate) const PEACE: u8 = 8;
 pub(crate) const NO_PROOF: u8 = 16;
 
 /// Of the first byte of each packet.
@@ -36,7 +36,7 @@ pub(crate) static PROGRAMS: LazyLock<Arc<Programs>> = LazyLock::new(|| {
     Arc::new(weir_enforce::SHIPPED.into_iter().map(load).collect())
 });
 
-static CLIENTS: LazyLock<[(Authority, Badge, [u8; 32]); 2]> = LazyLock::new(|| {
+pub(crate) static CLIENTS: LazyLock<[(Authority, Badge, [u8; 32]); 2]> = LazyLock::new(|| {
     let limit = Limit { packets: 20, seconds: 1 };
     let token =
         Token { verifier: 1, serial: 0, priority: 0, client: ClientId(7), expires: DATE + 100, limit };

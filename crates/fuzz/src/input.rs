@@ -46,6 +46,11 @@ pub(crate) fn head<const N: usize>(bytes: &[u8]) -> ([u8; N], &[u8]) {
     (head, bytes.get(N..).unwrap_or_default())
 }
 
+/// Bytes after their count, in 16 bits.
+pub(crate) fn sized(bytes: &[u8]) -> Vec<u8> {
+    [&(bytes.len() as u16).to_be_bytes(), bytes].concat()
+}
+
 pub(crate) fn text(bytes: &[u8]) -> String {
     weir_text::decode(bytes.into())
 }

@@ -10,7 +10,10 @@ mod borrowed;
 mod input;
 mod samples;
 
+pub mod answers;
+pub mod boundaries;
 pub mod captures;
+pub mod daemon;
 pub mod evidence;
 pub mod files;
 pub mod frames;
@@ -33,6 +36,8 @@ use std::{env, fs, panic};
 // What the borrowed files expect at a crate's root.
 use borrowed::policy_answer::{Answer, Failure, FailureKind};
 use borrowed::{keys, packets, rig};
+use weir_attest::{Base64, Error, Key, Nonce};
+use weir_locate::Asn;
 use weir_policy::{Dialect, FeedId, FeedItem, FeedUpdate, MAX_BATCH, MAX_PACKET_BYTES, Question, Spec};
 use weir_verifier::TenantId;
 
@@ -62,6 +67,8 @@ impl Target {
     pub fn prepare(&self) {
         // libFuzzer's hook aborts even at a library's panic that Weir catches. Any other still ends the run.
         drop(panic::take_hook());
+        // To clear huge pages for each input's tables would take most of the time.
+        rustix::thread::disable_transparent_huge_pages(true).ok();
         let Some(corpus) = env::var_os("WEIR_FUZZ_CORPUS") else { return };
         for parser in self.parsers {
             for (number, seed) in (parser.seeds)().iter().enumerate() {

@@ -1,24 +1,15 @@
-//! Control messages between Weir's programs, and the answers of the servers that they ask.
+//! Control messages between Weir's programs.
 
 use std::fmt::Debug;
-use std::io::{self, Write};
-use std::net::Shutdown;
-use std::os::unix::net::UnixListener;
-use std::path::Path;
-use std::thread;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use weir_agent::seeds::Zone;
 use weir_assay::{Authority, Badge, Public, Scheme, Token, probe};
 use weir_attest::Base64;
 use weir_attest::tpm::Quote;
 use weir_audit::{Allowance, Auditor, Comparison, Cover, Key, Log, Page, Rounds, Side, Sketch};
 use weir_contract::messages as contract;
-use weir_control::Client;
-use weir_filter::{PrefixSet, Rules};
-use weir_flowspec::import::{convert, read_routes};
 use weir_hub::protocol as hub;
 use weir_police::puzzle::{Seed, Solution};
 use weir_text::Diagnostic;
@@ -26,21 +17,19 @@ use weir_wire::{Decision, Grant, ProgramId, Terms, Time};
 
 use crate::borrowed::policy::{Loaded, Wire};
 use crate::borrowed::verifier::{Message, Request};
-use crate::input::{Folder, explained, head, texts};
+use crate::input::{head, texts};
 use crate::samples::{QUERY, headers, ip_packets};
 use crate::{Answer, Failure, FailureKind, Parser, Target, TenantId};
 
 pub const TARGET: Target = Target {
     name: "messages",
     parsers: &[
-        Parser { name: "json", check: json, seeds: || texts(JSON) },
+        Parser { name: "json", check: json, seeds: json_seeds },
         Parser { name: "verifier", check: verifier, seeds: verifier_seeds },
         Parser { name: "policy", check: policy, seeds: policy_seeds },
         Parser { name: "token", check: token, seeds: token_seeds },
         Parser { name: "log", check: log, seeds: log_seeds },
         Parser { name: "dns", check: dns, seeds: || vec![QUERY.into()] },
-        Parser { name: "bird", check: bird, seeds: || texts(&[BIRD]) },
-        Parser { name: "http", check: http, seeds: || texts(HTTP) },
     ],
 };
 
@@ -57,20 +46,6 @@ const JSON: &[&str] = &[
     "placed":{"site":"a","cells":["198.18.1.0/24"]}}}"#,
 ];
 
-const BIRD: &str = "0001 BIRD ready.\n1007-Table flows:\n \
-    flow4 { dst 198.18.1.0/25; src 192.0.2.0/24; proto 6,17; port 80..90 || > 1000 && < 2000; tcp flags 0x2/0x2 && \
-    !0x10/0x10; } [a] * (100)\n1012-\tBGP.ext_community: (generic, 0x80060000, 0x447a0000)\n \t\t(rt, 1, 2)\n1007-\
-    flow4 { dst 198.18.1.0/24; icmp type 3; icmp code != 4; length >= 100; dscp 46; fragment !is_fragment || \
-    first_fragment; } [a]\n \tbgp_ext_community: (generic, 0x80060000, 0x0) (generic, 0x80070000, 0x1)\n \
-    flow6 { dst 2001:db8:1::/48; next header 17; sport 53; dport <= 1023; } [a]\n \
-    \tBGP.ext_community: (generic, 0x800c0000, 0x3f000000)\n \
-    flow6 { dst 2001:db8:1::/64; label 5; } [a]\n \tBGP.19 [t]: 00 0d\n0000 \n";
-
-const HTTP: &[&str] = &[
-    "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}",
-    "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{}",
-];
-
 /// What is read is written so that it reads the same.
 fn json(input: &[u8]) -> bool {
     fn again<T: Serialize + DeserializeOwned>(input: &[u8]) -> bool {
@@ -85,6 +60,12 @@ fn json(input: &[u8]) -> bool {
         | again::<hub::Report>(input)
         | again::<contract::Request>(input)
         | again::<contract::Reply>(input)
+        | again::<weir_contract::Finding>(input)
+}
+
+fn json_seeds() -> Vec<Vec<u8>> {
+    let findings = weir_samples::text("v1/stored/findings.jsonl");
+    texts(&Vec::from_iter(JSON.iter().copied().chain(findings.lines().take(1))))
 }
 
 fn verifier(input: &[u8]) -> bool {
@@ -194,42 +175,9 @@ fn log_seeds() -> Vec<Vec<u8>> {
 }
 
 fn dns(query: &[u8]) -> bool {
-    let name = |text: &str| text.parse().unwrap();
-    let zone = Zone { key: [1; 16], name: name("seeds.example"), server: name("ns.example") };
+    let zone = crate::answers::zone();
     let Some(reply) = zone.answer(Seed::of(&zone.key, 1), query) else { return false };
     assert!(reply.len() <= 512 && reply[..2] == query[..2]);
     assert_eq!(zone.answer(Seed::of(&zone.key, 1), &reply), None, "two servers would answer each other");
     true
-}
-
-/// Whatever routes BIRD shows, they become rules that load, and that stay within the tenant's prefixes.
-fn bird(answer: &[u8]) -> bool {
-    let Some(routes) = explained(served(answer, |socket| read_routes(socket, "a"))) else { return false };
-    let own = PrefixSet::new(["198.18.1.0/24", "2001:db8:1::/48"].map(|it| it.parse().unwrap()).into());
-    let converted = convert(&routes, &own, 100);
-    converted.reports.iter().for_each(|report| _ = explained::<()>(Err(report)));
-    let rules = Rules::read("rules", &converted.rules.join("\n"), &mut |_| Err("no lists".into())).unwrap();
-    assert!(rules.rules().len() == converted.rules.len() && converted.rules.len() <= 100);
-    assert!(rules.rules().iter().flat_map(|rule| rule.matches.destinations()).all(|it| own.covers(&it)));
-    !converted.rules.is_empty()
-}
-
-fn http(answer: &[u8]) -> bool {
-    let body = explained(served(answer, |socket| Client::local(socket).send("PUT", "/v1/a", b"{}")));
-    body.inspect(|body| assert!(body.len() < answer.len())).is_some()
-}
-
-/// Makes a Unix socket that gives one caller the answer.
-fn served<T>(answer: &[u8], call: impl FnOnce(&Path) -> T) -> T {
-    let folder = Folder::new();
-    let listener = UnixListener::bind(folder.path("socket")).unwrap();
-    thread::scope(|scope| {
-        scope.spawn(|| -> io::Result<u64> {
-            let (mut stream, _) = listener.accept()?;
-            stream.write_all(answer)?;
-            stream.shutdown(Shutdown::Write)?;
-            io::copy(&mut stream, &mut io::sink())
-        });
-        call(&folder.path("socket"))
-    })
 }

@@ -40,8 +40,8 @@ macro_rules! targets {
 
 // With the number of cases for each of the target's parsers.
 targets!(
-    captures: 500, evidence: 100, files: 200, frames: 3000, gate: 300, messages: 200, programs: 100, rules: 500,
-    signed: 100, snort: 500, state: 50, streams: 500, tls: 1000, tunnel: 200
+    answers: 200, boundaries: 100, captures: 500, daemon: 60, evidence: 100, files: 200, frames: 3000, gate: 300,
+    messages: 200, programs: 100, rules: 500, signed: 100, snort: 500, state: 50, streams: 500, tls: 1000, tunnel: 200
 );
 
 fn names_in(folder: &str) -> Vec<String> {

@@ -8,7 +8,6 @@ pub mod config;
 pub mod control;
 pub mod daemon;
 pub mod doctor;
-
 pub mod lookout;
 mod measures;
 mod memory;

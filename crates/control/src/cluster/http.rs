@@ -1,21 +1,20 @@
 //! HTTP to one member of etcd, over connections that stay open.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use hyper::StatusCode;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
-use crate::http::{MAX_ANSWER_BYTES, Origin, Timed, dial, explain_tls, read_head};
+use crate::http::{Origin, Timed, dial, explain_tls, read_body, read_head};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_IDLE: usize = 4;
-const MAX_LINE_BYTES: u64 = 4096;
 
 pub(super) struct Endpoint {
     pub url: String,
@@ -72,42 +71,14 @@ fn exchange(stream: &mut Connection, request: &[u8]) -> Result<(StatusCode, Vec<
 }
 
 fn read_answer(stream: &mut impl BufRead) -> Result<(StatusCode, Vec<u8>)> {
-    let ((status, length), mut body) = (read_head(stream)?, Vec::new());
-    match length {
-        Some(length) => read_more(stream, length, &mut body)?,
-        None => read_chunks(stream, &mut body)?,
-    }
+    let (status, length) = read_head(stream)?;
+    let body = read_body(stream, length)?;
     // The gateway's own 404, as for a lease that has ended, comes with JSON.
     ensure!(
         status != StatusCode::NOT_FOUND || body.starts_with(b"{"),
         "its JSON gateway is off: add `enable-grpc-gateway: true` to etcd's configuration file"
     );
     Ok((status, body))
-}
-
-fn read_chunks(stream: &mut impl BufRead, body: &mut Vec<u8>) -> Result<()> {
-    loop {
-        let length = u64::from_str_radix(&line(stream)?, 16).context("it does not speak HTTP")?;
-        read_more(stream, length, body)?;
-        // After the last chunk, these are trailers.
-        while !line(stream)?.is_empty() {}
-        if length == 0 {
-            return Ok(());
-        }
-    }
-}
-
-fn read_more(stream: &mut impl Read, length: u64, body: &mut Vec<u8>) -> Result<()> {
-    let room = MAX_ANSWER_BYTES - body.len() as u64;
-    ensure!(length <= room, "the answer is over {} MiB", MAX_ANSWER_BYTES >> 20);
-    ensure!(stream.take(length).read_to_end(body)? as u64 == length, "the connection was closed");
-    Ok(())
-}
-
-fn line(stream: &mut impl BufRead) -> Result<String> {
-    let mut line = String::new();
-    ensure!(stream.take(MAX_LINE_BYTES).read_line(&mut line)? > 0, "the connection was closed");
-    Ok(line.trim().into())
 }
 
 #[cfg(test)]
@@ -122,17 +93,5 @@ mod tests {
         };
         assert!(read("404 page not found\n").unwrap_err().to_string().contains("enable-grpc-gateway"));
         assert!(read(r#"{"code":5}"#).is_ok());
-    }
-
-    #[test]
-    fn chunks_are_joined_and_a_cut_or_huge_one_is_refused() {
-        let read = |mut wire: &[u8]| {
-            let mut body = Vec::new();
-            read_chunks(&mut wire, &mut body).map(|()| (body, wire.len())).map_err(|cause| cause.to_string())
-        };
-        let whole = b"2\r\nab\r\nA\r\n0123456789\r\n0\r\ntrailer: 1\r\n\r\n";
-        assert_eq!(read(whole), Ok((b"ab0123456789".into(), 0)));
-        assert!((0..whole.len() - 1).all(|length| read(&whole[..length]).is_err()));
-        assert_eq!(read(b"ffffffffffffffff\r\n"), Err("the answer is over 256 MiB".into()));
     }
 }

@@ -33,7 +33,7 @@ impl Waker {
         }
     }
 
-    pub(super) fn new() -> io::Result<Self> {
+    pub fn new() -> io::Result<Self> {
         Ok(Self(Arc::new(Bell { state: AtomicU8::new(AWAKE), event: sys::event_fd()?.into() })))
     }
 

@@ -109,3 +109,27 @@ fn a_host_that_writes_anything_anywhere_costs_the_enclave_no_frame() {
     assert!(taken > 10_000 && inside.refused() > 10_000, "{taken} and {}", inside.refused());
     assert_eq!(std::iter::from_fn(|| inside.spare()).count(), memory.chunks + Memory::OUTBOX);
 }
+
+#[test]
+fn the_released_layout_stays() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, mut frames) = (folder.path().join("rings"), Vec::new());
+    let mut host = Host::new(Memory::create(&path, 0).unwrap());
+    let memory = Memory::open(&path, 0).unwrap();
+    let mut inside = Inside::new(memory.clone(), Copying::Full).unwrap();
+    assert!(memory.write_chart(b"chart") && host.offer(3, b"lent"));
+    host.flush();
+    inside.receive(&mut frames);
+    let mut own = inside.spare().unwrap();
+    own.reset(3).unwrap().copy_from_slice(b"own");
+    frames.into_iter().chain([own]).for_each(|frame| inside.send(1, frame).unwrap());
+    inside.request(5, Address::v6(6 << 64 | 7));
+    inside.flush();
+    assert_eq!((sent(&mut host).len(), host.request().is_some()), (2, true));
+
+    let file = std::fs::read(path).unwrap();
+    let words = file.as_chunks::<8>().0.iter().enumerate().filter(|(_, word)| **word != [0; 8]);
+    let parts = words.map(|(index, word)| (format!("byte {}", 8 * index), word.to_vec()));
+    let length = ("length".into(), (file.len() as u64).to_be_bytes().into());
+    weir_samples::same_bytes("v1/bytes/rings.txt", &Vec::from_iter(parts.chain([length])));
+}

@@ -1,12 +1,11 @@
 //! `weir run`: a thread for each worker, helpers for routes, policies and the API, and the caller's for the rest.
 
+#[cfg(feature = "testing")]
+pub mod detached;
 pub mod enclave;
 mod ends;
-
 mod lent;
-
 mod outbound;
-
 mod runner;
 mod signals;
 mod snapshot;
@@ -15,7 +14,6 @@ mod threads;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
-
 use std::time::Instant;
 
 use anyhow::Result;
@@ -23,10 +21,8 @@ use arc_swap::ArcSwap;
 pub(crate) use ends::steering;
 use lent::Lodger;
 pub(crate) use lent::inspect as inspect_lent;
-
 use runner::Runner;
 pub(crate) use runner::pin;
-
 use signals::Signals;
 use snapshot::Snapshot;
 pub use summary::{Decisions, Summary};

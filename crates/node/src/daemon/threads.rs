@@ -97,7 +97,7 @@ pub(super) fn serve(
 }
 
 /// However a thread ends, the daemon stops: a gate that lacks a worker would silently lose that one's traffic.
-fn spawn<'scope, T: Send + 'scope>(
+pub(super) fn spawn<'scope, T: Send + 'scope>(
     scope: &'scope thread::Scope<'scope, '_>,
     shared: &'scope Shared,
     name: String,

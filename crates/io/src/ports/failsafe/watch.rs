@@ -31,6 +31,11 @@ pub(in crate::ports) struct Watch {
 }
 
 impl Health {
+    /// That of no port, whose workers never beat.
+    pub fn detached() -> std::io::Result<Self> {
+        Ok(Self::new(Board::in_memory()?.0))
+    }
+
     /// Whether every worker has had a heartbeat within the timeout.
     pub fn workers_alive(&self) -> bool {
         self.board.workers_alive()

@@ -11,7 +11,7 @@ use weir_wire::Prefix;
 
 /// It crosses the boundary as JSON.
 #[derive(Serialize, Deserialize)]
-pub(in crate::daemon) struct Chart {
+pub(super) struct Chart {
     routes: Vec<ChartedRoute>,
     interfaces: Vec<ChartedInterface>,
     /// Each with its interface and its MAC address.
@@ -41,7 +41,7 @@ const LEAST_MTU: u16 = 68;
 const MAX_HOPS: usize = 256;
 
 impl Chart {
-    pub(in crate::daemon) fn new(
+    pub(super) fn new(
         routes: Vec<(Prefix, Route)>,
         interfaces: &[Interface],
         neighbours: impl Iterator<Item = Neighbour>,

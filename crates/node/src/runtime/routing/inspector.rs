@@ -38,6 +38,12 @@ impl Inspector {
         (Self { inspections, report: routing.report.clone() }, receiver)
     }
 
+    /// One that no thread answers.
+    #[cfg(feature = "testing")]
+    pub(crate) fn detached() -> Self {
+        Self { inspections: mpsc::channel().0, report: Arc::default() }
+    }
+
     /// `look` also gets the indices of the interfaces that the daemon can send on.
     pub(crate) fn ask<T: Send + 'static>(
         &self,

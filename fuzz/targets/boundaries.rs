@@ -1,0 +1,7 @@
+#![no_main]
+
+use weir_fuzz::boundaries::TARGET;
+
+libfuzzer_sys::fuzz_target!(init: TARGET.prepare(), |input: &[u8]| {
+    TARGET.run(input);
+});
