@@ -85,7 +85,7 @@ export function addedPanel(session) {
   const columns = [
     ["No.", "narrow", (it) => it.id],
     ["Tenant", "wide name", (it) => it.tenant ?? h("small", {}, "all tenants")],
-    ["Rule", "code", (it) => [it.rule, it.last && h("small", {}, " (after the file)")]],
+    ["Rule", "code", (it) => [it.rule, remark(it)]],
     ["Expires in", "number wide", (it) => (it.expires_in_ms === null ? "–" : duration(it.expires_in_ms))],
     ["Hits", "number", (it) => count(it.packets)],
   ];
@@ -94,6 +94,11 @@ export function addedPanel(session) {
     table(columns, rules, { key: (it) => it.id, empty: "No rules have been added.", total }),
   );
   return panel("added", "Added rules", h("span.hint", {}, "Hits since the daemon started"), content);
+}
+
+/** @param {AddedRule} added */
+function remark({ last, left_out }) {
+  return (last || left_out) && h("small", {}, left_out ? " (not in force)" : " (after the file)");
 }
 
 /** @param {Session} session @param {AddedRule} added */
