@@ -15,7 +15,7 @@ alone=(as_root::cleanup:: as_root::demo:: as_root::install:: as_root::reload:: a
 last=as_root::demo::a_cluster_
 
 # These test programs only compute, and have no deadline. They too run on the time that the labs leave.
-patient=(audit capture chain decrypt detect engine fast_path fuzz inspect language records sim sites workloads)
+patient=(audit capture chain decrypt detect engine fast_path inspect language records sim sites workloads)
 
 cargo_test() { cargo test --workspace --locked --no-fail-fast "$@"; }
 

@@ -50,7 +50,7 @@ impl Catalogue {
         if self.names().count() == Programs::MAX {
             return Err(format!("at most {} programs are possible", Programs::MAX));
         }
-        self.own.push((name.into(), Arc::new(load()?)));
+        self.own.push((name.into(), take_up(name, load()?)));
         Ok(())
     }
 
@@ -59,14 +59,7 @@ impl Catalogue {
         static LOADED: [OnceLock<Result<Arc<Program>, String>>; SHIPPED.len()] =
             [const { OnceLock::new() }; _];
         let compile = |name| match weir_enforce::shipped(name) {
-            Some(Ok(program)) => {
-                if !program.is_compiled() {
-                    tracing::warn!(
-                        "the program `{name}` is interpreted, which is slow: see docs/programs.md"
-                    );
-                }
-                Ok(Arc::new(program))
-            }
+            Some(Ok(program)) => Ok(take_up(name, program)),
             Some(Err(cause)) => Err(format!("this build's program `{name}` does not load: {cause}")),
             None => Err(format!("this build lacks the program `{name}`")),
         };
@@ -77,6 +70,13 @@ impl Catalogue {
             .chain(self.own.iter().map(|(name, program)| Ok((ProgramId::of(name), program.clone()))))
             .collect()
     }
+}
+
+fn take_up(name: &str, program: Program) -> Arc<Program> {
+    if !program.is_compiled() {
+        tracing::warn!("the program `{name}` is interpreted, which is slow: see docs/programs.md");
+    }
+    Arc::new(program)
 }
 
 /// Verifies what was read from a file.

@@ -102,6 +102,7 @@ impl Importer {
         protocols: &[String],
         outcome: &mut Outcome,
     ) -> Result<()> {
+        outcome.tenant.clone_from(&tenant.name);
         let mut shown = Vec::new();
         for protocol in protocols {
             shown.extend(read_routes(&self.bird, protocol)?);

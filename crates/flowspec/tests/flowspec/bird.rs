@@ -166,7 +166,7 @@ fn rules_follow_the_routes_and_outlast_bird() {
     let discard = &*Treatment::Discard.to_string();
     let changes = |pair: &Pair| std::mem::take(&mut pair.gate.state.lock().changes).join(" ");
     pair.gate.state.lock().add(Some("shop"), "drop proto gre # by hand");
-    pair.gate.state.lock().add(Some("bank"), "drop proto gre # flowspec");
+    pair.gate.state.lock().add(Some("Bank"), "drop proto gre # flowspec");
 
     let ports = Vec::from_iter((0..60).map(|port| (1000 + 2 * port).to_string())).join(",");
     let targets = Vec::from_iter((0..150).map(|number| format!("(rt, 64502, {number})")));
@@ -195,6 +195,7 @@ fn rules_follow_the_routes_and_outlast_bird() {
     pair.gate.state.lock().rules[2].expires_in_ms = Some(1000);
     let outcomes = pair.import(&["shop=shop_flows", "bank=nothing", "zoo=shop_flows"]);
     assert!(outcomes[0].error.as_ref().unwrap().contains("no such protocol"), "{outcomes:?}");
+    assert_eq!(outcomes[0].tenant, "Bank");
     assert!(outcomes[2].error.as_ref().unwrap().contains("no tenant"));
     assert_eq!(changes(&pair), "+3 -3");
 

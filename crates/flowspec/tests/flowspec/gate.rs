@@ -28,7 +28,7 @@ fn the_options_choose_the_rules() {
         state.add(SHOP, "drop dst 203.0.113.1 src @Bots");
         state.add(SHOP, "drop dst 203.0.113.3 # flowspec");
         state.add(SHOP, "drop dst 203.0.113.5 # incident 4").last = true;
-        state.add(Some("bank"), "drop proto gre");
+        state.add(Some("Bank"), "drop proto gre");
         state.file_rules.push("drop dst 203.0.113.7");
     }
     let shop = || Choice { tenants: vec!["SHOP".into()], ..Choice::default() };
@@ -74,7 +74,7 @@ fn a_rule_gives_way_to_all_that_the_gate_applies_before_it() {
     };
     exempt("0.0.0.0/1", None);
     exempt("128.0.0.0/2", SHOP);
-    exempt("192.0.0.0/2", Some("bank"));
+    exempt("192.0.0.0/2", Some("Bank"));
     assert_eq!(exported(&gate, all).0, "192.0.0.0/2>203.0.113.224/27");
 
     gate.state.lock().file_rules.push("allow dst 203.0.113.224/28 src @friends.txt");
@@ -98,7 +98,7 @@ fn a_tenant_in_monitor_mode_or_under_contract_gets_no_routes_even_from_the_nodes
     assert!(routes == "192.0.2.0/24" && reports.contains("monitor mode"), "{routes} {reports}");
 
     gate.state.lock().contracts.push(Contract {
-        tenant: "bank".into(),
+        tenant: "Bank".into(),
         state: "in_force".into(),
         rules_version: 1,
         digest: String::new(),

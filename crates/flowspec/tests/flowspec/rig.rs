@@ -61,7 +61,7 @@ impl State {
             monitor: self.monitor && name == "shop",
             grantor: None,
         };
-        vec![tenant("shop", &OWN), tenant("bank", &["192.0.2.0/24"])]
+        vec![tenant("shop", &OWN), tenant("Bank", &["192.0.2.0/24"])]
     }
 }
 

@@ -25,7 +25,6 @@ pub(super) fn list(control: &Control, call: Call<Owner, Nothing>) -> Result<api:
         let owners = tenants.or_all(tenant).iter().map(|tenant| Some(tenant.index)).chain([None]);
         let (hits, now): (HashMap<_, _>, _) =
             (owners.flat_map(|owner| hits(control, owner)).collect(), now_ms());
-        let left_out = control.changes.notices.lock().rules_left_out();
         let shown = all.iter().take(PAGE).map(|(key, entry)| {
             let id = key.name.parse().unwrap_or(0);
             api::AddedRule {
@@ -35,7 +34,7 @@ pub(super) fn list(control: &Control, call: Call<Owner, Nothing>) -> Result<api:
                 last: entry.is_last(),
                 expires_in_ms: entry.left_ms(now),
                 packets: hits.get(&id).copied().unwrap_or(0),
-                left_out: left_out.contains(&id),
+                left_out: !hits.contains_key(&id),
             }
         });
         Ok(api::RuleList { rules: shown.collect(), total: all.len() })

@@ -1,10 +1,10 @@
 //! What the status and the metrics show of the changes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use super::Key;
 use super::shortfall::{self, Shortfalls};
-use super::{Key, Kind};
 use crate::config::Shelf;
 use crate::control::Tenants;
 
@@ -53,12 +53,6 @@ impl Notices {
         self.shortfalls
             .retain(|owner, own| !own.is_empty() && (owner.is_empty() || tenants.find(owner).is_some()));
         problems
-    }
-
-    pub(in crate::control) fn rules_left_out(&self) -> BTreeSet<u32> {
-        let unread = self.left_out.iter().filter(|(key, _)| key.kind == Kind::Rule);
-        let unfit = self.shortfalls.values().flatten().flat_map(|shortfall| shortfall.ids.iter().copied());
-        unread.filter_map(|(key, _)| key.name.parse().ok()).chain(unfit).collect()
     }
 
     pub(in crate::control) fn problems(&self) -> Vec<String> {

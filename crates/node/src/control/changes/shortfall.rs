@@ -13,7 +13,7 @@ use crate::added;
 #[derive(Clone, Debug)]
 pub(crate) struct Shortfall {
     /// In the order in which they would apply. There is at least one.
-    pub(super) ids: Vec<u32>,
+    ids: Vec<u32>,
     cause: String,
 }
 

@@ -1,6 +1,8 @@
 //! Rules, lists, exemptions and monitor mode, changed while the gate runs.
 
 use serde_json::json;
+use weir_control::Caller;
+use weir_control::store::{Edit, Note, Store};
 use weir_lab::Family;
 
 use super::rig::{CLIENTS, Rig, SERVERS, column, config, eventually};
@@ -266,6 +268,38 @@ fn when_a_rule_that_hides_slow_ones_expires_as_many_as_fit_stay_in_force() {
     assert!(rig.ctl("rule remove 202").stderr.contains("are not in force"));
     rig.json(&format!("rule remove {}", Vec::from_iter((4..202).map(|id| id.to_string())).join(",")));
     assert_eq!((status(), rig.reaches()), (String::new(), [false, false]));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_stored_rule_that_cannot_be_read_marks_its_owners_rules_until_it_is_removed() {
+    let rig = Rig::new("");
+    let daemon = rig.start();
+    for rule in ["drop proto gre --tenant four", "drop proto udp --tenant four", "drop --tenant six"] {
+        rig.json(&format!("rule add {rule}"));
+    }
+    daemon.stop().unwrap();
+    let misspell = || {
+        let (store, records) = Store::open(&rig.gate().path("weir.toml.state")).unwrap();
+        let note = Note { by: &Caller::operator("root"), tenant: None, action: "", detail: String::new() };
+        let record =
+            records.iter().find(|it| it.key.starts_with("rule/") && it.value.contains("gre")).unwrap();
+        let value = record.value.replace("proto", "unknown");
+        Ok(store.commit(
+            note,
+            &record.kind,
+            &[Edit::Put { key: record.key.clone(), value, expires_ms: None }],
+        ))
+    };
+    rig.gate().enter(misspell).unwrap().unwrap();
+
+    let _daemon = rig.start();
+    assert_eq!(column(&rig.json("rule list")["rules"], "left_out"), [true, true, false]);
+    assert!(rig.ctl("status").stdout.contains("is not in force: rule 1: "));
+    eventually("only the other tenant's rule drops", || rig.reaches() == [true, false]);
+    rig.json("rule remove 1");
+    assert_eq!(column(&rig.json("rule list")["rules"], "left_out"), [false, false]);
+    assert_eq!((rig.json("status")["problems"].take(), rig.reaches()), (json!([]), [false, false]));
 }
 
 /// A rule, and 200 that are too slow without it.
