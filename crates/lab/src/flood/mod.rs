@@ -31,6 +31,8 @@ const PAUSE: Duration = Duration::from_micros(60);
 const MAX_PAUSE: Duration = Duration::from_millis(10);
 /// How much lost time the generator makes up for after it was kept from running.
 const MAX_BACKLOG: Duration = Duration::from_millis(250);
+/// It does so in one burst, during which it may keep the gate from running. That must fit the gate's receive ring.
+const MAX_BACKLOG_PACKETS: f64 = 2048.0;
 
 /// A running flood. Dropping it ends it.
 #[derive(Debug)]
@@ -166,6 +168,8 @@ fn send(socket: &PacketSocket, streams: &[Stream], duration: Duration, shared: &
     // Two floods with one seed would be a forger who sends each packet twice, which is another attack.
     static SEEDS: AtomicU64 = AtomicU64::new(1);
     let mut random = fastrand::Rng::with_seed(SEEDS.fetch_add(1, Ordering::Relaxed));
+    let rate: f64 = streams.iter().map(|stream| stream.interval.as_secs_f64().recip()).sum();
+    let backlog = Duration::from_secs_f64(MAX_BACKLOG.as_secs_f64().min(MAX_BACKLOG_PACKETS / rate));
     let start = Instant::now();
     let mut due = vec![start; streams.len()];
     let mut batch: [Vec<u8>; PacketSocket::MAX_BATCH] = Default::default();
@@ -180,7 +184,7 @@ fn send(socket: &PacketSocket, streams: &[Stream], duration: Duration, shared: &
             && let Some((stream, time)) = streams.iter().zip(&mut due).min_by_key(|(_, time)| **time)
             && *time <= now
         {
-            *time = (*time + stream.interval).max(now - MAX_BACKLOG);
+            *time = (*time + stream.interval).max(now - backlog);
             stream.pick(&mut random, now - start, &mut batch[filled]);
             filled += usize::from(!batch[filled].is_empty());
         }
