@@ -22,6 +22,10 @@ impl Programs {
         Some(pairs.collect::<Self>()).filter(|all| all.ids.len() <= Self::MAX)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.ids.is_empty()
+    }
+
     pub fn number(&self, id: ProgramId) -> Option<u32> {
         self.ids.iter().position(|&known| known == id).map(|number| number as u32)
     }

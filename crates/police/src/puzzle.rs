@@ -136,6 +136,10 @@ impl Checker {
         Ok(Self { spent: HugeArray::zeroed(SPENT_CELLS)?, hash: KeyedHash::new(random) })
     }
 
+    pub fn populate(&mut self) {
+        self.spent.populate();
+    }
+
     /// Accepts a solution once. Its seed must be the current one, one of the two before, or for clocks that differ
     /// the next.
     pub fn accept(&mut self, (key, current): (&Key, u32), pair: &Flow, solution: &Solution) -> bool {

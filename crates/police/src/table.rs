@@ -40,10 +40,14 @@ struct Set {
 impl ShareTable {
     pub const MAX_SHARES: usize = 1 << 30;
 
-    /// It takes memory only as shares come. `random` yields secret random numbers.
+    /// Until it is populated, it takes memory only as shares come. `random` yields secret random numbers.
     pub fn new(shares: usize, random: &mut impl FnMut() -> u64) -> Result<Self, OutOfMemory> {
         let sets = HugeArray::zeroed(Self::bytes_for(shares) / size_of::<Set>())?;
         Ok(Self { sets, hash: KeyedHash::new(random), next_victim: 0 })
+    }
+
+    pub fn populate(&mut self) {
+        self.sets.populate();
     }
 
     pub fn bytes_for(shares: usize) -> usize {

@@ -78,6 +78,10 @@ impl FlowTable {
         Self::sets_for(flows) * (size_of::<Set>() + WAYS * size_of::<FlowEntry>())
     }
 
+    pub fn slots_for(flows: usize) -> usize {
+        Self::sets_for(flows) * WAYS
+    }
+
     /// Whether there are several tenants, so that none may take all protected places.
     pub fn set_shared(&mut self, is_shared: bool) {
         self.is_shared = is_shared;

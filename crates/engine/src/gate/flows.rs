@@ -18,7 +18,7 @@ pub(super) struct Flows {
     pub(super) table: FlowTable,
     pub(super) decisions: DecisionCounts,
     pub(super) programs: Arc<Programs>,
-    /// The programs' memory, by slot. It takes pages only as flows get programs.
+    /// The programs' memory, by slot. Unless it is populated, it takes pages only as flows get programs.
     pub(super) states: HugeArray<State>,
     any_state: bool,
     /// The packets of the batch that their flows have refused, and for those the reasons.

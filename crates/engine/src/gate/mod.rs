@@ -86,6 +86,16 @@ impl Gate {
         })
     }
 
+    /// Takes the memory of the plan's programs and police now. Otherwise an attack's first packets wait for it.
+    pub fn populate(&mut self) {
+        if !self.flows.programs.is_empty() {
+            self.flows.states.populate();
+        }
+        if self.plan.tenants.iter().any(|tenant| tenant.policing().is_some()) {
+            self.police.populate();
+        }
+    }
+
     pub fn receive(&mut self, now: Time, batch: &mut Batch, exit: &mut impl Exit) {
         if self.watcher.is_some() {
             self.watch(now, batch);

@@ -148,6 +148,11 @@ impl Police {
         Ok(police)
     }
 
+    pub(super) fn populate(&mut self) {
+        self.table.populate();
+        self.checker.populate();
+    }
+
     pub(super) fn follow(&mut self, plan: &Plan) {
         let policed = plan.tenants.iter().rposition(|tenant| tenant.policing().is_some());
         let count = policed.map_or(0, |last| last + 1).max(self.tallies.len());

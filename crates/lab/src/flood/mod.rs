@@ -31,8 +31,9 @@ const PAUSE: Duration = Duration::from_micros(60);
 const MAX_PAUSE: Duration = Duration::from_millis(10);
 /// How much lost time the generator makes up for after it was kept from running.
 const MAX_BACKLOG: Duration = Duration::from_millis(250);
-/// It does so in one burst, during which it may keep the gate from running. That must fit the gate's receive ring.
-const MAX_BACKLOG_PACKETS: f64 = 2048.0;
+/// A real-time thread keeps the gate from its core until it has caught up. These, and all that fall due meanwhile,
+/// must fit the gate's receive ring.
+const MAX_REAL_TIME_BACKLOG_PACKETS: f64 = 256.0;
 
 /// A running flood. Dropping it ends it.
 #[derive(Debug)]
@@ -160,16 +161,16 @@ impl Stream {
 
 fn send(socket: &PacketSocket, streams: &[Stream], duration: Duration, shared: &Shared) -> Result<()> {
     // For an ordinary thread, the wait for a core is one of those pauses. But the gate needs a core too.
-    if thread::available_parallelism()?.get() > 1 {
-        sys::request_real_time();
+    let mut backlog = MAX_BACKLOG;
+    if thread::available_parallelism()?.get() > 1 && sys::request_real_time() {
+        let rate: f64 = streams.iter().map(|stream| stream.interval.as_secs_f64().recip()).sum();
+        backlog = Duration::from_secs_f64(backlog.as_secs_f64().min(MAX_REAL_TIME_BACKLOG_PACKETS / rate));
     }
     // The default slack of 50 µs would double each pause.
     set_timerslack(1_000)?;
     // Two floods with one seed would be a forger who sends each packet twice, which is another attack.
     static SEEDS: AtomicU64 = AtomicU64::new(1);
     let mut random = fastrand::Rng::with_seed(SEEDS.fetch_add(1, Ordering::Relaxed));
-    let rate: f64 = streams.iter().map(|stream| stream.interval.as_secs_f64().recip()).sum();
-    let backlog = Duration::from_secs_f64(MAX_BACKLOG.as_secs_f64().min(MAX_BACKLOG_PACKETS / rate));
     let start = Instant::now();
     let mut due = vec![start; streams.len()];
     let mut batch: [Vec<u8>; PacketSocket::MAX_BATCH] = Default::default();

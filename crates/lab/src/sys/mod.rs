@@ -40,11 +40,11 @@ pub(crate) fn spawn_with_priority(command: &mut Command) -> io::Result<Child> {
     Ok(child)
 }
 
-/// Asks the scheduler to run the calling thread the moment it wakes. Only root may, as above.
-pub(crate) fn request_real_time() {
+/// Asks the scheduler to run the calling thread the moment it wakes, and says whether it agreed. Only root may, as above.
+pub(crate) fn request_real_time() -> bool {
     // SAFETY: a `sched_param` holds only integers, for which zero is valid.
     let mut parameters: libc::sched_param = unsafe { std::mem::zeroed() };
     parameters.sched_priority = 1;
     // SAFETY: the pointer is to `parameters`, which outlives the call.
-    unsafe { libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &raw const parameters) };
+    unsafe { libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &raw const parameters) == 0 }
 }

@@ -58,7 +58,11 @@ pub(super) fn build_workers(plan: &Arc<Plan>, cpus: &[usize]) -> Result<Vec<Work
         let build = |index| {
             let work = move || {
                 pin(cpus.get(index).copied())?;
-                Ok(Worker::new(plan.clone(), index, &mut keys::random)?)
+                let mut worker = Worker::new(plan.clone(), index, &mut keys::random)?;
+                if let Some(gate) = worker.gate_mut() {
+                    gate.populate();
+                }
+                Ok(worker)
             };
             thread::Builder::new().spawn_scoped(scope, work).context("cannot start a thread")
         };

@@ -107,3 +107,21 @@ fn routes_and_neighbours_follow_the_kernel() {
     assert!(rig.ctl("routes").text().contains(&format!("via {server} dev back\n")));
     rig.ctl("routes nowhere").refused("not an IPv4 or IPv6 address");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn the_memory_of_programs_and_the_police_is_taken_before_any_packet_needs_it() {
+    let rig = Rig::new("");
+    let resident_bytes = |count: usize| {
+        let sizes = format!("flows = {count}\nshares = {count}");
+        let police = "[tenant.police]\nreceipts = 'agent'";
+        rig.write("weir.toml", &(config("").replace("flows = 1000", &sizes) + police));
+        let daemon = rig.start();
+        let status = std::fs::read_to_string(format!("/proc/{}/status", daemon.id())).unwrap();
+        let kib = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
+        kib.unwrap().trim().parse::<usize>().unwrap() << 10
+    };
+    // For a flow, its program's state and a share. Without one of them it would be at most 231.
+    let each = (resident_bytes(1_001_000) - resident_bytes(1000)) / 1_000_000;
+    assert!(each.abs_diff(119 + 112 + 64) < 30, "{each}");
+}
