@@ -17,7 +17,8 @@ trap 'rm -rf "$work"' EXIT
 
 # Devices get no access to memory that was not lent to them, and the console takes no commands.
 # All after `--` goes to the first process.
-options=(console=tty0 console=ttyS0 quiet panic=10 lockdown=integrity intel_iommu=on iommu.strict=1
+# On a busy hypervisor the test of the timer can fail, which ends the boot.
+options=(no_timer_check console=tty0 console=ttyS0 quiet panic=10 lockdown=integrity intel_iommu=on iommu.strict=1
     sysctl.kernel.sysrq=0 rdinit=/usr/bin/weir -- appliance "${3:-boot}")
 printf '%s\0' "${options[*]}" >"$work/cmdline"
 printf 'ID=weir\nNAME="Weir appliance"\n' >"$work/osrel"
