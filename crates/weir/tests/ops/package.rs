@@ -62,7 +62,10 @@ fn the_package_holds_all_that_an_operator_needs() {
         package.read("usr/lib/systemd/system/weir.service").replace("/usr/bin/weir", weir.to_str().unwrap());
     let moved = package.root.join("weir.service");
     fs::write(&moved, unit).unwrap();
-    let verdict = Run::of(Command::new("systemd-analyze").args(["verify", "--man=no"]).arg(moved));
+    // It makes a folder in /run, where systemd has not.
+    let script = r#"mount -t tmpfs run /run && exec systemd-analyze verify --man=no "$0""#;
+    let verdict =
+        Run::of(Command::new("unshare").args(["--map-root-user", "--mount", "sh", "-c", script]).arg(moved));
     assert!(verdict.status == Some(0) && !verdict.stderr.contains("weir.service"), "{verdict:?}");
 }
 
