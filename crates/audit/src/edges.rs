@@ -5,6 +5,7 @@
 
 use foldhash::{HashMap, HashMapExt};
 
+use crate::Page;
 use crate::difference::Strata;
 use crate::sketch::{Print, STRATA};
 
@@ -19,7 +20,7 @@ pub(crate) struct Edges {
 impl Edges {
     /// A table that is at most half full never grows, whatever is taken out of it.
     pub(crate) fn new(room: usize) -> Self {
-        Self { copies: HashMap::with_capacity(2 * room), room, lowest: 0 }
+        Self { copies: HashMap::with_capacity(2 * room.min(Page::READY_ROOM)), room, lowest: 0 }
     }
 
     pub(crate) fn add(&mut self, print: Print, copies: [u32; 2]) {

@@ -78,6 +78,9 @@ impl Observer {
 }
 
 impl Page {
+    /// Up to this `edge_room`, no packet allocates, and a page stays under 1 MB. More is taken only as packets need it.
+    pub const READY_ROOM: usize = 14_000;
+
     /// `start` is on the clock that [`Observer::observe`] is given. Where packets have no marks, `edge_room` is the
     /// number of those near the round's ends that can be told apart, at 40 bytes each.
     pub fn new(key: Key, (round, rounds): (u64, Rounds), start: Time, edge_room: Option<usize>) -> Box<Self> {

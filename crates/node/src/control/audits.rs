@@ -16,8 +16,6 @@ use weir_wire::{Address, Time};
 use super::{Control, Node};
 
 const KEPT_FINDINGS: usize = 1000;
-/// With the sketch, an `ipip` tunnel's log stays under 1 MB.
-const EDGE_ROOM: usize = 14_000;
 
 #[derive(Default)]
 pub(super) struct Audits {
@@ -127,8 +125,9 @@ impl Running {
         let due = rounds.at(now + lead);
         if due != std::mem::replace(&mut self.round, due) {
             let start = Time((node.shared.now() + rounds.start(due)).0.saturating_sub(now.as_nanos() as u64));
-            let page =
-                |_| Page::new(key.clone(), (due, rounds), start, (!self.is_marked).then_some(EDGE_ROOM));
+            let page = |_| {
+                Page::new(key.clone(), (due, rounds), start, (!self.is_marked).then_some(Page::READY_ROOM))
+            };
             let workers = node.shared.wakers.len();
             let (fresh, tenant, gates) =
                 (Mutex::new(Vec::from_iter((0..workers).map(page))), self.tenant, self.gates.clone());

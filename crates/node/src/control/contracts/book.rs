@@ -188,7 +188,7 @@ impl Book {
 
         for (chain, known) in self.inlets.iter_mut().zip(&neighbours) {
             chain.is_kept = known.is_some();
-            chain.forget_before(if chain.is_kept { 0 } else { u64::MAX });
+            chain.kept.forget_before(if chain.is_kept { 0 } else { u64::MAX });
         }
         let opened = next.map(|number| Round {
             number,
@@ -268,6 +268,9 @@ impl Book {
             self.versions.pop_front();
             self.forgotten += 1;
         }
-        self.outlets.iter_mut().chain(&mut self.inlets).for_each(|chain| chain.forget_before(self.forgotten));
+        self.outlets
+            .iter_mut()
+            .chain(&mut self.inlets)
+            .for_each(|chain| chain.kept.forget_before(self.forgotten));
     }
 }

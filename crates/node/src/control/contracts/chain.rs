@@ -1,7 +1,6 @@
 //! One party's reports on one tenant. They go on from one contract to the next, until the gate stops.
 
 use std::cell::Cell;
-use std::collections::VecDeque;
 
 use weir_attest::{Base64, Hex, Key, sha256};
 use weir_audit::Sketch;
@@ -10,8 +9,8 @@ use weir_contract::{Counts, Report, Signed};
 use weir_engine::{Outcomes, Reason};
 use weir_wire::Address;
 
-const KEPT_REPORTS: usize = 1024;
-const KEPT_LOGS: usize = 8;
+use super::archive::{Archive, KEPT_LOGS};
+
 /// A party may be behind by the longer of these. Its poll can wait 13 s for another gate.
 const LAG_ROUNDS: u64 = 4;
 const LAG_MS: u64 = 15_000;
@@ -28,8 +27,7 @@ pub(super) struct Chain {
     /// The party has shown that it has the reports before this one.
     collected: Cell<u64>,
     previous: Option<Hex>,
-    /// Each with the serial number of the oldest contract that it names.
-    kept: VecDeque<(u64, Reported)>,
+    pub kept: Archive,
 }
 
 impl Chain {
@@ -43,7 +41,7 @@ impl Chain {
             next_index: 0,
             collected: Cell::new(0),
             previous: None,
-            kept: VecDeque::new(),
+            kept: Archive::default(),
         }
     }
 
@@ -63,14 +61,7 @@ impl Chain {
         };
         let Ok(report) = Signed::new(&report, key) else { return };
         (self.next_index, self.previous) = (self.next_index + 1, Some(report.digest()));
-        self.kept.push_back((serial, Reported { report, log: Some(Base64(log)) }));
-        self.kept.iter_mut().rev().nth(KEPT_LOGS).into_iter().for_each(|(_, old)| old.log = None);
-        self.kept.drain(..self.kept.len().saturating_sub(KEPT_REPORTS));
-    }
-
-    /// Gives up the reports that name a contract before this one.
-    pub(super) fn forget_before(&mut self, serial: u64) {
-        while self.kept.pop_front_if(|(oldest, _)| *oldest < serial).is_some() {}
+        self.kept.push(serial, &report, Base64(log));
     }
 
     pub(super) fn is_collected(&self, round_ms: u64) -> bool {
@@ -80,12 +71,7 @@ impl Chain {
     pub(super) fn page(&self, from_index: Option<u64>, with_logs: bool) -> Vec<Reported> {
         self.collected.update(|known| known.max(from_index.unwrap_or(0).min(self.next_index)));
         let newer = from_index.map_or(KEPT_LOGS as u64, |index| self.next_index.saturating_sub(index));
-        let first = self.kept.len().saturating_sub(newer.try_into().unwrap_or(usize::MAX));
-        let copy = |(_, kept): &(_, Reported)| Reported {
-            report: kept.report.clone(),
-            log: kept.log.as_ref().filter(|_| with_logs).cloned(),
-        };
-        self.kept.range(first..).take(PAGE).map(copy).collect()
+        self.kept.last(newer.try_into().unwrap_or(usize::MAX), with_logs).take(PAGE).collect()
     }
 }
 

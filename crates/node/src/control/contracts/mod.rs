@@ -3,6 +3,7 @@
 //! A contract begins, changes and ends within a turn of the changes, and the state's lock is taken after that
 //! turn's. Secrets are only ever here and in the workers.
 
+mod archive;
 mod book;
 mod chain;
 mod parties;
