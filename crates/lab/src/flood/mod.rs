@@ -164,7 +164,8 @@ fn send(socket: &PacketSocket, streams: &[Stream], duration: Duration, shared: &
     let mut backlog = MAX_BACKLOG;
     if thread::available_parallelism()?.get() > 1 && sys::request_real_time() {
         let rate: f64 = streams.iter().map(|stream| stream.interval.as_secs_f64().recip()).sum();
-        backlog = Duration::from_secs_f64(backlog.as_secs_f64().min(MAX_REAL_TIME_BACKLOG_PACKETS / rate));
+        backlog =
+            Duration::from_secs_f64(backlog.as_secs_f64().min(MAX_REAL_TIME_BACKLOG_PACKETS / rate.max(1.0)));
     }
     // The default slack of 50 µs would double each pause.
     set_timerslack(1_000)?;

@@ -34,7 +34,7 @@ pub(super) fn list(control: &Control, call: Call<Owner, Nothing>) -> Result<api:
                 last: entry.is_last(),
                 expires_in_ms: entry.left_ms(now),
                 packets: hits.get(&id).copied().unwrap_or(0),
-                left_out: !hits.contains_key(&id),
+                left_out: !hits.contains_key(&id) || control.contracts.ensure_none(&key.owner, "").is_err(),
             }
         });
         Ok(api::RuleList { rules: shown.collect(), total: all.len() })

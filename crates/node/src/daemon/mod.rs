@@ -48,6 +48,8 @@ pub fn run(config: Config, set_log_level: SetLogLevel, abandon: Abandon) -> Resu
     let mut snapshot = Snapshot::beside(&config.control.state);
     let drops = DropLog::beside(&config.control.state, config.control.keep_drops);
     let (standby, config, hosts) = Standby::new(config)?;
+    // Now with the cluster's tenants and the uploaded policies.
+    memory::check(&config.settings)?;
     let (needs, targets, tenants) = (Needs::of(&config), Targets::of(&config), Tenants::new(&config));
     let Config { path, mut settings, network, .. } = config;
     let mirror = targets.open_mirror(network.route_table)?;

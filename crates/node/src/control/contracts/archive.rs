@@ -46,6 +46,9 @@ impl Archive {
         while self.entries.front().is_some_and(|first| first.serial < serial) {
             self.forget_first();
         }
+        if self.entries.is_empty() {
+            *self = Self::default();
+        }
     }
 
     /// The last `count`, or as many as there are, from the oldest on.

@@ -24,6 +24,7 @@ fn only_the_tenants_signature_changes_its_rules() {
     market.draft(1, "drop src @bad.txt proto udp", STATELESS);
     assert_eq!(market.ask("submit"), "version 1");
     assert_eq!(rig.reaches(), [false, true]);
+    assert_eq!(rig.json("rule list")["rules"][0]["left_out"], true);
 
     for change in ["rule add allow", "exempt 198.18.0.0/15", "monitor on", "feed add vouched 198.18.1.0/24"] {
         rig.ctl(&format!("{change} --tenant four")).refused("is under contract");
@@ -46,6 +47,7 @@ fn only_the_tenants_signature_changes_its_rules() {
     assert!(rig.ctl("metrics").text().contains("weir_contract_version{tenant=\"Four\"} 3\n"));
     assert_eq!(rig.json("contract end Four")["state"], "ended_by_host");
     assert_eq!(rig.reaches(), [true, true]);
+    assert_eq!(rig.json("rule list")["rules"][0]["left_out"], false);
     assert_eq!([market.ask("status"), market.ask("submit")], ["ended_by_host", "ended"]);
 }
 
