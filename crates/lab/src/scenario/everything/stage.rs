@@ -53,12 +53,13 @@ impl Stage {
         let trust = Trust::establish(weir, &[site.gate()])?;
         tenants::prepare(settings, &site, &trust.notary)?;
         let balances = [
-            Balance::open(&site.front.far, &site.back.near)?,
-            Balance::open(&site.narrow.far, &site.lan.near)?,
+            Balance::open(&site.front.far, &site.back.near, &TENANTS.map(|it| it.network))?,
+            Balance::open(&site.narrow.far, &site.lan.near, &[])?,
         ];
         let [gate, grantor] = tenants::configs(settings, &site);
-        let mut gate = Daemon::start(weir, site.gate(), &gate)?;
+        // First, so that it is there for each of the gate's messages.
         let grantor = Daemon::start(weir, &site.narrow.far.host, &grantor)?;
+        let mut gate = Daemon::start(weir, site.gate(), &gate)?;
         let mut audits = vec![
             Audit::of_grantor(WEB.name, &site.narrow.far.host),
             Audit::watch(weir, Party::Tenant, SHOP.name, &site.lan.far)?,

@@ -292,13 +292,16 @@ fn an_attested_client_outlasts_bots_that_look_like_clients() {
 #[test]
 #[ignore = "needs root"]
 fn all_stages_work_at_once_with_clean_audits_and_no_packet_unaccounted_for() {
-    let demo = Demo::run(Command::new(WEIR), "everything --seconds 2");
-    assert_eq!([demo.uploads("quiet"), demo.uploads("defended")], [(16, 16), (28, 28)]);
-    demo.assert_flood_does_harm();
-    let figures = ["false_alarms", "unaccounted_packets", "bundles_verified"].map(|name| demo.figure(name));
-    assert_eq!(figures, [0.0, 0.0, 4.0]);
-    assert!(demo.figure("clean_rounds") >= 24.0 && demo.figure("interface_packets") > 20_000.0);
-    assert_eq!(demo.0["checks"]["every stage acts for each tenant that has it"], true);
+    for args in ["--io af_xdp", "--io af_packet --ipv6"] {
+        let demo = Demo::run(Command::new(WEIR), &format!("everything --seconds 2 {args}"));
+        assert_eq!([demo.uploads("quiet"), demo.uploads("defended")], [(16, 16), (28, 28)]);
+        demo.assert_flood_does_harm();
+        let figures =
+            ["false_alarms", "unaccounted_packets", "bundles_verified"].map(|name| demo.figure(name));
+        assert_eq!(figures, [0.0, 0.0, 4.0]);
+        assert!(demo.figure("clean_rounds") >= 24.0 && demo.figure("interface_packets") > 20_000.0);
+        assert_eq!(demo.0["checks"]["every stage acts for each tenant that has it"], true);
+    }
 }
 
 #[test]
