@@ -45,4 +45,6 @@ fence=(setsid)
 env --default-signal=INT,QUIT setpriv --pdeathsig KILL "${fence[@]}" "$0" --inside "$@" &
 job=$!
 trap 'kill -KILL $job 2>/dev/null || true; pkill -KILL --session $job || true; wait 2>/dev/null; rm -rf "$TMPDIR"' EXIT
+# make passes a signal on, so it can come twice, and the second must not cut that short.
+trap 'trap "" HUP INT TERM; exit 130' HUP INT TERM
 wait $job
