@@ -61,10 +61,9 @@ impl FlowTable {
 
     /// Has 7 slots for every 4 flows. At that load, about one flow in 10,000 meets a full set.
     pub fn new(flows: usize, hash: KeyedHash) -> Result<Self, OutOfMemory> {
-        let sets = Self::sets_for(flows);
         let mut table = Self {
-            sets: HugeArray::zeroed(sets)?,
-            entries: HugeArray::zeroed(sets * WAYS)?,
+            sets: HugeArray::zeroed(Self::sets_for(flows))?,
+            entries: HugeArray::zeroed(Self::slots_for(flows))?,
             hash,
             is_shared: false,
             displaced: 0,
