@@ -117,7 +117,8 @@ pub struct AddedRule {
     pub expires_in_ms: Option<u64>,
     /// Those that it has matched since the daemon started.
     pub packets: u64,
-    /// It is not in force: its tenant is under contract or not configured here, or the status says why.
+    /// It is not in force: this is a grantor, its tenant is under contract or not configured here, or the status
+    /// says why.
     #[serde(default)]
     pub left_out: bool,
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use weir_control::api::{self, Changed, Changing, NewRules, Nothing, Owner, PAGE};
 use weir_control::store::now_ms;
 use weir_control::{Call, Refusal};
+use weir_engine::Role;
 use weir_filter::Rules;
 use weir_text::{Diagnostic, quote};
 use weir_wire::Prefix;
@@ -34,7 +35,9 @@ pub(super) fn list(control: &Control, call: Call<Owner, Nothing>) -> Result<api:
                 last: entry.is_last(),
                 expires_in_ms: entry.left_ms(now),
                 packets: hits.get(&id).copied().unwrap_or(0),
-                left_out: !hits.contains_key(&id) || control.contracts.ensure_none(&key.owner, "").is_err(),
+                left_out: tenants.role == Role::Grantor
+                    || !hits.contains_key(&id)
+                    || control.contracts.of(&key.owner).is_some(),
             }
         });
         Ok(api::RuleList { rules: shown.collect(), total: all.len() })
@@ -48,9 +51,8 @@ pub(super) fn list_file_rules(
 ) -> Result<api::FileRuleList, Refusal> {
     let (tenants, plan) = (control.node.tenants(), control.node.shared.plan.load());
     let chosen = tenants.or_all(tenants.of_call(&call.caller, call.query.tenant.as_deref())?).iter();
-    let chosen = chosen.filter(|tenant| {
-        tenant.file_rules.total > 0 && control.contracts.ensure_none(&tenant.name, "").is_ok()
-    });
+    let chosen =
+        chosen.filter(|tenant| tenant.file_rules.total > 0 && control.contracts.of(&tenant.name).is_none());
     let rules = chosen.clone().flat_map(|tenant| {
         let hits: HashMap<_, _> =
             plan.configured_rules(tenant.index).iter().flat_map(|book| book.hits().take(PAGE)).collect();

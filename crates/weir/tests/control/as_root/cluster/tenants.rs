@@ -64,6 +64,17 @@ fn new_tenants_reach_every_member_and_one_that_cannot_take_them_says_so_and_foll
     pair.settle();
     assert!(problems(b).contains("a tunnel"), "{}", problems(b));
     drop(second);
-    let _second = start(b);
+    let second = start(b);
     assert_eq!(b.json("tenants")["tenants"][0]["grantor"], "198.18.2.9");
+
+    // A grantor holds the cluster's rules too, and applies none.
+    b.json("rule add drop --tenant four");
+    let left_out = || b.json("rule list --tenant four")["rules"][0]["left_out"].clone();
+    assert_eq!(left_out(), false);
+    second.stop().unwrap();
+    b.gate().run("ip address add 198.18.2.9/32 dev lo").unwrap();
+    let member = String::from_utf8(b.read("member.toml")).unwrap();
+    b.write("member.toml", &format!("role = 'grantor'\n{}", member.replace("[admission]\nflows = 1000", "")));
+    let _grantor = start(b);
+    assert_eq!(left_out(), true);
 }
