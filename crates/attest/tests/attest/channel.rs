@@ -197,7 +197,7 @@ fn expiry_is_judged_by_the_clock_unless_a_time_is_given() {
 fn the_verifier_can_supply_a_vendors_intermediate_and_learns_which_tpm_answered() {
     let (machine, key, mut collateral) = (Machine::new(), Key::generate(), Collateral::default());
     let (attester, policy) =
-        (machine.attester(), Policy { tpm_simulators: crate::rig::makers_root(), ..machine.policy() });
+        (machine.attester(), Policy { tpm_simulators: machine.makers_root(), ..machine.policy() });
     let open = |collateral: &Collateral| {
         let client = Endpoint { demands: Some((&policy, Role::Gate, collateral)), ..patient(&key) };
         meet(client, Endpoint { shows: Some((&attester, Role::Gate)), ..patient(&key) })

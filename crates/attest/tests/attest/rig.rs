@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tempfile::TempDir;
@@ -15,21 +15,23 @@ use weir_attest::{
 
 pub(crate) const DAY: u64 = 86_400;
 
-/// Making its RSA keys takes most of a second.
-static MAKER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
-
 pub(crate) struct Machine {
     simulator: Option<Simulator>,
     folder: TempDir,
+    maker: Arc<TempDir>,
 }
 
 pub(crate) fn claim() -> Claim {
     Claim { role: Role::Gate, nonce: Nonce::fresh(), key: Key::generate().public() }
 }
 
-/// Above the issuer of a machine's endorsement certificate.
-pub(crate) fn makers_root() -> Roots {
-    files::read_as(&MAKER.path().join("swtpm-localca-rootca-cert.pem"), Roots::parse).unwrap()
+/// Making its RSA keys takes most of a second, so machines share it. It goes with the last of them.
+fn maker() -> Arc<TempDir> {
+    static SHARED: Mutex<Weak<TempDir>> = Mutex::new(Weak::new());
+    let mut shared = SHARED.lock().unwrap();
+    let maker = shared.upgrade().unwrap_or_else(|| Arc::new(TempDir::new().unwrap()));
+    *shared = Arc::downgrade(&maker);
+    maker
 }
 
 pub(crate) fn now() -> u64 {
@@ -63,14 +65,14 @@ pub(crate) fn flips(bytes: &[u8]) -> impl Iterator<Item = (usize, Vec<u8>)> {
 
 impl Machine {
     pub(crate) fn new() -> Self {
-        let mut machine = Self { simulator: None, folder: TempDir::new().unwrap() };
+        let mut machine = Self { simulator: None, folder: TempDir::new().unwrap(), maker: maker() };
         machine.reboot();
         machine
     }
 
     pub(crate) fn reboot(&mut self) {
         self.simulator = None;
-        self.simulator = Some(Simulator::start(self.folder.path(), MAKER.path()).unwrap());
+        self.simulator = Some(Simulator::start(self.folder.path(), self.maker.path()).unwrap());
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -87,6 +89,11 @@ impl Machine {
 
     pub(crate) fn roots(&self) -> Roots {
         files::read_as(&self.path(Simulator::ROOTS), Roots::parse).unwrap()
+    }
+
+    /// Above the issuer of its endorsement certificate.
+    pub(crate) fn makers_root(&self) -> Roots {
+        files::read_as(&self.maker.path().join("swtpm-localca-rootca-cert.pem"), Roots::parse).unwrap()
     }
 
     pub(crate) fn policy(&self) -> Policy {

@@ -53,8 +53,10 @@ fn the_pages_types_are_those_of_the_api() {
     );
 
     let fresh = Path::new(env!("CARGO_TARGET_TMPDIR")).join("types.d.ts");
-    std::fs::write(&fresh, &made).unwrap();
     let kept = Path::new(env!("CARGO_MANIFEST_DIR")).join("dashboard/types.d.ts");
     let is_current = std::fs::read_to_string(&kept).is_ok_and(|text| text == made);
+    if !is_current {
+        std::fs::write(&fresh, &made).unwrap();
+    }
     assert!(is_current, "the API has changed: cp {} {}", fresh.display(), kept.display());
 }
